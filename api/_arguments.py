@@ -1,0 +1,154 @@
+"""Turns what callers pass into plain arrays and hashable settings. The ops' rules then check how they fit together."""
+
+import numbers
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from numkern.dispatch.ops.epilogue import Activation
+from numkern.dispatch.ops.windows import Padding, PerAxis
+
+_DLPACK_CPU = 1
+
+
+def arrays(names: tuple[str, ...], values: tuple[Any, ...], out: Any = None, optional: int = 0) -> tuple[Any, ...]:
+    """The array arguments as ndarrays. The last `optional` of them may be None."""
+    if out is not None and not (isinstance(out, np.ndarray) and not _is_masked(out) and out.flags.writeable):
+        _refuse_devices((*names, "out"), (*values, out))
+        if not isinstance(out, np.ndarray) or _is_masked(out):
+            raise TypeError(f"out is a {type(out).__name__}, but must be a plain NumPy array")
+        raise ValueError("out is read-only, but must be writable")
+    needed = len(values) - optional
+    for position, value in enumerate(values):
+        if type(value) is not np.ndarray and (value is not None or position < needed):
+            _refuse_devices((*names, "out"), (*values, out))
+            given = [None if v is None and i >= needed else _array(names[i], v) for i, v in enumerate(values)]
+            return _with_weak_numbers(values, given)
+    return values
+
+
+def _is_masked(value: Any) -> bool:
+    return type(value) is not np.ndarray and isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray)
+
+
+def _is_on_gpu(value: Any) -> bool:
+    if hasattr(type(value), "__dlpack_device__"):
+        return value.__dlpack_device__()[0] != _DLPACK_CPU
+    return hasattr(value, "__cuda_array_interface__")
+
+
+def _refuse_devices(names: tuple[str, ...], values: tuple[Any, ...]) -> None:
+    on_gpu = [name for name, value in zip(names, values, strict=True) if _is_on_gpu(value)]
+    on_cpu = [name for name, value in zip(names, values, strict=True) if value is not None and name not in on_gpu]
+    if on_gpu:
+        mixed = f" and {', '.join(on_cpu)} on the CPU" if on_cpu else ""
+        raise TypeError(f"{', '.join(on_gpu)} on a GPU{mixed}: numkern has only CPU kernels, so pass NumPy arrays")
+
+
+def _array(name: str, value: ArrayLike) -> np.ndarray:
+    if value is None or _is_masked(value):
+        why = "must be an array" if value is None else f"its mask would be lost; pass {name}.filled(value)"
+        raise TypeError(f"{name} is {'None' if value is None else 'a masked array'}, but {why}")
+    try:
+        if type(value) is int:
+            return np.asarray(float(value))  # it may be too long for any integer dtype
+        return (
+            np.from_dlpack(value)
+            if hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+            else np.asarray(value)
+        )
+    except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
+        kind = ValueError if isinstance(error, ValueError) else TypeError
+        raise kind(f"{name} is a {type(value).__name__} that cannot be read as an array: {error}") from error
+
+
+def _with_weak_numbers(values: tuple[Any, ...], given: list[np.ndarray | None]) -> tuple[np.ndarray | None, ...]:
+    """A Python number takes the precision of the arrays beside it, as in NumPy."""
+    is_number = [type(value) in (bool, int, float, complex) for value in values]
+    dtypes = [
+        a.dtype for a, weak in zip(given, is_number, strict=True) if a is not None and not weak and a.dtype.kind in "fc"
+    ]
+    with np.errstate(over="ignore"):
+        return tuple(
+            np.asarray(value, np.result_type(*dtypes, value)) if weak and dtypes else array
+            for value, array, weak in zip(values, given, is_number, strict=True)
+        )
+
+
+def integer(name: str, value: Any, fits: str = "an int") -> int:
+    if type(value) is int:
+        return value
+    try:
+        if not isinstance(value, bool | np.bool_):
+            return operator.index(value)
+    except TypeError:
+        pass
+    raise TypeError(f"{name} has the value {value!r}, but must be {fits}")
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def per_axis(name: str, value: Any, fits: str = "an int or a tuple of ints") -> PerAxis:
+    if type(value) is int:
+        return value
+    return tuple([integer(name, each, fits) for each in value]) if _is_sequence(value) else integer(name, value, fits)
+
+
+def padding(value: Any) -> Padding:
+    if type(value) is int or isinstance(value, str):
+        return value
+    fits = "an int, a word, or a tuple of ints or of (before, after) pairs"
+    return (
+        tuple([per_axis("padding", each, fits) for each in value])
+        if _is_sequence(value)
+        else integer("padding", value, fits)
+    )
+
+
+def number(name: str, value: Any) -> complex:
+    if type(value) is float or (type(value) is int and -(2**63) < value < 2**63):
+        return value
+    scalar = value.item() if isinstance(value, np.ndarray | np.generic) and value.ndim == 0 else value
+    if not isinstance(scalar, numbers.Complex):
+        raise TypeError(f"{name} is {value!r}, but must be a number")
+    try:
+        return float(scalar) if isinstance(scalar, numbers.Real) else complex(scalar)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float") from None
+
+
+def real(name: str, value: Any) -> float:
+    scalar = number(name, value)
+    if isinstance(scalar, complex):
+        raise TypeError(f"{name} is {value!r}, but must be a real number")
+    return float(scalar)
+
+
+def flag(name: str, value: Any) -> bool:
+    if value is True or value is False:
+        return value
+    if isinstance(value, np.bool_ | numbers.Integral) and value in (0, 1):
+        return bool(value)
+    raise TypeError(f"{name} is {value!r}, but must be True or False")
+
+
+def word(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} is {value!r}, but must be a string")
+    return value
+
+
+def layout(value: Any) -> str | None:
+    return None if value is None else word("layout", value)
+
+
+def activation(value: Any) -> Activation:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, tuple | list) and len(value) == 2 and isinstance(value[0], str):
+        return value[0], real("the activation's slope", value[1])
+    raise TypeError(f"activation is {value!r}, but must be None, an activation's name or ('relu', slope)")

@@ -1,0 +1,57 @@
+"""The activations and `add`. Each keeps its input's memory order, and works in place with `out=x`."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from numkern import _arguments as check
+from numkern.dispatch.call import dispatch
+from numkern.dispatch.ops.pointwise import ACTIVATION, ADD, NoSettings, ReluSettings
+
+_NO_SETTINGS = NoSettings()
+
+
+def _activate(
+    name: str, x: ArrayLike, out: np.ndarray | None, settings: ReluSettings | NoSettings = _NO_SETTINGS
+) -> np.ndarray:
+    op = ACTIVATION[name]
+    return dispatch(op, check.arrays(op.arrays, (x,), out), settings, out)
+
+
+def relu(x: ArrayLike, slope: float = 0.0, *, out: np.ndarray | None = None) -> np.ndarray:
+    """x where it is positive, and `slope * x` elsewhere."""
+    return _activate("relu", x, out, ReluSettings(check.real("slope", slope)))
+
+
+def relu6(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
+    """x clipped to the range from 0 to 6."""
+    return _activate("relu6", x, out)
+
+
+def sigmoid(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
+    """`1 / (1 + exp(-x))`."""
+    return _activate("sigmoid", x, out)
+
+
+def tanh(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
+    """The hyperbolic tangent."""
+    return _activate("tanh", x, out)
+
+
+def gelu(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
+    """`x * (1 + erf(x / sqrt(2))) / 2`."""
+    return _activate("gelu", x, out)
+
+
+def silu(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
+    """`x * sigmoid(x)`."""
+    return _activate("silu", x, out)
+
+
+def hardswish(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
+    """`x * relu6(x + 3) / 6`."""
+    return _activate("hardswish", x, out)
+
+
+def add(a: ArrayLike, b: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
+    """`a + b`, with NumPy's broadcasting."""
+    return dispatch(ADD, check.arrays(ADD.arrays, (a, b), out), _NO_SETTINGS, out)

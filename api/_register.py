@@ -1,0 +1,116 @@
+"""Lets users add kernels of their own."""
+
+import inspect
+import math
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from numkern import _arguments as check
+from numkern.dispatch.options import options
+from numkern.dispatch.registry import OPS, Call, Kernel, Op, Precondition, tag_set
+from numkern.kernels.problems import Prepared
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+def register(
+    op: str | Callable[..., Any],
+    *,
+    priority: float,
+    tags: str | Iterable[str] = (),
+    opt_in: bool = False,
+    declines: Precondition | None = None,
+) -> Callable[[Function], Function]:
+    """Decorate a function to make it a kernel of an op.
+
+    The function takes the op's arguments and returns its result. It may leave out arguments that it does not support,
+    and is then passed over for calls that use them. It is named by its `__name__`; the same name again replaces it.
+
+    Args:
+        op: One of numkern's ops, or its name.
+        priority: The lowest number that accepts a call runs. numkern's own kernels have 100 to 900.
+        tags: For `options`, beside the kernel's name.
+        opt_in: Run only where `options` includes or requires one of its tags.
+        declines: Takes a `Call` and returns the reason not to run it, or None.
+    """
+    name = op if isinstance(op, str) else getattr(op, "__name__", None)
+    if name not in OPS or not (isinstance(op, str) or op is _public(name)):
+        raise (ValueError if isinstance(op, str) else TypeError)(
+            f"op is {op!r}, but must be one of {', '.join(sorted(OPS))}"
+        )
+    if math.isnan(check.real("priority", priority)):
+        raise ValueError("priority is NaN, but must be a number that can be ordered")
+    if declines is not None and not callable(declines):
+        raise TypeError(f"declines is {declines!r}, but must be a function of the call, or None")
+    all_tags, opt_in = tag_set("tags", tags), check.flag("opt_in", opt_in)
+
+    def decorate(function: Function) -> Function:
+        if not callable(function) or not hasattr(function, "__name__"):
+            raise TypeError(f"the kernel is {function!r}, but must be a function with a __name__")
+        adapter = _Adapter(OPS[name], function)
+        requires = (adapter.unsupported,) if declines is None else (declines, adapter.unsupported)
+        OPS[name].add(
+            Kernel(function.__name__, priority, adapter.prepare, all_tags, opt_in, requires, writes_last=True)
+        )
+        return function
+
+    return decorate
+
+
+def _public(name: str) -> Callable[..., Any]:
+    return getattr(sys.modules["numkern"], name)
+
+
+def _read_only(array: np.ndarray | None) -> np.ndarray | None:
+    if array is None:
+        return None
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+class _Adapter:
+    """Calls a user's function as the op was called, such that a failure leaves every argument intact."""
+
+    def __init__(self, op: Op, function: Callable[..., Any]) -> None:
+        self._op, self._function = op, function
+        self._offered = inspect.signature(_public(op.name)).parameters
+        try:
+            taken = inspect.signature(function).parameters
+        except ValueError:  # a built-in, such as a NumPy ufunc
+            taken = {name: self._offered[name] for name in op.arrays}
+        kinds = [parameter.kind for parameter in taken.values()]
+        slots = (
+            len(self._offered) if inspect.Parameter.VAR_POSITIONAL in kinds else sum(k in _POSITIONAL for k in kinds)
+        )
+        self._by_position = [name for name, p in self._offered.items() if p.kind in _POSITIONAL][:slots]
+        rest = [name for name in self._offered if name not in self._by_position]
+        self._by_name = [name for name in rest if name in taken or inspect.Parameter.VAR_KEYWORD in kinds]
+        self._left_out = [name for name in rest if name not in self._by_name]
+
+    def unsupported(self, call: Call) -> str | None:
+        used = {
+            *self._op.arrays[: len(call.shapes)],
+            *(n for n, v in call.attrs.items() if v != self._offered[n].default),
+        }
+        used |= {"out"} if "beta" in used else set()
+        return next((f"does not take {name}" for name in self._left_out if name in used), None)
+
+    def prepare(self, call: Call) -> Prepared:
+        def run(result: np.ndarray, *arrays: np.ndarray | None) -> None:
+            out = result.copy(order="K") if call.has_out and "out" in self._by_name else None
+            values = {**dict(zip(self._op.arrays, map(_read_only, arrays), strict=True)), **call.attrs, "out": out}
+            with options(exclude=self._function.__name__):  # so that it may call the op itself
+                answer = self._function(
+                    *(values[n] for n in self._by_position), **{n: values[n] for n in self._by_name}
+                )
+            answer = np.asarray(out if answer is None else answer)
+            if answer.shape != result.shape:
+                raise ValueError(f"it returned shape {answer.shape}, but the result has shape {result.shape}")
+            np.copyto(result, answer)
+
+        return Prepared(run)

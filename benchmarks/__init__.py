@@ -1,0 +1,1 @@
+"""The benchmark cases, their peers and the `numkern` command."""

@@ -1,0 +1,1 @@
+"""Chooses a kernel for each call, by device, dtype and shape."""

@@ -1,0 +1,72 @@
+"""The path of every call: find its plan, find room for its result, run."""
+
+from collections.abc import Hashable
+from contextvars import ContextVar
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from numkern.dispatch.options import Options, current
+from numkern.dispatch.plan import Arrays, Plan
+from numkern.dispatch.plan_cache import PlanCache
+from numkern.dispatch.registry import Call, Op
+from numkern.kernels.problems import Spec
+
+plans = PlanCache(limit=16 << 20)
+
+# While this holds a list, calls add their plans to it and run nothing.
+rehearsal: ContextVar[list[Plan] | None] = ContextVar("numkern rehearsal", default=None)
+
+_OVERLAP_EFFORT = 10_000
+
+
+def dispatch(op: Op, arrays: Arrays, settings: Any, out: np.ndarray | None = None, reads_out: bool = False) -> Any:
+    """`settings` is a named tuple of the op's other arguments, as plain Python values.
+
+    The op's rule checks the arguments only when it makes a plan: a call that finds one is known to be valid.
+    """
+    options = current()
+    looks = [None if array is None else (array.shape, array.strides, array.dtype) for array in (*arrays, out)]
+    key: Hashable = (op, op.version, settings, options, *looks)
+    known = plans.get(key)
+    plan = known or _new_plan(op, arrays, settings, out, options)
+    if (rehearsed := rehearsal.get()) is not None:
+        rehearsed.append(plan)
+        return None
+
+    if out is None:
+        shape, strides, dtype = plan.call.result
+        out = np.ndarray(shape, dtype, None, 0, strides)
+    else:
+        shared = [array for array in arrays if array is not None and _overlap(array, out)]
+        if not all(op.elementwise and _same_elements(array, out) for array in shared):
+            apart = out.copy(order="K") if reads_out else np.empty_like(out)
+            np.copyto(out, dispatch(op, arrays, settings, apart, reads_out))
+            return out
+        reads_out |= bool(shared)
+    if out.size:
+        plan.run(out, arrays, reads_out)
+    if known is None:
+        plans.put(key, plan)
+    return out
+
+
+def _new_plan(op: Op, arrays: Arrays, settings: Any, out: np.ndarray | None, options: Options) -> Plan:
+    try:
+        outcome = op.rule(*(None if array is None else Spec.of(array) for array in (*arrays, out)), settings)
+    except (TypeError, ValueError) as error:
+        error.args = (f"{op.name}: {error}",)
+        raise
+    shapes = tuple(array.shape for array in arrays if array is not None)
+    dtype, attrs = outcome.result.dtype.newbyteorder("="), MappingProxyType(settings._asdict())
+    call = Call(op.name, "cpu", dtype, shapes, attrs, options.threads, out is not None, outcome.result, outcome.problem)
+    return Plan(op, call, outcome.layout, options)
+
+
+def _overlap(a: np.ndarray, b: np.ndarray) -> bool:
+    return np.may_share_memory(a, b, _OVERLAP_EFFORT)  # type: ignore[call-overload]
+
+
+def _same_elements(a: np.ndarray, b: np.ndarray) -> bool:
+    return a is b or (Spec.of(a) == Spec.of(b) and a.ctypes.data == b.ctypes.data)

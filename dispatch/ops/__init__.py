@@ -1,0 +1,1 @@
+"""For each op, its shape rule and its kernels with their preconditions."""

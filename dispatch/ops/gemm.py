@@ -1,0 +1,69 @@
+"""Matrix products: `gemm` and `linear`."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from numkern.dispatch.ops.epilogue import Activation, epilogue_of
+from numkern.dispatch.ops.rules import broadcasts_to, promote, result_spec
+from numkern.dispatch.registry import Op, Outcome
+from numkern.kernels.cpu import matmul
+from numkern.kernels.problems import Gemm, Spec
+from numkern.kernels.reference import conv as reference
+
+
+class GemmSettings(NamedTuple):
+    activation: Activation
+    alpha: complex
+    beta: complex
+
+
+class LinearSettings(NamedTuple):
+    activation: Activation
+
+
+def _product(
+    a: Spec, b: Spec, bias: Spec | None, out: Spec | None, dtype: np.dtype, settings: GemmSettings, bias_name: str
+) -> Outcome:
+    try:
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    except ValueError:
+        raise ValueError(f"a has shape {a.shape} and b {b.shape}, but their batch axes must broadcast") from None
+    has_rows, has_columns = len(a.shape) > 1, len(b.shape) > 1
+    shape = (*batch, *a.shape[-2:-1], *(b.shape[-1:] if has_columns else ()))
+    if bias is not None and not broadcasts_to(bias.shape, shape):
+        raise ValueError(f"{bias_name} has shape {bias.shape}, but must broadcast to the result's, {shape}")
+    epilogue = epilogue_of(*settings, dtype, out)
+    y = result_spec(shape, dtype, out)
+
+    a, b = a if has_rows else a.pick((None, 0)), b if has_columns else b.pick((0, None))
+    matrices = (*range(len(batch)), len(batch) if has_rows else None, -1 if has_columns else None)
+    a, b = a.broadcast(batch + a.shape[-2:]), b.broadcast(batch + b.shape[-2:])
+    return Outcome(y, Gemm(a, b, bias and bias.broadcast(shape).pick(matrices), y.pick(matrices), epilogue))
+
+
+def _gemm_rule(a: Spec, b: Spec, bias: Spec | None, out: Spec | None, settings: GemmSettings) -> Outcome:
+    dtype = promote(a=a, b=b, bias=bias, allow_complex=True)
+    if not a.shape or not b.shape:
+        raise ValueError(f"a has shape {a.shape} and b {b.shape}, but each needs at least one axis")
+    if a.shape[-1] != b.shape[-2:][0]:
+        raise ValueError(f"a has shape {a.shape}, so b needs {a.shape[-1]} rows, but b has shape {b.shape}")
+    return _product(a, b, bias, out, dtype, settings, "bias")
+
+
+def _linear_rule(x: Spec, w: Spec, b: Spec | None, out: None, settings: LinearSettings) -> Outcome:
+    dtype = promote(x=x, w=w, b=b, allow_complex=True)
+    if not x.shape:
+        raise ValueError("x has shape (), but needs at least one axis")
+    if len(w.shape) not in (1, 2) or w.shape[-1] != x.shape[-1]:
+        raise ValueError(f"w has shape {w.shape}, but must be (out, {x.shape[-1]}) for x of shape {x.shape}")
+    return _product(
+        x, w.pick(reversed(range(len(w.shape)))), b, out, dtype, GemmSettings(settings.activation, 1, 0), "b"
+    )
+
+
+GEMM = Op("gemm", ("a", "b", "bias"), _gemm_rule)
+LINEAR = Op("linear", ("x", "w", "b"), _linear_rule)
+for _op in (GEMM, LINEAR):
+    _op.add_tuned("gemm", matmul.prepare)
+    _op.add_reference(reference.prepare_gemm)

@@ -1,0 +1,93 @@
+"""Pooling over windows and over whole images."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from numkern.dispatch.ops.rules import Layout, check_choice, layout_of, promote, result_spec
+from numkern.dispatch.ops.windows import Padding, PerAxis, per_axis, sliding, three
+from numkern.dispatch.registry import Call, Op, Outcome
+from numkern.kernels.cpu import pool, reduce
+from numkern.kernels.problems import POOL_MODES, Pool, Reduce, Spec
+from numkern.kernels.reference import pool as reference
+
+
+class PoolSettings(NamedTuple):
+    window: PerAxis
+    mode: str
+    stride: PerAxis | None
+    padding: Padding
+    dilation: PerAxis
+    ceil_mode: bool
+    count_include_pad: bool
+    ties: str
+    layout: str | None
+
+
+class GlobalPoolSettings(NamedTuple):
+    mode: str
+    layout: str | None
+
+
+def _pooled_dtype(x: Spec, mode: str) -> np.dtype:
+    check_choice("mode", mode, POOL_MODES)
+    promoted = promote(x=x)
+    return x.dtype.newbyteorder("=") if mode in ("max", "min") else promoted
+
+
+def _pooled_axes(x: Spec, window: PerAxis, layout: str | None) -> Layout:
+    rank = len(x.shape)
+    if layout is not None or (isinstance(window, int) and rank in (4, 5)):
+        return layout_of(x, layout)
+    if isinstance(window, int):
+        raise ValueError(f"window is {window}, which is ambiguous for x of shape {x.shape}; pass a tuple or a layout")
+    if not 1 <= len(window) <= rank:
+        raise ValueError(f"window is {window}, but must have 1 to {rank} entries for x of shape {x.shape}")
+    return Layout("", None, None, tuple(range(rank - len(window), rank)))
+
+
+def _check_not_empty(x: Spec, layout: Layout) -> None:
+    if 0 in x.pick(layout.spatial).shape:
+        raise ValueError(f"x has shape {x.shape}, but each pooled axis needs at least one element")
+
+
+def _pool_rule(x: Spec, out: Spec | None, settings: PoolSettings) -> Outcome:
+    dtype, layout = _pooled_dtype(x, settings.mode), _pooled_axes(x, settings.window, settings.layout)
+    check_choice("ties", settings.ties, ("first", "all"))
+    _check_not_empty(x, layout)
+    window = per_axis("window", settings.window, len(layout.spatial))
+    stride, sizes = window if settings.stride is None else settings.stride, x.pick(layout.spatial).shape
+    axes = sliding(sizes, window, stride, settings.dilation, settings.padding, what="window", ceil=settings.ceil_mode)
+    if any(max(axis.before, axis.after) >= axis.reach for axis in axes):
+        spans = tuple(axis.reach for axis in axes)
+        raise ValueError(f"padding is {settings.padding}, but must be less than the window, which spans {spans}")
+    y = result_spec(layout.resized(x.shape, [axis.outputs for axis in axes]), dtype, out, like=x)
+    order = [*(axis for axis in range(len(x.shape)) if axis not in layout.spatial), *layout.three_spatial]
+    problem = Pool(x.pick(order), y.pick(order), three(axes), settings.mode, settings.count_include_pad)
+    return Outcome(y, problem, layout.letters or None)
+
+
+def _global_pool_rule(x: Spec, out: None, settings: GlobalPoolSettings) -> Outcome:
+    dtype, layout = _pooled_dtype(x, settings.mode), layout_of(x, settings.layout)
+    _check_not_empty(x, layout)
+    kept = [axis for axis in (layout.batch, layout.channel) if axis is not None]
+    y = result_spec(x.pick(kept).shape, dtype, out)
+    letters = "".join(layout.letters[axis] for axis in kept)
+    return Outcome(y, Reduce(x.pick([*kept, *layout.spatial]), y, settings.mode), letters)
+
+
+def _floating(call: Call) -> str | None:
+    return None if call.dtype.kind == "f" else f"needs a floating result, got {call.dtype}"
+
+
+def _three_axes(call: Call) -> str | None:
+    return None if len(call.problem.axes) == 3 else f"pools up to 3 axes, got {len(call.problem.axes)}"
+
+
+POOL = Op("pool", ("x",), _pool_rule)
+POOL.add_tuned("simd", pool.prepare, requires=(_floating, _three_axes))
+POOL.add_reference(reference.prepare)
+
+GLOBAL_POOL = Op("global_pool", ("x",), _global_pool_rule)
+GLOBAL_POOL.add_tuned("simd", reduce.prepare, requires=(_floating,))
+GLOBAL_POOL.add_reference(reference.prepare_reduce)

@@ -1,0 +1,103 @@
+"""Settings that steer the choice of kernel, for a `with` block in one thread or task."""
+
+import contextlib
+import functools
+import operator
+import os
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from numkern.dispatch.registry import check_tags
+from numkern.kernels.cpu.runtime.pool import MAX_THREADS
+
+
+class Options(NamedTuple):
+    include: frozenset[str]
+    exclude: frozenset[str]
+    require: frozenset[str]
+    threads: int
+    autotune: bool
+
+
+_chosen: ContextVar[Options | None] = ContextVar("numkern options", default=None)
+
+
+def current() -> Options:
+    return _chosen.get() or _defaults()
+
+
+@functools.cache
+def _defaults() -> Options:
+    def tags(variable: str) -> frozenset[str]:
+        return frozenset(os.environ.get(variable, "").replace(",", " ").split())
+
+    threads = os.environ.get("NUMKERN_THREADS", "").strip()
+    count = _thread_count("NUMKERN_THREADS", int(threads) if threads.isdecimal() else threads) if threads else _cores()
+    return Options(tags("NUMKERN_INCLUDE"), tags("NUMKERN_EXCLUDE"), frozenset(), count, autotune=False)
+
+
+def _cores() -> int:
+    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, MAX_THREADS)
+
+
+def _thread_count(name: str, value: object) -> int:
+    problem = f"{name} is {value!r}, but must be a whole number from 1 to {MAX_THREADS}"
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise (ValueError if name.isupper() else TypeError)(problem)
+    if not 1 <= operator.index(value) <= MAX_THREADS:
+        raise ValueError(problem)
+    return operator.index(value)
+
+
+def options(
+    *,
+    include: str | Iterable[str] = (),
+    exclude: str | Iterable[str] = (),
+    require: str | Iterable[str] = (),
+    threads: int | None = None,
+    autotune: bool | None = None,
+) -> contextlib.AbstractContextManager[None]:
+    """Steer the dispatcher inside a `with` block. Other threads and tasks are not affected.
+
+    Args:
+        include: Tags of opt-in kernels to switch on.
+        exclude: Tags of kernels to leave out. A kernel's name is one of its tags.
+        require: Tags that the kernel must have, for the ops that have such a kernel at all.
+        threads: The most threads that a call may use.
+        autotune: Time the kernels that accept a call, once for each shape, and keep the fastest.
+
+    Blocks nest: tags add up, and where two blocks disagree about one, the inner block wins.
+    """
+    if autotune is not None and autotune not in (True, False):
+        raise TypeError(f"autotune is {autotune!r}, but must be True, False or None")
+    return _applied(
+        check_tags("include", include),
+        check_tags("exclude", exclude),
+        check_tags("require", require),
+        None if threads is None else _thread_count("threads", threads),
+        autotune,
+    )
+
+
+@contextlib.contextmanager
+def _applied(
+    include: frozenset[str],
+    exclude: frozenset[str],
+    require: frozenset[str],
+    threads: int | None,
+    autotune: bool | None,
+) -> Iterator[None]:
+    outer = current()
+    inner = Options(
+        outer.include | include,
+        (outer.exclude - include - require) | exclude,
+        (outer.require - exclude) | require,
+        threads or outer.threads,
+        outer.autotune if autotune is None else bool(autotune),
+    )
+    token = _chosen.set(inner)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)

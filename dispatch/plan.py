@@ -1,0 +1,145 @@
+"""Decides which kernels may run a call, and runs the first of them that works."""
+
+import math
+import os
+import sys
+import time
+import warnings
+from collections.abc import Sequence
+from types import FrameType
+
+import numpy as np
+
+from numkern.dispatch.options import Options
+from numkern.dispatch.registry import Call, Kernel, Op, check_tags
+from numkern.kernels.problems import Prepared
+
+Arrays = Sequence[np.ndarray | None]
+
+_PLAN_BYTES = 8 << 10  # the Python objects of a plan, roughly
+_TUNING_RUNS, _TUNING_SECONDS = 5, 0.2
+
+
+class FallbackWarning(RuntimeWarning):
+    """A kernel failed, and the next one took its place."""
+
+
+def caller() -> tuple[FrameType, int]:
+    """The nearest frame outside numkern, and its depth as a `stacklevel` for the function that asks."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "numkern":
+        frame, level = frame.f_back, level + 1
+    return frame, level
+
+
+def _warn(kernel: Kernel, call: Call, error: Exception) -> None:
+    message = f"{call.op}: kernel {kernel.name!r} failed with {type(error).__name__}: {error}; using the next one"
+    warnings.warn(message, FallbackWarning, stacklevel=caller()[1])
+
+
+def _refusal(kernel: Kernel, call: Call, options: Options, required: frozenset[str]) -> str | None:
+    tags = kernel.all_tags
+    if excluded := tags & options.exclude:
+        return f"excluded by the tag {min(excluded)!r}"
+    if missing := required - tags:
+        return f"lacks the required tag {min(missing)!r}"
+    if kernel.opt_in and not tags & (options.include | required):
+        return f"opt-in: switch it on with include={kernel.name!r}"
+    try:
+        conditions = kernel.requires + (() if required or options.autotune else kernel.pays_off)
+        return next((str(reason) for condition in conditions if (reason := condition(call))), None)
+    except MemoryError:
+        raise
+    except Exception as error:
+        _warn(kernel, call, error)
+        return f"its precondition failed with {error!r}"
+
+
+class Plan:
+    """The kernels that accept one call, best first. A kernel is prepared when it first runs, and dropped if it fails."""
+
+    def __init__(self, op: Op, call: Call, layout: str | None, options: Options) -> None:
+        check_tags("NUMKERN_INCLUDE", options.include)
+        check_tags("NUMKERN_EXCLUDE", options.exclude)
+        kernels = op.kernels
+        required = frozenset(tag for tag in options.require if any(tag in kernel.all_tags for kernel in kernels))
+        self.call, self.layout = call, layout
+        self.declined = {k.name: reason for k in kernels if (reason := _refusal(k, call, options, required))}
+        self.kernels = [kernel for kernel in kernels if kernel.name not in self.declined]
+        if not self.kernels:
+            raise ValueError(f"{call.op}: no kernel accepts this call{self._reasons()}")
+        self._untuned = options.autotune and len(self.kernels) > 1
+        self._ready: tuple[Kernel, Prepared] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        ready = self._ready
+        return _PLAN_BYTES + (ready[1].nbytes if ready else 0)
+
+    def _reasons(self) -> str:
+        return "".join(f"{os.linesep}  {name}: {reason}" for name, reason in self.declined.items())
+
+    def run(self, result: np.ndarray, arrays: Arrays, reads_result: bool) -> None:
+        """`reads_result` says that the old values in `result` are among the inputs."""
+        if self._untuned:
+            self._tune(result, arrays)
+        while True:
+            kernel, prepared = self._ready or self._prepare_best()
+            try:
+                prepared.run(result, *arrays)
+                return
+            except MemoryError:
+                raise
+            except Exception as error:
+                if reads_result and not kernel.writes_last:
+                    message = f"{self.call.op}: kernel {kernel.name!r} failed, and may have changed `out`, which the call reads"
+                    raise RuntimeError(message) from error
+                self._drop(kernel, error)
+
+    def _prepare_best(self) -> tuple[Kernel, Prepared]:
+        while True:
+            kernel = self.kernels[0]
+            try:
+                ready = self._ready = kernel, kernel.prepare(self.call)
+                return ready
+            except MemoryError:
+                raise
+            except Exception as error:
+                self._drop(kernel, error)
+
+    def _drop(self, kernel: Kernel, error: Exception) -> None:
+        others = [other for other in self.kernels if other is not kernel]
+        if not others:
+            message = (
+                f"{self.call.op}: kernel {kernel.name!r} failed with {error!r}, and no other is left{self._reasons()}"
+            )
+            raise RuntimeError(message) from error
+        _warn(kernel, self.call, error)
+        self.declined = self.declined | {kernel.name: f"failed with {error!r}"}
+        self.kernels, self._ready = others, None
+
+    def _tune(self, result: np.ndarray, arrays: Arrays) -> None:
+        """Order the kernels by their time, on a stand-in for the result."""
+        low, high = np.lib.array_utils.byte_bounds(result)
+        trial = np.ndarray(
+            result.shape, result.dtype, np.zeros(high - low, np.uint8), result.ctypes.data - low, result.strides
+        )
+        seconds: dict[str, float] = {}
+        for kernel in self.kernels:
+            try:
+                seconds[kernel.name] = _best_time(kernel.prepare(self.call), trial, arrays)
+            except MemoryError:
+                raise
+            except Exception as error:
+                self._drop(kernel, error)
+        self.kernels = sorted(self.kernels, key=lambda kernel: seconds.get(kernel.name, math.inf))
+        self._untuned, self._ready = False, None
+
+
+def _best_time(prepared: Prepared, result: np.ndarray, arrays: Arrays) -> float:
+    times: list[float] = []
+    while len(times) < _TUNING_RUNS and (len(times) < 2 or sum(times) < _TUNING_SECONDS):  # the first run may be cold
+        start = time.perf_counter()
+        prepared.run(result, *arrays)
+        times.append(time.perf_counter() - start)
+    return min(times)

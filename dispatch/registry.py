@@ -1,0 +1,116 @@
+"""The ops, and the kernels that each can run on."""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from numkern.kernels.problems import Prepared, Spec
+
+FIXED_TAGS = frozenset({"gemm", "winograd", "direct", "fft", "reference", "cuda", "fusion", "layout", "inplace"})
+SPECIAL, GENERAL, LAST_RESORT = 100, 200, 900  # the priorities of numkern's own kernels
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call without its values: all that the choice of a kernel may depend on."""
+
+    op: str
+    device: str
+    dtype: np.dtype  # of the result
+    shapes: tuple[tuple[int, ...], ...]  # of the array arguments that were given, in order
+    attrs: Mapping[str, Any]  # the other arguments, by name
+    threads: int = field(repr=False)
+    has_out: bool = field(repr=False)
+    result: Spec = field(repr=False)
+    problem: Any = field(repr=False)
+
+
+Precondition = Callable[[Call], str | None]
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    priority: float
+    prepare: Callable[[Call], Prepared]
+    tags: frozenset[str] = frozenset()
+    opt_in: bool = False
+    requires: tuple[Precondition, ...] = ()
+    pays_off: tuple[Precondition, ...] = ()  # guesses about speed, which `require` and `autotune` overrule
+    writes_last: bool = False  # a failure leaves the result array untouched
+
+    @property
+    def all_tags(self) -> frozenset[str]:
+        return self.tags | {self.name}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What an op's rule makes of valid arguments."""
+
+    result: Spec
+    problem: Any
+    layout: str | None = None  # the letters of the result's axes
+
+
+class Op:
+    """`rule(*the arrays' specs, out's spec, settings)` checks a call's arguments, or raises."""
+
+    def __init__(
+        self, name: str, arrays: tuple[str, ...], rule: Callable[..., Outcome], *, elementwise: bool = False
+    ) -> None:
+        self.name, self.arrays, self.rule = name, arrays, rule
+        self.elementwise = elementwise  # so `out` may be an input itself
+        self.kernels: tuple[Kernel, ...] = ()  # by priority; a new tuple after each change
+        self.version = 0
+        OPS[name] = self
+
+    def add(self, kernel: Kernel) -> None:
+        """Of equal priorities, the newest comes first."""
+        with _editing:
+            others = (other for other in self.kernels if other.name != kernel.name)
+            self.kernels = tuple(sorted((kernel, *others), key=lambda k: k.priority))
+            self.version += 1
+
+    def add_tuned(
+        self,
+        name: str,
+        prepare: Callable[[Any, int], Prepared],
+        *,
+        priority: int = GENERAL,
+        requires: tuple[Precondition, ...] = (),
+        pays_off: tuple[Precondition, ...] = (),
+    ) -> None:
+        """`prepare` takes the problem and the number of threads."""
+        self.add(
+            Kernel(
+                name, priority, lambda call: prepare(call.problem, call.threads), requires=requires, pays_off=pays_off
+            )
+        )
+
+    def add_reference(self, prepare: Callable[[Any], Prepared]) -> None:
+        self.add(Kernel("reference", LAST_RESORT, lambda call: prepare(call.problem), writes_last=True))
+
+
+OPS: dict[str, Op] = {}
+_editing = threading.Lock()
+
+
+def tag_set(argument: str, tags: str | Iterable[str]) -> frozenset[str]:
+    names = list(tags) if isinstance(tags, Iterable) and not isinstance(tags, str) else [tags]
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"{argument} is {tags!r}, but must be a tag or a list of tags")
+    return frozenset(names)
+
+
+def check_tags(argument: str, tags: str | Iterable[str]) -> frozenset[str]:
+    names = tag_set(argument, tags)
+    if names <= FIXED_TAGS:
+        return names
+    known = FIXED_TAGS.union(*(kernel.all_tags for op in OPS.values() for kernel in op.kernels))
+    if unknown := names - known:
+        raise ValueError(f"{argument} has the unknown tag {min(unknown)!r}; the tags are {', '.join(sorted(known))}")
+    return names

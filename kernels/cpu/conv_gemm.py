@@ -1,0 +1,285 @@
+"""Convolution of any geometry as a matrix product: (pixels, channels x taps) times (channels x taps, filters).
+
+The left matrix is never built. The microkernel finds its elements through two tables of offsets, either in a patch of
+the input or, where that needs no padding or conversion, in the input itself.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from numkern.kernels.cpu.blocks import Box, Strides, box_at, corner, cut_into, in_elements, list_offsets, volume
+from numkern.kernels.cpu.epilogue import changes_values
+from numkern.kernels.cpu.matrix import Matrix
+from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply
+from numkern.kernels.cpu.output import Output, plan_output, write_box
+from numkern.kernels.cpu.packing import pack_panel
+from numkern.kernels.cpu.patch import Patch, is_planar, plan_patch, stage, windows_in
+from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
+from numkern.kernels.cpu.runtime.scratch import Layout, Region, borrow, floats_at, give_back, table_at
+from numkern.kernels.cpu.schedule import (
+    BIAS,
+    Schedule,
+    W,
+    X,
+    Y,
+    flag_index,
+    panel_width,
+    quickest,
+    schedule_of,
+    simplified,
+    task_at,
+)
+from numkern.kernels.cpu.simd import VECTOR_BYTES, Bytes, Floats, Table, Tasks, cast, inline, lanes, storage_of
+from numkern.kernels.cpu.walk import ceil_div, even_part, loops_over, offset
+from numkern.kernels.problems import Conv, Prepared, Spec, working_dtype
+
+_BOX_PIXELS = 256
+_FEWEST_PIXELS = 48  # fewer, and fetching the weights takes longer than using them
+_PATCH_BYTES = 320 << 10  # with a piece of the panel and the sums, it stays in the second-level cache
+_LARGEST_PATCH_BYTES = 2 << 20
+_PIECE_DEPTH = 512  # of a panel: what is packed at once, and summed before it is added to the total
+_SWEEP_DEPTH = 8192  # a longer sum is made in sweeps over the channels, so that the patch and the table stay small
+_SHARED_BYTES = 32 << 20
+
+
+class Weights(NamedTuple):
+    storage: int
+    step: int  # bytes along the sum
+    filter: int
+    depth: int
+    shared: bool  # packed once beforehand; otherwise each task packs the piece that it is about to use
+    piece: int
+
+
+class Plan(NamedTuple):
+    schedule: Schedule
+    weights: Weights
+    patch: Patch
+    output: Output
+    reads_in_place: bool
+    writes_in_place: bool
+    windows: Strides  # in elements, like the next two
+    y: Strides
+    columns: Table  # where each step of the sum is in a window
+    channels: int
+    sweep: int  # channels
+    taps: int
+    partial: bool  # only the panels of the boxes that `wanted` flags
+    patch_room: Region
+    piece_room: Region
+    sums_room: Region
+    window_rows: Region
+    y_rows: Region
+    sums_rows: Table
+
+
+@Kernel
+def _convolve(
+    tasks: Tasks, scratch: Floats, plan: Plan, x: Bytes, w: Bytes, packed: Floats, bias: Bytes, y: Bytes, wanted: Bytes
+) -> None:
+    schedule, output = plan.schedule, plan.output
+    patch, sums = floats_at(scratch, plan.patch_room), floats_at(scratch, plan.sums_room)
+    window_rows, y_rows = table_at(scratch, plan.window_rows), table_at(scratch, plan.y_rows)
+    staged = (-1, -1, -1)
+    for index in tasks:
+        task = task_at(schedule, index)
+        box = box_at(schedule.blocks, task.box)
+        list_offsets(plan.windows, box, window_rows)
+        list_offsets(plan.y, box, y_rows)
+        for panel in range(task.first_panel, task.end_panel):
+            if plan.partial and not wanted[flag_index(schedule, task, panel)]:
+                continue
+            first = panel * schedule.width
+            filters = min(schedule.width, schedule.filters - first)
+            panel_y = y + (offset(schedule.groups, task.group, Y) + first * output.y.c)
+            panel_bias = bias + (offset(schedule.groups, task.group, BIAS) + first * output.bias.c)
+            in_place = plan.writes_in_place and filters % lanes(sums) == 0
+            c, c_rows = (cast(panel_y, sums) + corner(plan.y, box), y_rows) if in_place else (sums, plan.sums_rows)
+
+            for channel in range(0, max(plan.channels, 1), plan.sweep):
+                channels = min(plan.sweep, plan.channels - channel)
+                source = x + (offset(schedule.groups, task.group, X) + channel * plan.patch.source.c)
+                if not plan.reads_in_place and staged != (task.group, task.box, channel):
+                    stage(plan.patch, source, box, channels, patch, scratch)
+                    staged = (task.group, task.box, channel)
+                a = cast(source, patch) + corner(plan.windows, box) if plan.reads_in_place else patch
+                done, depth = channel * plan.taps, channels * plan.taps
+                for k in range(0, max(depth, 1), plan.weights.piece):
+                    b = _piece(
+                        plan, w, packed, task.group, panel, done + k, min(plan.weights.piece, depth - k), scratch
+                    )
+                    multiply(Gathered(a, window_rows, plan.columns + k), volume(box), b, c, c_rows, done + k > 0)
+
+            if not in_place:
+                write_box(output, sums, _dense(box, schedule.width), box, filters, panel_bias, panel_y, scratch)
+            elif changes_values(output.steps):
+                write_box(output, c, _by_value(plan.y), box, filters, panel_bias, panel_y, scratch)
+
+
+@inline
+def _dense(box: Box, width: int) -> Strides:
+    row = box.w.length * width
+    return Strides(box.d.length * box.h.length * row, 1, box.h.length * row, row, width)
+
+
+@inline
+def _by_value(strides: Strides) -> Strides:
+    return Strides(strides.n, strides.c, strides.d, strides.h, strides.w)
+
+
+@inline
+def _piece(plan: Plan, w: Bytes, packed: Floats, group: int, panel: int, k: int, depth: int, scratch: Floats) -> Panel:
+    schedule = plan.schedule
+    if plan.weights.shared:
+        data = _place_in(packed, plan, group, panel, k)
+    else:
+        data = floats_at(scratch, plan.piece_room)
+        _pack(plan, w, group, panel, k, depth, data)
+    return Panel(data, schedule.width, depth, min(schedule.width, schedule.filters - panel * schedule.width))
+
+
+@inline
+def _place_in(packed: Floats, plan: Plan, group: int, panel: int, k: int) -> Floats:
+    return packed + ((group * plan.schedule.panels + panel) * plan.weights.depth + k) * plan.schedule.width
+
+
+@inline
+def _pack(plan: Plan, w: Bytes, group: int, panel: int, k: int, depth: int, target: Floats) -> None:
+    schedule, weights, first = plan.schedule, plan.weights, panel * plan.schedule.width
+    start = w + (offset(schedule.groups, group, W) + first * weights.filter + k * weights.step)
+    filters = min(schedule.width, schedule.filters - first)
+    pack_panel(Matrix(start, weights.storage, weights.step, weights.filter), depth, filters, target, schedule.width)
+
+
+@Kernel
+def _pack_all(tasks: Tasks, scratch: Floats, plan: Plan, w: Bytes, packed: Floats) -> None:
+    panels, depth, piece = plan.schedule.panels, plan.weights.depth, plan.weights.piece
+    pieces = ceil_div(depth, piece)
+    for task in tasks:
+        group, panel, k = task // pieces // panels, task // pieces % panels, task % pieces * piece
+        _pack(plan, w, group, panel, k, min(piece, depth - k), _place_in(packed, plan, group, panel, k))
+
+
+def prepare(conv: Conv, threads: int, only: Schedule | None = None) -> Prepared:
+    """With `only`, the run takes one more array: a flag for each panel of each box, set if it is to be computed."""
+    conv, dtype = simplified(conv), working_dtype(conv.y.dtype)
+    given = conv.w
+    if not _is_matrix(given, _sweep(conv)):
+        conv = conv._replace(w=Spec.dense(given.shape, dtype))
+    depth, cycles = math.prod(given.shape[-4:]), estimated_cycles(conv)
+    threads = useful_threads(threads, cycles)
+    layout = Layout(dtype)
+    plan = _plan(conv, only or _schedule(conv, dtype, threads), only is not None, dtype, layout)
+    convolve = Job(
+        _convolve, dtype, plan, tasks=plan.schedule.tasks, cycles=cycles, threads=threads, scratch=layout.size
+    )
+    copies_weights, pack = conv.w is not given, None
+    if plan.weights.shared:
+        pieces = plan.schedule.groups.steps * plan.schedule.panels * ceil_div(depth, plan.weights.piece)
+        pack = Job(_pack_all, dtype, plan, tasks=pieces, cycles=given.size / 2, threads=threads)
+    packed_bytes = _packed_bytes(plan.schedule, depth, dtype)
+
+    def run(
+        y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None, wanted: np.ndarray | None = None
+    ) -> None:
+        if copies_weights:
+            w = np.ascontiguousarray(given.view(w), dtype)
+        if pack is None:
+            convolve(x, w, None, bias, y, wanted)
+        else:
+            packed = borrow(packed_bytes)
+            pack(w, packed)
+            convolve(x, w, packed, bias, y, wanted)
+            give_back(packed)
+
+    return Prepared(run, 2 * convolve.nbytes)
+
+
+def estimated_cycles(conv: Conv) -> float:
+    vectors = ceil_div(conv.y.shape[-4] * working_dtype(conv.y.dtype).itemsize, VECTOR_BYTES)
+    return conv.y.size / max(conv.y.shape[-4], 1) * vectors * (math.prod(conv.w.shape[-4:]) + 8) + conv.w.size / 2
+
+
+def _sweep(conv: Conv) -> int:
+    return even_part(conv.w.shape[-4], _SWEEP_DEPTH // math.prod(conv.w.shape[-3:]))
+
+
+def _is_matrix(w: Spec, sweep: int) -> bool:
+    """Whether one stride runs through a filter, with each sweep's channels in one piece."""
+    one = w.pick(range(-4, 0))
+    channels_first = next((axis for axis in one.memory_order() if one.shape[axis] > 1), 0) == 0
+    return len(loops_over([one], range(4))) <= 1 and (channels_first or sweep >= one.shape[0])
+
+
+def _packed_bytes(schedule: Schedule, depth: int, dtype: np.dtype) -> int:
+    return schedule.groups.steps * schedule.panels * schedule.width * depth * dtype.itemsize
+
+
+def _patch(conv: Conv, box: tuple[int, ...], dtype: np.dtype, layout: Layout) -> Patch:
+    return plan_patch(
+        conv.x, conv.axes, box, _sweep(conv), dtype, layout, planar=is_planar(conv.x), mode=conv.padding_mode
+    )
+
+
+def _schedule(conv: Conv, dtype: np.dtype, threads: int) -> Schedule:
+    sizes, pixels = (conv.y.shape[-5], *conv.y.shape[-3:]), _BOX_PIXELS
+    while pixels > 1:
+        patch_bytes = _patch(conv, cut_into(sizes, pixels).shape, dtype, Layout(dtype)).size * dtype.itemsize
+        if patch_bytes <= (_PATCH_BYTES if pixels > _FEWEST_PIXELS else _LARGEST_PATCH_BYTES):
+            break
+        pixels = pixels * 3 // 4
+    pixels, width = math.prod(cut_into(sizes, pixels).shape), panel_width(conv.y.shape[-4], dtype)
+    cuts = {
+        cut_into(sizes, ceil_div(pixels * eighths, 8)): None for eighths in ((8, 7, 6, 5, 4) if threads > 1 else (8,))
+    }
+    return quickest((schedule_of(conv, blocks, width, threads) for blocks in cuts), threads, box_overhead=6)
+
+
+def _window_offsets(conv: Conv, taps: Strides, channels: int) -> np.ndarray:
+    """Where each weight's input lies in a window, in the order in which the weights lie in memory."""
+    axes = [np.arange(channels) * taps.c]
+    axes += [
+        np.arange(axis.taps)[:: -1 if conv.flip else 1] * gap for axis, gap in zip(conv.axes, taps[2:], strict=True)
+    ]
+    return np.ravel(np.transpose(sum(np.ix_(*axes)), conv.w.pick(range(-4, 0)).memory_order()))
+
+
+def _plan(conv: Conv, schedule: Schedule, partial: bool, dtype: np.dtype, layout: Layout) -> Plan:
+    box = tuple(cut.longest * cut.unit for cut in schedule.blocks)
+    pixels, sweep, depth = math.prod(box), _sweep(conv), math.prod(conv.w.shape[-4:])
+    taps_per_channel = math.prod(conv.w.shape[-3:])
+    scattered = is_planar(conv.x) and conv.x.shape[-4] > 8  # more streams than the hardware prefetches
+    patch, direct = _patch(conv, box, dtype, layout), None if scattered else windows_in(conv.x, conv.axes, dtype)
+    windows, taps = direct or (patch.windows, patch.taps)
+    y = in_elements(conv.y, dtype)
+    weights = Weights(
+        storage_of(conv.w.dtype, dtype),
+        step=loops_over([conv.w.pick(range(-4, 0))], range(4), at_least=1)[0].strides[0],
+        filter=conv.w.strides[-5],
+        depth=depth,
+        shared=not partial and schedule.boxes > 4 and 0 < _packed_bytes(schedule, depth, dtype) <= _SHARED_BYTES,
+        piece=even_part(sweep * taps_per_channel, _PIECE_DEPTH),
+    )
+    return Plan(
+        schedule,
+        weights,
+        patch,
+        plan_output(conv, pixels * schedule.width, dtype, layout),
+        reads_in_place=direct is not None,
+        writes_in_place=y is not None and y.c == 1 and conv.epilogue.beta == 0,
+        windows=windows,
+        y=y or Strides(0, 0, 0, 0, 0),
+        columns=_window_offsets(conv, taps, sweep),
+        channels=conv.w.shape[-4],
+        sweep=sweep,
+        taps=taps_per_channel,
+        partial=partial,
+        patch_room=layout.floats(0 if direct else patch.size),
+        piece_room=layout.floats(weights.piece * schedule.width),
+        sums_room=layout.floats(pixels * schedule.width),
+        window_rows=layout.table(pixels),
+        y_rows=layout.table(pixels),
+        sums_rows=np.arange(pixels) * schedule.width,
+    )

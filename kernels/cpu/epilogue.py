@@ -1,0 +1,90 @@
+"""What happens to a block of values on its way into the result: scale, bias, residual and activation.
+
+The steps are run-time data, so a new combination compiles nothing.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from numkern.kernels.cpu import activations
+from numkern.kernels.cpu.matrix import Matrix, copy, has_rows, matrix_of, readable, row_of, vector_at
+from numkern.kernels.cpu.simd import Floats, Vector, inline, lanes, one_of, routine, store
+from numkern.kernels.problems import Epilogue
+
+_NAMES = [function.__name__ for function in activations.FUNCTIONS]
+_NO_ACTIVATION = -1
+SPARE_BLOCKS = 3
+
+
+class Steps(NamedTuple):
+    sums: bool  # whether there is a scale, a bias or a residual
+    alpha: float
+    has_bias: bool
+    beta: float
+    then_relu: bool  # a plain relu after a sum shares its pass over the block
+    activation: int
+    slope: float
+
+
+def steps_of(epilogue: Epilogue, has_bias: bool) -> Steps:
+    alpha, beta, name, slope = epilogue
+    sums = has_bias or alpha != 1 or beta != 0
+    name = "leaky_relu" if name == "relu" and slope != 0 else name
+    then_relu = sums and name == "relu"
+    activation = _NO_ACTIVATION if name is None or then_relu else _NAMES.index(name)
+    return Steps(sums, alpha.real, has_bias, beta.real, then_relu, activation, slope)
+
+
+@inline
+def changes_values(steps: Steps) -> bool:
+    return steps.sums or steps.activation != _NO_ACTIVATION
+
+
+@routine
+def finish(steps: Steps, values: Matrix, bias: Matrix, target: Matrix, rows: int, columns: int, spare: Floats) -> None:
+    """target = activation(alpha * values + bias + beta * target). `spare` has room for SPARE_BLOCKS such blocks."""
+    block, direct = rows * columns, has_rows(target, spare)
+    if changes_values(steps):
+        values = readable(values, rows, columns, spare + block)
+        result = target if direct else matrix_of(spare, columns)
+        if steps.sums:
+            bias = readable(bias, rows, columns, spare + 2 * block) if steps.has_bias else bias
+            old = readable(target, rows, columns, spare) if steps.beta != 0 else target
+            _sum(steps, values, bias, old, result, rows, columns, spare)
+            values = result
+        _activate(steps.activation, steps.slope, values, result, rows, columns, spare)
+        if direct:
+            return
+        values = result
+    copy(values, target, rows, columns, spare)
+
+
+@inline
+def _sum(
+    steps: Steps, values: Matrix, bias: Matrix, old: Matrix, result: Matrix, rows: int, columns: int, like: Floats
+) -> None:
+    for row in range(rows):
+        for column in range(0, columns, lanes(like)):
+            count = columns - column
+            total = steps.alpha * vector_at(values, row, column, count, like)
+            if steps.has_bias:
+                total += vector_at(bias, row, column, count, like)
+            if steps.beta != 0:
+                total += steps.beta * vector_at(old, row, column, count, like)
+            if steps.then_relu:
+                total = activations.relu(total, 0.0)
+            store(row_of(result, row, like) + column, total, count)
+
+
+def _mapping(function: Callable[[Vector, float], Vector]) -> Callable[..., None]:
+    @inline
+    def apply(slope: float, values: Matrix, result: Matrix, rows: int, columns: int, like: Floats) -> None:
+        for row in range(rows):
+            for column in range(0, columns, lanes(like)):
+                activated = function(vector_at(values, row, column, columns - column, like), slope)
+                store(row_of(result, row, like) + column, activated, columns - column)
+
+    return apply
+
+
+_activate = one_of([_mapping(function) for function in activations.FUNCTIONS])

@@ -1,0 +1,44 @@
+"""Batched matrix products, as the convolution with one tap that they are: a's rows are pixels, b's columns filters."""
+
+import numpy as np
+
+from numkern.kernels.cpu import conv_gemm
+from numkern.kernels.cpu.complex_parts import also_complex
+from numkern.kernels.cpu.simd import VECTOR_BYTES
+from numkern.kernels.problems import Axis, Conv, Gemm, Prepared, Spec, working_dtype
+
+
+def prepare(gemm: Gemm, threads: int) -> Prepared:
+    if not _is_better_transposed(gemm):
+        return also_complex(conv_gemm.prepare, _as_conv(gemm), threads)
+    a, b, bias, y = (spec and _transposed(spec) for spec in gemm[:4])
+    product = also_complex(conv_gemm.prepare, _as_conv(Gemm(b, a, bias, y, gemm.epilogue)), threads)
+
+    def run(y: np.ndarray, a: np.ndarray, b: np.ndarray, bias: np.ndarray | None) -> None:
+        product.run(y, b, a, bias)
+
+    return Prepared(run, product.nbytes)
+
+
+def _is_better_transposed(gemm: Gemm) -> bool:
+    """Vectors run along the result's rows, so those should be contiguous, and above all not too short."""
+    (rows, columns), (down, across) = gemm.y.shape[-2:], gemm.y.strides[-2:]
+    half_a_vector = VECTOR_BYTES // working_dtype(gemm.y.dtype).itemsize // 2
+    return rows > columns if min(rows, columns) < half_a_vector else abs(down) < abs(across)
+
+
+def _transposed(matrices: Spec) -> Spec:
+    return matrices.pick([*range(len(matrices.shape) - 2), -1, -2])
+
+
+def _as_conv(gemm: Gemm) -> Conv:
+    # Batch axes along which b repeats are more rows, so that its panels are packed once for all of them.
+    batch = range(len(gemm.y.shape) - 2)
+    more_rows = [axis for axis in batch if gemm.b.strides[axis] == 0 and gemm.y.shape[axis] > 1][-3:]
+    groups = [axis for axis in batch if axis not in more_rows]
+    n, d, h = [None] * (3 - len(more_rows)) + more_rows
+    order = [*groups, n, -1, d, h, -2]
+    y = gemm.y.pick(order)
+    w = gemm.b.pick([*groups, -1, -2, None, None, None])
+    axes = tuple(Axis(size, size) for size in y.shape[-3:])
+    return Conv(gemm.a.pick(order), w, gemm.bias and gemm.bias.pick(order), y, axes, gemm.epilogue)

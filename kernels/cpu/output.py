@@ -1,0 +1,57 @@
+"""Writes a box of convolution results into the output array, through the epilogue."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from numkern.kernels.cpu.blocks import Box, Strides, corner
+from numkern.kernels.cpu.epilogue import SPARE_BLOCKS, Steps, finish, steps_of
+from numkern.kernels.cpu.matrix import Matrix, matrix_of
+from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at
+from numkern.kernels.cpu.simd import NATIVE, Bytes, Floats, routine, storage_of
+from numkern.kernels.problems import Conv
+
+
+class Output(NamedTuple):
+    steps: Steps
+    storage: int
+    y: Strides
+    bias_storage: int
+    bias: Strides
+    spare: Region
+
+
+def plan_output(conv: Conv, values: int, dtype: np.dtype, layout: Layout) -> Output:
+    """For boxes of up to that many values."""
+    y, bias = conv.y, conv.bias
+    return Output(
+        steps_of(conv.epilogue, bias is not None),
+        storage_of(y.dtype, dtype),
+        Strides(*y.strides[-5:]),
+        storage_of(bias.dtype, dtype) if bias else NATIVE,
+        Strides(*bias.strides[-5:]) if bias else Strides(0, 0, 0, 0, 0),
+        layout.floats(SPARE_BLOCKS * values),
+    )
+
+
+@routine
+def write_box(
+    output: Output, values: Floats, pitch: Strides, box: Box, channels: int, bias: Bytes, y: Bytes, scratch: Floats
+) -> None:
+    """`values` holds the box with its channels last. `bias` and `y` point to the first of those channels."""
+    to, add, width = output.y, output.bias, box.w.length
+    rows_join = pitch.h == width * pitch.w and to.h == width * to.w and add.h == width * add.w
+    rows_at_once = box.h.length if rows_join else 1
+    y, bias = y + corner(to, box), bias + corner(add, box)
+    for n in range(box.n.length):
+        for d in range(box.d.length):
+            for h in range(0, box.h.length, rows_at_once):
+                finish(
+                    output.steps,
+                    matrix_of(values + (n * pitch.n + d * pitch.d + h * pitch.h), pitch.w),
+                    Matrix(bias + (n * add.n + d * add.d + h * add.h), output.bias_storage, add.w, add.c),
+                    Matrix(y + (n * to.n + d * to.d + h * to.h), output.storage, to.w, to.c),
+                    rows_at_once * width,
+                    channels,
+                    floats_at(scratch, output.spare),
+                )

@@ -1,0 +1,1 @@
+"""Runs CPU kernels: the disk cache, scratch memory and the threads."""

@@ -1,0 +1,128 @@
+"""Turns a Python function into a kernel, and a kernel with its plan into a job that runs on threads."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from numkern.kernels.cpu.runtime.cache import load_or_compile, source_digest
+from numkern.kernels.cpu.runtime.pool import Pool
+from numkern.kernels.cpu.runtime.prange import Prange
+from numkern.kernels.cpu.runtime.scratch import LINE, borrow, give_back
+from numkern.kernels.cpu.simd import Bytes, Floats, Table, inline, narrow
+from numkern.kernels.cpu.simd.compiler import Program
+from numkern.kernels.cpu.simd.host import CHECKED
+from numkern.kernels.cpu.simd.pointer import BYTES, TABLE, PointerType, with_bounds
+from numkern.kernels.cpu.simd.record import lay_out, record_type
+from numkern.kernels.cpu.simd.threads import TASKS, call_address, call_with, spill, task_range, unspill
+
+_MAX_ARGUMENTS = 10  # the plan and the arrays
+_SCRATCH_BYTES = 48 << 20  # for all threads together
+_CYCLES_PER_THREAD = 30_000  # less work than this is not worth sharing
+_CYCLES_PER_SLICE = 300_000_000  # Ctrl-C is noticed between slices of tasks
+
+_ARGUMENTS = types.UniTuple(BYTES, _MAX_ARGUMENTS)
+_read_frame = unspill(types.Tuple([TASKS, BYTES, types.int64, _ARGUMENTS]))
+_RUNNERS: dict[str, type[Pool | Prange]] = {"pool": Pool, "prange": Prange}
+
+
+def runner_name() -> str:
+    name = os.environ.get("NUMKERN_RUNNER") or "pool"
+    if name not in _RUNNERS:
+        raise ValueError(f"NUMKERN_RUNNER is {name!r}; use one of {', '.join(_RUNNERS)}")
+    return name
+
+
+_runner = _RUNNERS[runner_name()]()
+
+
+def _launch(
+    kernel: int, first: int, end: int, workers: int, run: int, state: Table, scratch: Bytes, size: int, arguments: Any
+) -> bool:
+    frame = spill((task_range(first, end), scratch, size, arguments))
+    return call_address(kernel, frame, 0) if workers == 1 else call_address(run, state, kernel, frame, workers)
+
+
+_SOURCES = source_digest(__name__)
+
+
+@functools.cache
+def _launcher() -> Callable[..., bool]:
+    args = (*[types.int64] * 5, TABLE, BYTES, types.int64, _ARGUMENTS)
+    launch = load_or_compile("launch", _SOURCES, lambda: Program.compile(_launch, args, for_python=True)).call
+
+    def checked(*args: Any) -> bool:
+        *numbers, state, scratch, size, arguments = args
+        scratch.fill(0xFF)  # NaN, so that reading what was never written shows
+        return launch(*numbers, with_bounds(state), with_bounds(scratch), size, tuple(map(with_bounds, arguments)))
+
+    return checked if CHECKED else launch
+
+
+class Kernel:
+    """Decorates `function(tasks, scratch, plan, *arrays)`, which each thread calls once to loop over `tasks`.
+
+    The annotations give the compiled types: `Floats`, `Table` and `Bytes` for arrays, a named tuple for the plan.
+    """
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self._function = inline(function)
+        self._name = f"{function.__module__.rpartition('.')[2]}.{function.__name__.lstrip('_')}"
+        self._sources = source_digest(function.__module__)
+        self.program = functools.cache(self._load)
+
+    def _load(self, dtype: np.dtype) -> Program:
+        return load_or_compile(f"{self._name}.{dtype}", self._sources, lambda: self.compile(dtype))
+
+    def compile(self, dtype: np.dtype) -> Program:
+        pointers = {Floats: PointerType(numba.from_dtype(dtype)), Table: TABLE, Bytes: BYTES}
+        _, *annotations = (parameter.annotation for parameter in inspect.signature(self._function).parameters.values())
+        call = call_with(self._function, [pointers.get(kind) or record_type(kind) for kind in annotations])
+
+        def enter(frame: int, worker: int) -> None:
+            tasks, scratch, size, arguments = _read_frame(frame)
+            call(tasks, (narrow(scratch + worker * size, size),) + arguments)
+
+        # Programs cached by different processes must not share a symbol.
+        enter.__qualname__ = f"{self._name}.{dtype}.{self._sources.hex()[:8]}"
+        return Program.compile(enter, (types.int64, types.int64))
+
+
+def useful_threads(threads: int, cycles: float) -> int:
+    """How many of the allowed threads are worth starting for work of about that many processor cycles."""
+    return max(1, min(threads, int(cycles // _CYCLES_PER_THREAD)))
+
+
+class Job:
+    """A kernel with all but its arrays settled. Calling it with them runs every task.
+
+    The kernel gets a pointer to each array's first element, so the plan must hold the strides.
+    """
+
+    def __init__(
+        self, kernel: Kernel, dtype: np.dtype, plan: Any, *, tasks: int, cycles: float, threads: int, scratch: int = 0
+    ) -> None:
+        self._launch, self._kernel, self._plan = _launcher(), kernel.program(dtype).address, lay_out(plan)
+        self._scratch = scratch + LINE * 2  # a gap, so that one thread's prefetches do not take another's lines
+        self._workers = max(1, min(useful_threads(threads, cycles), tasks, _SCRATCH_BYTES // self._scratch))
+        self._tasks = tasks
+        self._slice = max(8 * self._workers, int(tasks * self._workers * _CYCLES_PER_SLICE / (cycles + 1)))
+        self.nbytes: int = self._plan.nbytes
+        if self._workers > 1:
+            _runner.ready(self._workers)
+
+    def __call__(self, *arrays: np.ndarray | None) -> None:
+        workers, size, tasks = self._workers, self._scratch, self._tasks
+        run, state = _runner.ready(workers) if workers > 1 else (0, None)
+        arguments = (self._plan, *arrays) + (None,) * (_MAX_ARGUMENTS - 1 - len(arrays))
+        scratch = borrow(workers * size)
+        for first in range(0, tasks, self._slice):
+            end = min(first + self._slice, tasks)
+            if self._launch(self._kernel, first, end, workers, run, state, scratch, size, arguments):
+                raise IndexError("a kernel reached outside an array")
+        give_back(scratch)

@@ -1,0 +1,105 @@
+"""Divides a convolution among threads: a task is one box of outputs of one group, for a share of the filters."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from numkern.kernels.cpu.blocks import Blocks
+from numkern.kernels.cpu.simd import TILE_VECTORS, VECTOR_BYTES, inline
+from numkern.kernels.cpu.walk import Loop, Walk, ceil_div, loops_over, round_up, walk_of
+from numkern.kernels.problems import Axis, Conv, Spec
+
+X, W, BIAS, Y = range(4)  # the arrays of `Schedule.groups`
+_TASKS_PER_THREAD = 8  # enough that a thread which is held up leaves the others little to wait for
+
+
+class Schedule(NamedTuple):
+    groups: Walk
+    blocks: Blocks
+    boxes: int
+    filters: int  # in a group
+    width: int  # the filters in a panel
+    panels: int
+    shares: int
+
+    @property
+    def tasks(self) -> int:
+        return self.groups.steps * self.boxes * self.shares
+
+    def rounds(self, threads: int) -> float:
+        """The time it takes, counted in one panel of one unit of a box."""
+        share = self.panels / self.shares
+        return (ceil_div(self.tasks, threads) - 1) * share * self._mean_box + math.ceil(share) * math.prod(
+            self.blocks.shape
+        )
+
+    @property
+    def _mean_box(self) -> float:
+        return math.prod(ceil_div(cut.size, cut.unit) for cut in self.blocks) / self.boxes
+
+
+class Task(NamedTuple):
+    group: int
+    box: int
+    first_panel: int
+    end_panel: int
+
+
+def simplified(conv: Conv) -> Conv:
+    """The same problem with W as x's innermost spatial axis, and as few axes as windows of one pixel allow."""
+    arrays, groups = [conv.x, conv.bias, conv.y], range(len(conv.x.shape) - 5)
+    if all(axis.taps == 1 and axis.stride == 1 and axis.before == axis.after == 0 for axis in conv.axes):
+        n, *spatial = loops_over(arrays, [len(groups) + axis for axis in (0, 2, 3, 4)], at_least=4)
+
+        def joined(array: Spec, which: int) -> Spec:
+            loops = [n, Loop(array.shape[-4], (array.strides[-4],) * 3), *spatial]
+            shape, strides = zip(*((loop.size, loop.strides[which]) for loop in loops), strict=True)
+            return Spec(array.shape[:-5] + shape, array.strides[:-5] + strides, array.dtype)
+
+        axes = tuple(Axis(loop.size, loop.size) for loop in spatial)
+        return conv._replace(
+            x=joined(conv.x, 0), bias=conv.bias and joined(conv.bias, 1), y=joined(conv.y, 2), axes=axes
+        )
+    spatial_order = sorted((-3, -2, -1), key=lambda i: (conv.axes[i] != Axis(), -abs(conv.x.strides[i])))
+    order = [*groups, -5, -4, *spatial_order]
+    return conv._replace(
+        x=conv.x.pick(order),
+        w=conv.w.pick(order),
+        bias=conv.bias and conv.bias.pick(order),
+        y=conv.y.pick(order),
+        axes=tuple(conv.axes[i] for i in spatial_order),
+    )
+
+
+def panel_width(filters: int, dtype: np.dtype, vectors: int = TILE_VECTORS) -> int:
+    lanes = VECTOR_BYTES // dtype.itemsize
+    return min(round_up(filters, lanes), vectors * lanes)
+
+
+def schedule_of(conv: Conv, blocks: Blocks, width: int, threads: int) -> Schedule:
+    groups = walk_of(loops_over([conv.x, conv.w, conv.bias, conv.y], range(len(conv.y.shape) - 5)))
+    filters = conv.y.shape[-4]
+    panels = ceil_div(filters, width)
+    wanted = ceil_div(_TASKS_PER_THREAD * threads, groups.steps * blocks.total) if threads > 1 else 1
+    return Schedule(groups, blocks, blocks.total, filters, width, panels, min(panels, wanted))
+
+
+def quickest(schedules: Iterable[Schedule], threads: int, box_overhead: float) -> Schedule:
+    """`box_overhead` is what each panel of each box costs beyond its arithmetic, in units of a box."""
+    return min(
+        schedules, key=lambda s: s.rounds(threads) + box_overhead * s.groups.steps * s.boxes * s.panels / threads
+    )
+
+
+@inline
+def task_at(schedule: Schedule, index: int) -> Task:
+    share, box = index % schedule.shares, index // schedule.shares
+    first, end = share * schedule.panels // schedule.shares, (share + 1) * schedule.panels // schedule.shares
+    return Task(box // schedule.boxes, box % schedule.boxes, first, end)
+
+
+@inline
+def flag_index(schedule: Schedule, task: Task, panel: int) -> int:
+    return (task.group * schedule.boxes + task.box) * schedule.panels + panel

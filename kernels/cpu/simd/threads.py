@@ -1,0 +1,133 @@
+"""What threads need to share work without the GIL: atomics, locks, a task counter and calls through an address."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.imputils import RefType, iternext_impl, lower_builtin
+from numba.extending import register_model
+
+from numkern.kernels.cpu.simd.compiler import emit_call
+from numkern.kernels.cpu.simd.host import X86
+from numkern.kernels.cpu.simd.pointer import address_of, element
+from numkern.kernels.cpu.simd.primitive import ADDRESS, I32, WORD, Code, Primitive, Value, primitive
+from numkern.kernels.cpu.simd.record import RecordType
+from numkern.kernels.cpu.simd.vector import RegisterModel
+
+_ORDER = "seq_cst"
+
+
+@primitive(types.int64)
+def atomic_load(code: Code, slot: Value) -> Any:
+    return code.builder.load_atomic(element(code, slot), _ORDER, align=8)
+
+
+@primitive(types.int64)
+def exchange(code: Code, slot: Value, new: Value) -> Any:
+    """Store `new`, and return what was there."""
+    return code.builder.atomic_rmw("xchg", element(code, slot), code.integer(new), _ORDER)
+
+
+@primitive(types.boolean)
+def replace(code: Code, slot: Value, old: Value, new: Value) -> Any:
+    """Store `new` if `old` is there, and say whether it was."""
+    outcome = code.builder.cmpxchg(element(code, slot), code.integer(old), code.integer(new), _ORDER)
+    return code.builder.extract_value(outcome, 1)
+
+
+@primitive()
+def pause(code: Code) -> None:
+    """Tell the processor that this is a waiting loop."""
+    if X86:
+        code.call("llvm.x86.sse2.pause", ir.VoidType())
+
+
+@primitive()
+def acquire(code: Code, lock: Value, microseconds: Value) -> None:
+    """Wait for one of CPython's own locks, which are portable and need no GIL. A negative time is for ever."""
+    code.call("PyThread_acquire_lock_timed", I32, code.builder.inttoptr(lock.llvm, ADDRESS), microseconds.llvm, I32(0))
+
+
+@primitive()
+def release(code: Code, lock: Value) -> None:
+    code.call("PyThread_release_lock", ir.VoidType(), code.builder.inttoptr(lock.llvm, ADDRESS))
+
+
+class Tasks(Protocol):
+    """Task numbers. Threads that loop over the same `Tasks` each get different ones, in increasing order."""
+
+    def __iter__(self) -> Iterator[int]: ...
+
+
+class _TasksType(types.SimpleIteratorType):
+    llvm = ir.LiteralStructType([WORD.as_pointer(), WORD])  # the next task, and the end
+
+
+TASKS = _TasksType("tasks", types.int64)
+register_model(_TasksType)(RegisterModel)
+
+
+def _own_cache_line(code: Code, value: Any) -> Any:
+    slot = cgutils.alloca_once(code.builder, ir.ArrayType(WORD, 16))
+    slot.align = 128
+    word = code.builder.bitcast(slot, WORD.as_pointer())
+    code.builder.store(value, word)
+    return word
+
+
+@primitive(TASKS)
+def task_range(code: Code, first: Value, end: Value) -> Any:
+    """The tasks from `first` to `end`, valid until the calling function returns."""
+    return cgutils.pack_struct(code.builder, [_own_cache_line(code, first.llvm), end.llvm])
+
+
+@lower_builtin("iternext", _TasksType)
+@iternext_impl(RefType.UNTRACKED)
+def _next_task(context: Any, builder: Any, signature: Any, args: Sequence[Any], result: Any) -> None:
+    task = builder.atomic_rmw("add", builder.extract_value(args[0], 0), WORD(1), "monotonic")
+    result.set_valid(builder.icmp_signed("<", task, builder.extract_value(args[0], 1)))
+    result.yield_(task)
+
+
+@primitive(types.int64)
+def spill(code: Code, value: Value) -> Any:
+    """The address of a copy of `value`, valid until the calling function returns."""
+    return code.builder.ptrtoint(cgutils.alloca_once_value(code.builder, value.llvm), WORD)
+
+
+def unspill(kind: Any) -> Primitive:
+    """The function that reads back a spilled value, whose type is `kind`."""
+
+    @primitive(kind)
+    def read(code: Code, address: Value) -> Any:
+        target = code.context.get_value_type(kind)
+        return code.builder.load(code.builder.inttoptr(address.llvm, target.as_pointer()))
+
+    return read
+
+
+@primitive(types.boolean)
+def call_address(code: Code, address: Value, *args: Value) -> Any:
+    """Call the `Program` at an address, which returns nothing, and say whether it failed a bounds check."""
+    convention, kinds = code.context.call_conv, [arg.type for arg in args]
+    function = code.builder.inttoptr(address.llvm, convention.get_function_type(types.none, kinds).as_pointer())
+    status, _ = convention.call_function(code.builder, function, types.none, kinds, [arg.llvm for arg in args])
+    return status.is_error
+
+
+def call_with(function: Callable[..., None], kinds: Sequence[Any]) -> Primitive:
+    """A function of `(tasks, tuple of pointers)` that calls `function(tasks, *pointers)`, typed as `kinds` says."""
+
+    @primitive()
+    def call(code: Code, tasks: Value, pointers: Value) -> None:
+        args = [tasks]
+        for kind, pointer in zip(kinds, cgutils.unpack_tuple(code.builder, pointers.llvm), strict=False):
+            is_record = isinstance(kind, RecordType)
+            args.append(
+                Value(kind, code.builder.bitcast(address_of(code, pointer), kind.llvm) if is_record else pointer)
+            )
+        emit_call(code, function, args)
+
+    return call

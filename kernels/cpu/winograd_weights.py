@@ -1,0 +1,110 @@
+"""Transforms 3x3 filters into Winograd's 36 planes, a piece of a panel at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from numkern.kernels.cpu.blocks import Strides
+from numkern.kernels.cpu.matrix import Matrix, shifted
+from numkern.kernels.cpu.packing import pack_panel
+from numkern.kernels.cpu.runtime.job import Kernel
+from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at
+from numkern.kernels.cpu.schedule import Schedule, W
+from numkern.kernels.cpu.simd import Bytes, Floats, Tasks, inline, lanes, routine, storage_of
+from numkern.kernels.cpu.patch import odd_lines
+from numkern.kernels.cpu.walk import ceil_div, even_part, offset
+from numkern.kernels.cpu.winograd_transforms import PLANES, lift_filter
+from numkern.kernels.problems import Conv
+
+_CHANNELS_AT_ONCE = 16
+_TAPS = 9
+
+
+class Lifted(NamedTuple):
+    """A piece has the 36 planes of some channels at one tap of the depth axis. A plane is a (channels, width) matrix."""
+
+    schedule: Schedule
+    storage: int
+    w: Strides  # n steps through the filters
+    flip: bool
+    depth_taps: int
+    channels: int
+    piece: int  # its channels
+    pieces: int  # in a panel
+    plane_pitch: int
+    unlifted: Region
+
+    @property
+    def piece_size(self) -> int:
+        return PLANES * self.plane_pitch
+
+    @property
+    def all_pieces(self) -> int:
+        return self.schedule.groups.steps * self.schedule.panels * self.pieces
+
+
+def plan_lifted(conv: Conv, schedule: Schedule, most_channels: int, dtype: np.dtype, layout: Layout) -> Lifted:
+    channels, depth_taps = conv.w.shape[-4:-2]
+    piece = even_part(channels, most_channels)
+    return Lifted(
+        schedule,
+        storage_of(conv.w.dtype, dtype),
+        Strides(*conv.w.strides[-5:]),
+        conv.flip,
+        depth_taps,
+        channels,
+        piece,
+        pieces=depth_taps * ceil_div(channels, piece),
+        plane_pitch=odd_lines(piece * schedule.width, dtype),
+        unlifted=layout.floats(_CHANNELS_AT_ONCE * _TAPS * schedule.width),
+    )
+
+
+@inline
+def piece_at(lifted: Lifted, piece: int) -> tuple[int, int, int]:
+    """Its tap of the depth axis, its first channel and its number of channels."""
+    first = piece // lifted.depth_taps * lifted.piece
+    return piece % lifted.depth_taps, first, min(lifted.piece, lifted.channels - first)
+
+
+@inline
+def place_in(packed: Floats, lifted: Lifted, group: int, panel: int, piece: int) -> Floats:
+    return packed + ((group * lifted.schedule.panels + panel) * lifted.pieces + piece) * PLANES * lifted.plane_pitch
+
+
+@routine
+def lift_piece(lifted: Lifted, w: Bytes, group: int, panel: int, piece: int, target: Floats, scratch: Floats) -> None:
+    schedule, strides, width = lifted.schedule, lifted.w, lifted.schedule.width
+    tap, first, channels = piece_at(lifted, piece)
+    filters, unlifted = min(width, schedule.filters - panel * width), floats_at(scratch, lifted.unlifted)
+    tap = lifted.depth_taps - 1 - tap if lifted.flip else tap
+    w += offset(schedule.groups, group, W) + panel * width * strides.n + tap * strides.d + first * strides.c
+    start, across = ((_TAPS - 1) * width, -width) if lifted.flip else (0, width)
+    for done in range(0, channels, _CHANNELS_AT_ONCE):
+        count = min(_CHANNELS_AT_ONCE, channels - done)
+        _pack_taps(lifted, w + done * strides.c, count, filters, unlifted)
+        for c in range(count):
+            for f in range(0, filters, lanes(target)):
+                source = unlifted + (c * _TAPS * width + start + f)
+                lift_filter(source, 3 * across, across, target + ((done + c) * width + f), lifted.plane_pitch)
+
+
+@inline
+def _pack_taps(lifted: Lifted, w: Bytes, channels: int, filters: int, target: Floats) -> None:
+    """Gather a (channels, taps, width) array."""
+    strides, width = lifted.w, lifted.schedule.width
+    if strides.h == 3 * strides.w and strides.c == _TAPS * strides.w:
+        pack_panel(Matrix(w, lifted.storage, strides.w, strides.n), channels * _TAPS, filters, target, width)
+        return
+    first_tap = Matrix(w, lifted.storage, strides.c, strides.n)
+    for tap in range(_TAPS):
+        source = shifted(first_tap, tap // 3 * strides.h + tap % 3 * strides.w)
+        pack_panel(source, channels, filters, target + tap * width, _TAPS * width)
+
+
+@Kernel
+def lift_all(tasks: Tasks, scratch: Floats, lifted: Lifted, w: Bytes, packed: Floats) -> None:
+    panels, pieces = lifted.schedule.panels, lifted.pieces
+    for task in tasks:
+        group, panel, piece = task // pieces // panels, task // pieces % panels, task % pieces
+        lift_piece(lifted, w, group, panel, piece, place_in(packed, lifted, group, panel, piece), scratch)

@@ -1,0 +1,156 @@
+"""What a kernel is asked to compute, with everything known but the values. Nothing here depends on the device."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Self
+
+import numpy as np
+
+ACTIVATIONS = ("relu", "relu6", "sigmoid", "tanh", "gelu", "silu", "hardswish")
+PADDING_MODES = ("zeros", "reflect", "symmetric", "replicate", "circular")
+POOL_MODES = ("max", "min", "sum", "mean")
+
+
+class Spec(NamedTuple):
+    """A way to look at an array, from its first element."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> Self:
+        return cls(array.shape, array.strides, array.dtype)
+
+    @classmethod
+    def dense(cls, shape: tuple[int, ...], dtype: np.dtype, order: Iterable[int] | None = None) -> Self:
+        """`order` lists the axes from the outermost in memory to the innermost. The default is C order."""
+        strides, step = [0] * len(shape), dtype.itemsize
+        for axis in reversed(list(range(len(shape)) if order is None else order)):
+            strides[axis], step = step, step * max(shape[axis], 1)
+        return cls(shape, tuple(strides), dtype)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def memory_order(self) -> list[int]:
+        """The axes from the outermost to the innermost."""
+        return sorted(range(len(self.shape)), key=lambda axis: (-abs(self.strides[axis]), self.shape[axis] == 1))
+
+    def pick(self, axes: Iterable[int | None]) -> "Spec":
+        """These axes in this order, with a new axis of length 1 for each None."""
+        pairs = [(1, 0) if axis is None else (self.shape[axis], self.strides[axis]) for axis in axes]
+        return Spec(tuple(size for size, _ in pairs), tuple(stride for _, stride in pairs), self.dtype)
+
+    def broadcast(self, shape: tuple[int, ...]) -> "Spec":
+        strides = tuple(0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True))
+        return Spec(shape, (0,) * (len(shape) - len(strides)) + strides, self.dtype)
+
+    def grouped(self, axis: int, groups: int) -> "Spec":
+        """With `axis` cut into equal groups, which a new first axis counts."""
+        members = self.shape[axis] // groups
+        shape = (groups, *self.shape[:axis], members, *self.shape[axis + 1 :])
+        return Spec(shape, (members * self.strides[axis], *self.strides), self.dtype)
+
+    def view(self, array: np.ndarray) -> np.ndarray:
+        return np.lib.stride_tricks.as_strided(array, self.shape, self.strides)
+
+
+def working_dtype(result: np.dtype) -> np.dtype:
+    """The dtype that a result is computed in: float16 is only for storage."""
+    return np.promote_types(result, np.float32)
+
+
+class Epilogue(NamedTuple):
+    """result = activation(alpha * value + bias + beta * the result's old value)"""
+
+    alpha: complex = 1
+    beta: complex = 0
+    activation: str | None = None
+    slope: float = 0.0  # of relu, below zero
+
+
+class Axis(NamedTuple):
+    """A window that slides along one axis. Output i reads the inputs at `i * stride + tap * dilation - before`."""
+
+    size: int = 1
+    outputs: int = 1
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def reach(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    @property
+    def overhang(self) -> int:
+        """How far the last window reaches past the input."""
+        return max(0, (self.outputs - 1) * self.stride + self.reach - self.before - self.size)
+
+
+class Conv(NamedTuple):
+    """Any number of group axes G come first. There are always three spatial axes; the missing ones have length 1."""
+
+    x: Spec  # (*G, N, C, D, H, W)
+    w: Spec  # (*G, K, C, D, H, W)
+    bias: Spec | None  # broadcast to y's shape
+    y: Spec  # (*G, N, K, D, H, W)
+    axes: tuple[Axis, ...]
+    epilogue: Epilogue
+    padding_mode: str = "zeros"
+    flip: bool = False
+
+
+class Gemm(NamedTuple):
+    a: Spec  # (*batch, M, K)
+    b: Spec  # (*batch, K, N)
+    bias: Spec | None  # broadcast to y's shape
+    y: Spec  # (*batch, M, N)
+    epilogue: Epilogue
+
+
+class Pool(NamedTuple):
+    x: Spec  # (*others, D, H, W)
+    y: Spec
+    axes: tuple[Axis, ...]
+    mode: str
+    count_include_pad: bool
+
+
+class Reduce(NamedTuple):
+    x: Spec  # (*y's axes, *the axes to reduce)
+    y: Spec
+    mode: str
+
+
+class Pointwise(NamedTuple):
+    """y = activation(x + addend), with everything broadcast to y's shape."""
+
+    x: Spec
+    addend: Spec | None
+    y: Spec
+    epilogue: Epilogue
+
+
+class BatchNorm(NamedTuple):
+    x: Spec
+    y: Spec
+    statistics_shape: tuple[int, ...]  # what scale, shift, mean and var are reshaped to, to broadcast against x
+    eps: float
+
+
+class Softmax(NamedTuple):
+    x: Spec  # (*others, the axis that sums to 1)
+    y: Spec
+    log: bool
+
+
+class Prepared(NamedTuple):
+    """A kernel made ready for one problem."""
+
+    run: Callable[..., None]  # takes the result, then the op's arrays
+    nbytes: int = 0  # what it keeps alive

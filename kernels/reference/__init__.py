@@ -1,0 +1,1 @@
+"""Short NumPy versions of every op: the last resort."""

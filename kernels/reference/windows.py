@@ -1,0 +1,19 @@
+"""Slices of a padded array, one for each tap of a sliding window."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from numkern.kernels.problems import Axis
+
+
+def padded(x: np.ndarray, axes: Sequence[Axis], **how: Any) -> np.ndarray:
+    return np.pad(x, [(0, 0)] * (x.ndim - len(axes)) + [(axis.before, axis.overhang) for axis in axes], **how)
+
+
+def each_tap(x: np.ndarray, axes: Sequence[Axis]) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
+    """Each tap's index, and what it reads for every output."""
+    for tap in np.ndindex(*(axis.taps for axis in axes)):
+        starts = (index * axis.dilation for index, axis in zip(tap, axes, strict=True))
+        yield tap, x[..., *(slice(s, s + a.outputs * a.stride, a.stride) for s, a in zip(starts, axes, strict=True))]

@@ -1,0 +1,20 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from numkern.dispatch.registry import OPS
+
+# A first example may have to compile its kernel, so time limits would only make the tests flaky.
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=250, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=5000)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def registry():
+    """Forget the kernels that a test registers."""
+    before = {op: op.kernels for op in OPS.values()}
+    yield
+    for op, kernels in before.items():
+        op.kernels, op.version = kernels, op.version + 1

@@ -1,0 +1,176 @@
+"""Every op's cases, and the calls that it must refuse."""
+
+from support import random
+
+
+class Case:
+    """A call. A list stands for a random array of that shape."""
+
+    def __init__(self, op, name, *args, **kwargs):
+        self.op, self.name, self.kwargs, self._args = op, name, kwargs, args
+
+    def __repr__(self):
+        return f"{self.op}-{self.name}"
+
+    def args(self, dtype, form=lambda array: array):
+        arrays = [random(arg, dtype, seed) if isinstance(arg, list) else arg for seed, arg in enumerate(self._args)]
+        if self.op == "batch_norm":
+            arrays[4] = abs(arrays[4]) + arrays[4].dtype.type(1)
+        return [form(array) if isinstance(arg, list) else array for arg, array in zip(self._args, arrays, strict=True)]
+
+
+ACTIVATIONS = ["relu", "relu6", "sigmoid", "tanh", "gelu", "silu", "hardswish"]
+POOL_MODES = ["max", "min", "sum", "mean"]
+PADDING_MODES = ["zeros", "reflect", "symmetric", "replicate", "circular"]
+TAKE_OUT = {"conv", "pool", "batch_norm", "gemm", "add", *ACTIVATIONS}
+TAKE_COMPLEX = {"conv", "gemm", "linear"}
+
+CASES = [
+    Case("conv", "3x3", [2, 19, 11, 13], [70, 19, 3, 3], [70], padding=1),
+    Case("conv", "3x3_nhwc", [3, 9, 10, 32], [64, 32, 3, 3], [64], layout="NHWC", flip=True),
+    Case("conv", "3x3_many_boxes", [3, 17, 37, 41], [18, 17, 3, 3], padding="same"),
+    Case("conv", "3x3_many_channels", [1, 5, 6, 150], [20, 150, 3, 3], layout="NHWC", padding="full"),
+    Case("conv", "3x3_grouped", [2, 12, 9, 9], [9, 4, 3, 3], [9], groups=3, padding=((2, 0), (0, 1))),
+    Case("conv", "3x3x3", [2, 5, 6, 7, 9], [6, 5, 3, 3, 3], [6], padding=1, flip=True),
+    Case("conv", "1x1", [3, 33, 7, 5], [80, 33, 1, 1], [80]),
+    Case("conv", "1x1_strided", [2, 9, 9, 20], [16, 20, 1, 1], stride=2, layout="NHWC"),
+    Case("conv", "stem", [2, 3, 40, 37], [16, 3, 7, 7], [16], stride=2, padding=3),
+    Case("conv", "depthwise", [2, 6, 8, 7], [12, 1, 3, 2], [12], groups=6, padding="same"),
+    Case("conv", "far_dilation", [1, 3, 40, 60], [4, 3, 3, 2], dilation=(17, 50), padding=(3, 9), stride=(1, 5)),
+    Case("conv", "padding_wider_than_kernel", [2, 2, 3, 4], [3, 2, 2, 2], [3], padding=5),
+    Case("conv", "long_sum", [1, 1100, 9], [5, 1100, 8], padding=1),
+    Case("conv", "1d", [2, 4, 700], [5, 4, 6], stride=3, padding="half", flip=True),
+    Case("conv", "3d_ndhwc", [2, 5, 6, 7, 4], [3, 4, 2, 3, 2], stride=(2, 1, 2), padding=1, layout="NDHWC"),
+    Case("conv", "hwnc", [6, 7, 3, 5], [4, 5, 3, 3], [4], padding="full", layout="HWNC"),
+    Case("conv", "whc", [6, 7, 5], [4, 5, 2, 3], stride=(2, 1), layout="WHC"),
+    Case("conv", "bare_image", [20, 23], [5, 4], [], padding="same", layout="HW"),
+    Case("conv", "bare_batch", [3, 20], [5], layout="NW"),
+    Case("conv", "one_output", [1, 1, 3, 3], [1, 1, 3, 3]),
+    Case("conv", "empty_batch", [0, 3, 5, 5], [4, 3, 3, 3]),
+    Case("conv", "no_channels", [2, 0, 5, 5], [4, 0, 3, 3], [4]),
+    Case("conv", "only_padding", [2, 3, 0], [4, 3, 2], [4], padding=2),
+    Case("conv", "scaled", [1, 4, 8, 8], [4, 4, 3, 3], [4], alpha=-0.5),
+    Case("conv", "leaky", [1, 4, 8, 8], [4, 4, 3, 3], alpha=0.25, activation=("relu", 0.1)),
+    *(
+        Case("conv", name, [1, 7, 6, 5], [32, 5, 3, 3], [32], alpha=0.125, activation=name, layout="NHWC")
+        for name in ACTIVATIONS
+    ),
+    *(
+        Case("conv", mode, [2, 3, 4, 5], [2, 3, 3, 3], padding=((9, 2), (1, 11)), padding_mode=mode)
+        for mode in PADDING_MODES
+    ),
+    Case("gemm", "ragged", [37, 45], [45, 83], [83]),
+    Case("gemm", "many_rows", [1500, 20], [20, 70], [1500, 1], alpha=2),
+    Case("gemm", "long_sum", [3, 20000], [20000, 2]),
+    Case("gemm", "stacks", [2, 1, 5, 7], [3, 7, 17], [2, 3, 5, 17], activation="relu"),
+    Case("gemm", "shared_b", [2, 3, 2, 2, 5, 7], [7, 16]),
+    Case("gemm", "shared_a", [9, 7], [4, 7, 16]),
+    Case("gemm", "matrix_vector", [50, 33], [33], [50]),
+    Case("gemm", "vector_matrix", [33], [2, 33, 50], []),
+    Case("gemm", "dot", [33], [33]),
+    Case("gemm", "empty_sum", [3, 0], [0, 4], [4]),
+    Case("gemm", "empty", [0, 3], [3, 4]),
+    Case("linear", "batch", [2, 5, 40], [30, 40], [30]),
+    Case("linear", "one", [200], [90, 200], [90], activation="relu"),
+    Case("linear", "few_rows", [3, 77], [131, 77], [131]),
+    *(Case("pool", f"{mode}_nchw", [2, 5, 13, 37], 3, mode=mode, stride=2, padding=1) for mode in POOL_MODES),
+    *(Case("pool", f"{mode}_nhwc", [2, 9, 8, 37], 2, mode=mode, ceil_mode=True, layout="NHWC") for mode in POOL_MODES),
+    Case("pool", "unpadded", [1, 3, 70, 300], 2),
+    Case("pool", "rgb", [10, 40, 3], (2, 3), mode="mean", padding=1, count_include_pad=False, layout="HWC"),
+    Case("pool", "3d", [1, 2, 5, 6, 7], (2, 3, 2), mode="mean", stride=1, padding=1, dilation=(2, 1, 3)),
+    Case("pool", "last_axis", [2, 3, 2, 3, 2, 50], (4,), stride=3, ceil_mode=True),
+    Case("pool", "window_past_the_end", [4, 3], (5, 9), mode="mean", ceil_mode=True),
+    Case("pool", "empty_batch", [0, 3, 4, 4], 2),
+    *(Case("global_pool", f"{mode}_nchw", [3, 21, 7, 7], mode=mode) for mode in POOL_MODES),
+    *(Case("global_pool", f"{mode}_hwnc", [7, 5, 3, 21], mode=mode, layout="HWNC") for mode in POOL_MODES),
+    Case("global_pool", "large_planes", [1, 2, 300, 310]),
+    Case("global_pool", "large_rgb", [100, 110, 3], mode="max", layout="HWC"),
+    Case("global_pool", "bare_image", [9, 11], layout="HW"),
+    Case("global_pool", "one_pixel", [4, 5, 1, 1]),
+    Case("batch_norm", "nchw", [2, 5, 7, 9], *[[5]] * 4),
+    Case("batch_norm", "nhwc", [2, 30, 31, 19], *[[19]] * 4, layout="NHWC", eps=0.1),
+    Case("batch_norm", "rank_two", [7, 33], *[[33]] * 4),
+    Case("batch_norm", "per_activation", [3, 4, 5, 6], *[[4, 5, 6]] * 4, mode="per-activation"),
+    *(Case(name, "ragged", [3, 5, 37]) for name in ACTIVATIONS),
+    Case("relu", "leaky", [70, 600], 0.2),
+    Case("relu", "scalar", []),
+    Case("relu", "empty", [3, 0]),
+    Case("add", "same_shape", [3, 90, 200], [3, 90, 200]),
+    Case("add", "bias", [2, 5, 7, 9], [5, 1, 1]),
+    Case("add", "outer", [40, 1], [50]),
+    *(Case(op, "rows", [70, 333]) for op in ("softmax", "log_softmax")),
+    *(Case(op, "channels", [2, 21, 5, 19], 1) for op in ("softmax", "log_softmax")),
+    Case("softmax", "long", [40000]),
+    Case("softmax", "one_class", [5, 1]),
+    Case("softmax", "one_value", [1]),
+    Case("log_softmax", "empty", [0, 4]),
+]
+
+X, W, NORM = [1, 4, 8, 8], [6, 4, 3, 3], [[4]] * 4
+
+# (the call, the exception, what its message says)
+REFUSALS = [
+    (Case("conv", "channels", [1, 3, 8, 8], W), ValueError, r"x has 3 channels.*expects 4.*\(6, 3, 3, 3\)"),
+    (Case("conv", "x_rank", [8, 8], [3, 3]), ValueError, r"x has shape \(8, 8\).*layout"),
+    (Case("conv", "w_rank", X, [6, 4, 3]), ValueError, r"w has shape \(6, 4, 3\)"),
+    (Case("conv", "bare_w_rank", [8, 8], W, layout="HW"), ValueError, "bare 2-D kernel"),
+    (Case("conv", "no_taps", X, [6, 4, 0, 3]), ValueError, "at least one tap"),
+    (Case("conv", "bias", X, W, [5]), ValueError, r"b has shape \(5,\).*\(6,\)"),
+    (Case("conv", "kernel_too_large", X, W, dilation=4), ValueError, r"\(9, 9\).*\(8, 8\)"),
+    (Case("conv", "groups", X, W, groups=4), ValueError, "groups is 4"),
+    (Case("conv", "no_groups", X, W, groups=0), ValueError, "groups is 0"),
+    (Case("conv", "zero_stride", X, W, stride=0), ValueError, "stride is 0"),
+    (Case("conv", "float_stride", X, W, stride=1.0), TypeError, "stride.*1.0"),
+    (Case("conv", "three_strides", X, W, stride=(1, 1, 1)), ValueError, "stride.*2 spatial axes"),
+    (Case("conv", "negative_dilation", X, W, dilation=(1, -1)), ValueError, "dilation"),
+    (Case("conv", "negative_padding", X, W, padding=-1), ValueError, "padding is -1"),
+    (Case("conv", "huge_padding", X, W, padding=2**70), ValueError, "padding"),
+    (Case("conv", "huge_result", X, W, padding=2**31 - 1), ValueError, "no array can"),
+    (Case("conv", "padding_word", X, W, padding="causal"), ValueError, "'causal'.*'same'"),
+    (Case("conv", "padding_triple", X, W, padding=((1, 2, 3), 1)), ValueError, r"\(before, after\)"),
+    (Case("conv", "padding_none", X, W, padding=None), TypeError, "padding"),
+    (Case("conv", "padding_mode", X, W, padding_mode="edge"), ValueError, "'edge'.*'replicate'"),
+    (
+        Case("conv", "nothing_to_reflect", [1, 4, 0, 8], W, padding=2, padding_mode="reflect"),
+        ValueError,
+        "nothing to pad",
+    ),
+    (Case("conv", "layout_letters", X, W, layout="NCHH"), ValueError, "layout is 'NCHH'"),
+    (Case("conv", "layout_rank", X, W, layout="HWC"), ValueError, "names 3 axes"),
+    (Case("conv", "layout_type", X, W, layout=1), TypeError, "layout is 1"),
+    (Case("conv", "flip", X, W, flip="yes"), TypeError, "flip"),
+    (Case("conv", "activation", X, W, activation="elu"), ValueError, "'elu'.*'gelu'"),
+    (Case("conv", "activation_type", X, W, activation=max), TypeError, "activation"),
+    (Case("conv", "slope", X, W, activation=("tanh", 1)), ValueError, "only 'relu'"),
+    (Case("conv", "beta_without_out", X, W, beta=1), ValueError, "beta is 1.*out"),
+    (Case("conv", "complex_alpha", X, W, alpha=1j), TypeError, "alpha"),
+    (Case("conv", "alpha_type", X, W, alpha="2"), TypeError, "alpha"),
+    (Case("conv", "no_w", X, None), TypeError, "w is None"),
+    (Case("conv", "text", X, "weights"), TypeError, "w has dtype"),
+    (Case("gemm", "inner", [3, 4], [5, 6]), ValueError, r"4 rows.*\(5, 6\)"),
+    (Case("gemm", "stacks", [2, 3, 4], [3, 4, 5]), ValueError, "broadcast"),
+    (Case("gemm", "scalar", [], [3]), ValueError, "at least one axis"),
+    (Case("gemm", "bias", [3, 4], [4, 5], [3]), ValueError, r"bias has shape \(3,\).*\(3, 5\)"),
+    (Case("linear", "w", [3, 4], [4, 5]), ValueError, r"w has shape \(4, 5\).*\(out, 4\)"),
+    (Case("linear", "b", [3, 4], [5, 4], [4]), ValueError, r"b has shape \(4,\)"),
+    (Case("pool", "ambiguous", [4, 8, 8], 2), ValueError, "ambiguous"),
+    (Case("pool", "window_rank", [8], (2, 2)), ValueError, "window"),
+    (Case("pool", "no_window", X, 0), ValueError, "window is 0"),
+    (Case("pool", "window_too_large", X, 9), ValueError, "larger than the padded input"),
+    (Case("pool", "padding", X, 2, padding=2), ValueError, "less than the window"),
+    (Case("pool", "mode", X, 2, mode="avg"), ValueError, "'avg'.*'mean'"),
+    (Case("pool", "ties", X, 2, ties="last"), ValueError, "ties"),
+    (Case("global_pool", "rank", [4, 8]), ValueError, "layout"),
+    (Case("global_pool", "empty_image", [1, 4, 0, 8]), ValueError, "at least one element"),
+    (Case("batch_norm", "statistic", X, [4], [4], [3], [4]), ValueError, r"mean has shape \(3,\).*\(4,\)"),
+    (Case("batch_norm", "rank", [4], *NORM), ValueError, "channel axis"),
+    (Case("batch_norm", "no_channels", [4, 4], *NORM, layout="HW"), ValueError, "with a C"),
+    (Case("batch_norm", "eps", X, *NORM, eps=-1), ValueError, "eps is -1"),
+    (Case("batch_norm", "mode", X, *NORM, mode="layer"), ValueError, "'per-activation'"),
+    (Case("add", "shapes", [3], [4]), ValueError, r"\(3,\).*\(4,\).*broadcast"),
+    (Case("relu", "slope", X, "steep"), TypeError, "slope"),
+    (Case("relu", "complex", 1j), TypeError, "x has dtype complex128"),
+    (Case("relu", "ragged", ((1, 2), (3,))), ValueError, "x is a tuple"),
+    (Case("softmax", "axis", X, 4), ValueError, "axis is 4.*-4 to 3"),
+    (Case("log_softmax", "axis_type", X, None), TypeError, "axis"),
+]

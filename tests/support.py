@@ -1,0 +1,113 @@
+"""Helpers for the tests: random arrays, the forms an array can take in memory, and comparison with the oracles."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import oracles
+
+import numkern as nk
+from numkern.dispatch.registry import OPS
+
+ROOT = Path(__file__).parent.parent
+TOLERANCES = {2: 2e-3, 4: 1e-5, 8: 1e-13}  # by the size of a real number, relative to the largest output
+
+
+def random(shape, dtype=np.float32, seed=0):
+    rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
+    if dtype.kind in "biu":
+        return np.asarray(rng.integers(-9 if dtype.kind == "i" else 0, 2 if dtype.kind == "b" else 10, shape), dtype)
+    values = rng.standard_normal(shape)
+    return np.asarray(values + 1j * rng.standard_normal(shape) if dtype.kind == "c" else values, dtype)
+
+
+def _inside(array, canvas):
+    canvas[...] = array
+    return canvas
+
+
+def _canvas(shape, dtype):
+    return np.full(shape, np.nan if dtype.kind in "fc" else 1, dtype)
+
+
+def _permuted(array, order):
+    return _inside(array, np.empty([array.shape[i] for i in order], array.dtype).transpose(np.argsort(order)))
+
+
+FORMS = {
+    "c_order": lambda a: a.copy(),
+    "fortran": lambda a: a.copy(order="F"),
+    "channels_last": lambda a: _permuted(a, [0, *range(2, a.ndim), 1]) if a.ndim > 1 else a.copy(),
+    "reversed": lambda a: _inside(a, np.empty_like(a)[..., *[slice(None, None, -1)] * a.ndim]),
+    "cropped": lambda a: _inside(a, _canvas([n + 2 for n in a.shape], a.dtype)[..., *[slice(1, -1)] * a.ndim]),
+    "gapped": lambda a: _inside(a, _canvas((*a.shape, 2), a.dtype)[..., 1]),
+    "swapped": lambda a: a.astype(a.dtype.newbyteorder()),
+    "unaligned": lambda a: _inside(a, np.empty(a.nbytes + 1, np.uint8)[1:].view(a.dtype).reshape(a.shape)),
+    "record_field": lambda a: _inside(a, np.zeros(a.shape, [("tag", "u1"), ("value", a.dtype)])["value"]),
+}
+
+
+def expected_of(op, *args, **kwargs):
+    if not kwargs.get("beta"):
+        kwargs.pop("out", None)
+    with np.errstate(all="ignore"):
+        return np.asarray(getattr(oracles, op)(*args, **kwargs))
+
+
+def assert_close(actual, expected, tolerance=None):
+    assert actual.shape == expected.shape
+    if tolerance is None:
+        tolerance = TOLERANCES[actual.real.dtype.itemsize] if actual.dtype.kind in "fc" else 0
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    np.testing.assert_allclose(actual.astype(expected.dtype), expected, rtol=0, atol=tolerance * max(scale, 1.0))
+
+
+def accepting_kernels(op, *args, **kwargs):
+    names = []
+    for kernel in OPS[op].kernels:
+        try:
+            with nk.options(require=kernel.name):
+                names.append(nk.explain(getattr(nk, op), *args, **kwargs).steps[0].kernel)
+        except ValueError as error:
+            assert "no kernel accepts" in str(error)
+    assert names
+    return names
+
+
+def check_every_kernel(op, *args, **kwargs):
+    """Each kernel that accepts the call gives the oracle's values and leaves the inputs alone. Returns a result."""
+    expected, out = expected_of(op, *args, **kwargs), kwargs.get("out")
+    inputs = [
+        (arg, arg.copy())
+        for arg in args
+        if isinstance(arg, np.ndarray) and (out is None or not np.shares_memory(arg, out))
+    ]
+    old = None if out is None else out.copy()
+    for name in accepting_kernels(op, *args, **kwargs):
+        if out is not None:
+            out[...] = old
+        with nk.options(require=name):
+            result = getattr(nk, op)(*args, **kwargs)
+        assert out is None or result is out
+        try:
+            assert_close(result, expected)
+        except AssertionError as error:
+            error.add_note(f"kernel: {name}")
+            raise
+        for array, before in inputs:
+            np.testing.assert_array_equal(array, before)
+    return result
+
+
+def run_python(code, *arguments, check=True, **environment):
+    """Run code in a new interpreter, in which a fallback is an error."""
+    prelude = "import warnings, numpy as np, numkern as nk\nwarnings.simplefilter('error', nk.FallbackWarning)\n"
+    command = [sys.executable, "-c", prelude + textwrap.dedent(code), *map(str, arguments)]
+    done = subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, timeout=600, check=False
+    )
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done

@@ -1,0 +1,85 @@
+"""Every case of the op table, on every kernel that accepts it."""
+
+import numpy as np
+import pytest
+from op_table import CASES, REFUSALS, TAKE_COMPLEX, TAKE_OUT
+from support import FORMS, check_every_kernel, expected_of, random
+
+import numkern as nk
+from numkern.dispatch.registry import OPS
+
+each_case = pytest.mark.parametrize("case", CASES, ids=repr)
+each_form = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+
+
+def test_every_op_has_cases():
+    assert {case.op for case in CASES} == set(OPS)
+
+
+@each_case
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_floats(case, dtype):
+    assert check_every_kernel(case.op, *case.args(dtype), **case.kwargs).dtype == dtype
+    assert nk.explain(getattr(nk, case.op), *case.args(dtype), **case.kwargs).steps[0].kernel != "reference"
+
+
+@each_case
+@pytest.mark.parametrize("dtype", ["bool", "uint8", ">i4"])
+def test_integers(case, dtype):
+    keeps_dtype = case.op.endswith("pool") and case.kwargs.get("mode", "max" if case.op == "pool" else "") in (
+        "max",
+        "min",
+    )
+    result = check_every_kernel(case.op, *case.args(dtype), **case.kwargs)
+    assert result.dtype == (np.dtype(dtype).newbyteorder("=") if keeps_dtype else np.float64)
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if c.op in TAKE_COMPLEX and "activation" not in c.kwargs], ids=repr)
+@pytest.mark.parametrize("dtype", ["complex64", ">c16"])
+def test_complex(case, dtype):
+    assert check_every_kernel(case.op, *case.args(dtype), **case.kwargs).dtype == np.dtype(dtype).newbyteorder("=")
+
+
+@each_case
+@each_form
+def test_inputs_in_any_form(case, form):
+    result = check_every_kernel(case.op, *case.args("float32", form), **case.kwargs)
+    assert type(result) is np.ndarray and result.dtype == np.float32 and result.flags.owndata
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.op in TAKE_OUT], ids=repr)
+@each_form
+def test_out_in_any_form(case, form):
+    args = case.args("float32")
+    shape = expected_of(case.op, *args, **case.kwargs).shape
+    out = form(np.full(shape, np.nan, np.float32))
+    around = None if out.base is None else out.base.copy()
+    check_every_kernel(case.op, *args, **case.kwargs, out=out)
+    if around is not None:
+        out[...] = np.nan
+        assert out.base.tobytes() == around.tobytes()
+    if case.op in ("conv", "gemm"):
+        check_every_kernel(case.op, *args, **case.kwargs, beta=-0.5, out=form(random(shape, seed=9)))
+
+
+@each_case
+@pytest.mark.parametrize("threads", [1, 5])
+def test_results_repeat_on_any_number_of_threads(case, threads):
+    function, args = getattr(nk, case.op), case.args("float32")
+    with nk.options(threads=threads):
+        check_every_kernel(case.op, *args, **case.kwargs)
+        assert function(*args, **case.kwargs).tobytes() == function(*args, **case.kwargs).tobytes()
+
+
+@each_case
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_non_finite_value_reaches_its_outputs_and_no_others(case, bad):
+    x, *rest = case.args("float32")
+    x.reshape(-1)[x.size // 3 :][:1] = bad
+    check_every_kernel(case.op, x, *rest, **case.kwargs)
+
+
+@pytest.mark.parametrize("case, error, message", REFUSALS, ids=[repr(case) for case, _, _ in REFUSALS])
+def test_refusals(case, error, message):
+    with pytest.raises(error, match=message):
+        getattr(nk, case.op)(*case.args("float32"), **case.kwargs)
