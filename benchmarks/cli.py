@@ -1,0 +1,150 @@
+"""The `numkern` command."""
+
+import argparse
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import Progress
+
+import numkern as nk
+from numkern.benchmarks import machine, peers, report
+from numkern.benchmarks.cases import Case, select
+from numkern.benchmarks.measure import Disagreement, Result, measure
+from numkern.benchmarks.peaks import peak_gflops
+from numkern.benchmarks.startup import startup_seconds
+from numkern.benchmarks.timing import keep_freed_memory
+from numkern.dispatch.options import current
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def _chart_path(text: str) -> Path:
+    """Refuse now what would otherwise fail after all the timing."""
+    path = Path(text)
+    if importlib.util.find_spec("matplotlib") is None:
+        raise argparse.ArgumentTypeError("charts need matplotlib: pip install matplotlib")
+    if path.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg", ".jpeg"):
+        raise argparse.ArgumentTypeError(f"{text!r} must end in .png, .svg, .pdf or .jpg")
+    if path.is_dir() or not path.parent.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise argparse.ArgumentTypeError(f"cannot write {text!r}")
+    return path
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="numkern", description=nk.__doc__)
+    parser.add_argument("--version", action="version", version=f"numkern {nk.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    bench = commands.add_parser("bench", help="time the kernels beside the installed peers")
+    bench.set_defaults(command=_bench)
+    bench.add_argument(
+        "pattern", nargs="?", default="", metavar="PATTERN", help="part of a case's name, with * and ?; or 'demo'"
+    )
+    bench.add_argument("--list", action="store_true", help="name the cases without running them")
+    bench.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    bench.add_argument("--threads", type=_positive, metavar="N", help="for numkern and the peers alike")
+    bench.add_argument(
+        "--rounds", type=_positive, default=3, metavar="N", help="turns that each contestant gets (default: 3)"
+    )
+    bench.add_argument("--plot", type=_chart_path, metavar="FILE", help="also draw the ratios")
+    bench.add_argument("--startup", action="store_true", help="time a new process's first call instead")
+
+    info = commands.add_parser("info", help="show versions, vector width, threads, devices and the cache folder")
+    info.set_defaults(command=_info)
+    info.add_argument("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def _console() -> Console:
+    return Console(width=None if sys.stdout.isatty() else 130)
+
+
+def _info(arguments: argparse.Namespace) -> None:
+    facts = machine.describe()
+    if arguments.json:
+        print(report.as_json(**facts))
+        return
+    rows = {
+        **facts["versions"],
+        "devices": ", ".join(f"{device}: {name}" for device, name in facts["devices"].items()),
+        "vector width": "{bits} bits ({shape})".format(**facts["vector_width"]),
+        "threads": f"{facts['threads']} ({facts['runner']} runner)",
+        "cache folder": facts["cache_folder"],
+    }
+    for name, value in rows.items():
+        print(f"{name:14}{value}")
+
+
+def _startup(as_json: bool) -> None:
+    with Console(stderr=True).status("Compiling in new processes"):
+        seconds = startup_seconds()
+    if as_json:
+        print(report.as_json(machine=machine.describe(), startup_seconds=seconds))
+        return
+    table, baseline = report.table_of(["a new process that runs"], ["time", "ratio"]), next(iter(seconds.values()))
+    for name, time in seconds.items():
+        table.add_row(name, f"{time:.2f} s", f"{time / baseline:.1f}x")
+    _console().print(table)
+
+
+def _measure_all(cases: Sequence[Case], threads: int, rounds: int) -> tuple[float, list[Result]]:
+    keep_freed_memory()
+    results = []
+    # The bar is drawn between cases only: a thread that refreshed it would disturb the timing.
+    with (
+        peers.limited_to(threads),
+        Progress(console=Console(stderr=True), auto_refresh=False, transient=True) as progress,
+    ):
+        bar = progress.add_task("measuring the peak (a first run also compiles)", total=len(cases))
+        progress.refresh()
+        peak = peak_gflops(threads)
+        for case in cases:
+            progress.update(bar, description=f"{case.name:48}", completed=len(results), refresh=True)
+            results.append(measure(case, threads, rounds, peak))
+    return peak, results
+
+
+def _bench(arguments: argparse.Namespace) -> None:
+    if arguments.startup:
+        return _startup(arguments.json)
+    cases = select(arguments.pattern)
+    if not cases:
+        raise ValueError(f"no case matches {arguments.pattern!r}; `numkern bench --list` names them")
+    if arguments.list:
+        names = [case.name for case in cases]
+        return print(report.as_json(cases=names) if arguments.json else "\n".join(names))
+    if arguments.threads and not peers.can_limit_blas():
+        print("NumPy and SciPy keep their own number of threads: pip install threadpoolctl", file=sys.stderr)
+    with nk.options(threads=arguments.threads):
+        facts, threads = machine.describe(), current().threads
+        peak, results = _measure_all(cases, threads, arguments.rounds)
+    if arguments.json:
+        print(report.as_json(machine=facts, peak_gflops=peak, results=results, summary=report.summary(results)))
+    else:
+        _console().print(report.case_table(results, threads, peak), report.summary_table(results))
+    if arguments.plot:
+        report.plot(results, arguments.plot)
+    return None
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        arguments.command(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (Disagreement, OSError, ValueError) as error:
+        print(f"numkern: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

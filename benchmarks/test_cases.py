@@ -1,0 +1,32 @@
+"""The benchmark cases under pytest-benchmark: `pytest benchmarks -k conv3x3`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pytest
+
+from numkern.benchmarks import peers
+from numkern.benchmarks.cases import CASES, Case
+from numkern.benchmarks.measure import check_agreement, contestants
+from numkern.benchmarks.timing import keep_freed_memory
+from numkern.dispatch.options import current
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _equal_terms() -> Iterator[None]:
+    keep_freed_memory()
+    with peers.limited_to(current().threads):
+        yield
+
+
+@pytest.mark.parametrize("who", ["numkern", *peers.installed()])
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_speed(benchmark: Any, case: Case, who: str) -> None:
+    runs = contestants(case, case.arrays())
+    if who not in runs:
+        pytest.skip(f"{who} has no {case.op}")
+    peer = list(runs)[1] if who == "numkern" else who
+    check_agreement(case, runs["numkern"](), peer, np.asarray(runs[peer]()))
+    benchmark.group = case.name
+    benchmark(runs[who])

@@ -1,0 +1,54 @@
+"""Times contestants fairly on a noisy machine."""
+
+import contextlib
+import ctypes
+import math
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+_TURN_SECONDS = 0.04
+_FEWEST_CALLS = 3
+_IDLE_SECONDS, _LONGEST_PAUSE = 0.005, 0.3
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing large results back to the system.
+
+    Otherwise whoever allocates next pays for fresh pages, which can take longer than the op and falls on the
+    contestants by chance.
+    """
+    with contextlib.suppress(AttributeError, OSError, TypeError):
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def _wait_for_idle_threads() -> None:
+    """Each library's workers spin for a while after a call, and would slow the next contestant."""
+    deadline = time.perf_counter() + _LONGEST_PAUSE
+    while time.perf_counter() < deadline:
+        used = time.process_time()
+        time.sleep(_IDLE_SECONDS)
+        if time.process_time() - used < _IDLE_SECONDS / 5:
+            return
+
+
+def _turn(run: Callable[[], Any]) -> float:
+    best, calls, end = math.inf, 0, time.perf_counter() + _TURN_SECONDS
+    while time.perf_counter() < end or (calls < _FEWEST_CALLS and best < _TURN_SECONDS):
+        start = time.perf_counter()
+        run()
+        best, calls = min(best, time.perf_counter() - start), calls + 1
+    return best
+
+
+def best_seconds(runs: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
+    """The contestants take turns, and each keeps its fastest call."""
+    best = dict.fromkeys(runs, math.inf)
+    for _ in range(rounds):
+        for name, run in runs.items():
+            _wait_for_idle_threads()
+            best[name] = min(best[name], _turn(run))
+    return best
