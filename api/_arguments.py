@@ -5,7 +5,6 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from numkern.dispatch.ops.epilogue import Activation
 from numkern.dispatch.ops.windows import Padding, PerAxis
@@ -47,7 +46,7 @@ def _refuse_devices(names: tuple[str, ...], values: tuple[Any, ...]) -> None:
         raise TypeError(f"{', '.join(on_gpu)} on a GPU{mixed}: numkern has only CPU kernels, so pass NumPy arrays")
 
 
-def _array(name: str, value: ArrayLike) -> np.ndarray:
+def _array(name: str, value: Any) -> np.ndarray:
     if value is None or _is_masked(value):
         why = "must be an array" if value is None else f"its mask would be lost; pass {name}.filled(value)"
         raise TypeError(f"{name} is {'None' if value is None else 'a masked array'}, but {why}")

@@ -80,14 +80,19 @@ class _Adapter:
         self._op, self._function = op, function
         self._offered = inspect.signature(_public(op.name)).parameters
         try:
-            taken = inspect.signature(function).parameters
-        except ValueError:  # a built-in, such as a NumPy ufunc
+            taken = dict(inspect.signature(function).parameters)
+        except ValueError:  # some built-in functions have none
             taken = {name: self._offered[name] for name in op.arrays}
         kinds = [parameter.kind for parameter in taken.values()]
-        slots = (
-            len(self._offered) if inspect.Parameter.VAR_POSITIONAL in kinds else sum(k in _POSITIONAL for k in kinds)
-        )
-        self._by_position = [name for name, p in self._offered.items() if p.kind in _POSITIONAL][:slots]
+        slots = [name for name, parameter in taken.items() if parameter.kind in _POSITIONAL]
+        slots += ["*"] * len(self._offered) if inspect.Parameter.VAR_POSITIONAL in kinds else []
+        self._by_position: list[str] = []
+        for parameter, slot in zip(self._offered.values(), slots, strict=False):
+            # The function may have its own names for these, but not one that means something else to the op.
+            is_another = slot != parameter.name and slot in self._offered and slot not in op.arrays
+            if parameter.kind not in _POSITIONAL or is_another:
+                break
+            self._by_position.append(parameter.name)
         rest = [name for name in self._offered if name not in self._by_position]
         self._by_name = [name for name in rest if name in taken or inspect.Parameter.VAR_KEYWORD in kinds]
         self._left_out = [name for name in rest if name not in self._by_name]

@@ -14,7 +14,6 @@ import numkern as nk
 from numkern.benchmarks import machine, peers, report
 from numkern.benchmarks.cases import Case, select
 from numkern.benchmarks.measure import Disagreement, Result, measure
-from numkern.benchmarks.peaks import peak_gflops
 from numkern.benchmarks.startup import startup_seconds
 from numkern.benchmarks.timing import keep_freed_memory
 from numkern.dispatch.options import current
@@ -95,21 +94,19 @@ def _startup(as_json: bool) -> None:
     _console().print(table)
 
 
-def _measure_all(cases: Sequence[Case], threads: int, rounds: int) -> tuple[float, list[Result]]:
+def _measure_all(cases: Sequence[Case], threads: int, rounds: int) -> list[Result]:
     keep_freed_memory()
-    results = []
+    results: list[Result] = []
     # The bar is drawn between cases only: a thread that refreshed it would disturb the timing.
     with (
         peers.limited_to(threads),
         Progress(console=Console(stderr=True), auto_refresh=False, transient=True) as progress,
     ):
-        bar = progress.add_task("measuring the peak (a first run also compiles)", total=len(cases))
-        progress.refresh()
-        peak = peak_gflops(threads)
+        bar = progress.add_task("", total=len(cases))
         for case in cases:
             progress.update(bar, description=f"{case.name:48}", completed=len(results), refresh=True)
-            results.append(measure(case, threads, rounds, peak))
-    return peak, results
+            results.append(measure(case, threads, rounds))
+    return results
 
 
 def _bench(arguments: argparse.Namespace) -> None:
@@ -125,11 +122,11 @@ def _bench(arguments: argparse.Namespace) -> None:
         print("NumPy and SciPy keep their own number of threads: pip install threadpoolctl", file=sys.stderr)
     with nk.options(threads=arguments.threads):
         facts, threads = machine.describe(), current().threads
-        peak, results = _measure_all(cases, threads, arguments.rounds)
+        results = _measure_all(cases, threads, arguments.rounds)
     if arguments.json:
-        print(report.as_json(machine=facts, peak_gflops=peak, results=results, summary=report.summary(results)))
+        print(report.as_json(machine=facts, results=results, summary=report.summary(results)))
     else:
-        _console().print(report.case_table(results, threads, peak), report.summary_table(results))
+        _console().print(report.case_table(results, threads), report.summary_table(results))
     if arguments.plot:
         report.plot(results, arguments.plot)
     return None

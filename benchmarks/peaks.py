@@ -5,16 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numkern.benchmarks.timing import best_seconds
 from numkern.kernels.cpu.matrix import copy, matrix_of
 from numkern.kernels.cpu.runtime.job import Job, Kernel
+from numkern.kernels.cpu.runtime.tasks import Tasks
 from numkern.kernels.cpu.simd import (
     TILE_ROWS,
     TILE_VECTORS,
     VECTOR_BYTES,
     Floats,
     Table,
-    Tasks,
     rank_one,
     store_rows,
     zero_tile,
@@ -52,16 +51,17 @@ def _copy(tasks: Tasks, scratch: Floats, plan: Extent, source: Floats, target: F
         copy(matrix_of(source + first, count), matrix_of(target + first, count), 1, count, scratch)
 
 
-def peak_gflops(threads: int) -> float:
-    ones, steps, tasks = np.ones(TILE_ROWS * _COLUMNS, _FLOAT), 20_000, 16 * threads
+def multiply_adds(threads: int) -> tuple[int, Callable[[], None]]:
+    """A number of floating-point operations, and a function that does them."""
+    ones, steps, tasks = np.ones(TILE_ROWS * _COLUMNS, _FLOAT), 10_000, 16 * threads
     plan = Repeats(steps, np.arange(TILE_ROWS) * _COLUMNS)
     job = Job(_multiply_add, _FLOAT, plan, tasks=tasks, cycles=threads * 1e7, threads=threads, scratch=ones.nbytes)
-    return 2e-9 * ones.size * steps * tasks / best_seconds({"peak": lambda: job(ones)}, rounds=8)["peak"]
+    return 2 * ones.size * steps * tasks, lambda: job(ones)
 
 
-def copy_of(traffic: int, threads: int) -> Callable[[], None]:
-    """A threaded copy that reads and writes that many bytes in all, so that it meets the same caches as a case."""
+def copy_of(traffic: int, threads: int) -> tuple[int, Callable[[], None]]:
+    """The bytes moved, and a copy that moves them. It is as large as a case's traffic, to meet the same caches."""
     source = np.ones(max(traffic // 2 // _FLOAT.itemsize, 1), _FLOAT)
     target, tasks = np.empty_like(source), -(-source.size // _COPY_BLOCK)
     job = Job(_copy, _FLOAT, Extent(source.size), tasks=tasks, cycles=source.size, threads=threads)
-    return lambda: job(source, target)
+    return 2 * source.nbytes, lambda: job(source, target)

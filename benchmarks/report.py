@@ -34,10 +34,10 @@ def table_of(text: Sequence[str], numbers: Sequence[str], caption: str | None = 
     return table
 
 
-def case_table(results: Sequence[Result], threads: int, peak_gflops: float) -> Table:
+def case_table(results: Sequence[Result], threads: int) -> Table:
     peers = _peers_in(results)
     caption = (
-        f"float32, threads: {threads}. The peak is {peak_gflops:.0f} GFLOP/s, or for GB/s a copy of the same size. "
+        f"float32, threads: {threads}. The peak is that of bare multiply-adds, or for GB/s of a copy of the same size. "
         "Winograd can pass it, since a direct convolution's operations are counted. 2.00x is twice the peer's speed."
     )
     table = table_of(["case", "kernel"], ["time", "rate", "of peak", *peers], caption)

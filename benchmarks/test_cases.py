@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pytest
 
 from numkern.benchmarks import peers
@@ -27,6 +26,6 @@ def test_speed(benchmark: Any, case: Case, who: str) -> None:
     if who not in runs:
         pytest.skip(f"{who} has no {case.op}")
     peer = list(runs)[1] if who == "numkern" else who
-    check_agreement(case, runs["numkern"](), peer, np.asarray(runs[peer]()))
+    check_agreement(case, runs["numkern"](), peer, runs[peer]())
     benchmark.group = case.name
     benchmark(runs[who])

@@ -65,7 +65,7 @@ def _new_plan(op: Op, arrays: Arrays, settings: Any, out: np.ndarray | None, opt
 
 
 def _overlap(a: np.ndarray, b: np.ndarray) -> bool:
-    return np.may_share_memory(a, b, _OVERLAP_EFFORT)  # type: ignore[call-overload]
+    return np.may_share_memory(a, b, _OVERLAP_EFFORT)  # type: ignore[arg-type]
 
 
 def _same_elements(a: np.ndarray, b: np.ndarray) -> bool:

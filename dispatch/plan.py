@@ -56,7 +56,7 @@ def _refusal(kernel: Kernel, call: Call, options: Options, required: frozenset[s
 
 
 class Plan:
-    """The kernels that accept one call, best first. A kernel is prepared when it first runs, and dropped if it fails."""
+    """The kernels that accept one call, best first. Each is prepared when it first runs, and dropped if it fails."""
 
     def __init__(self, op: Op, call: Call, layout: str | None, options: Options) -> None:
         check_tags("NUMKERN_INCLUDE", options.include)
@@ -92,7 +92,7 @@ class Plan:
                 raise
             except Exception as error:
                 if reads_result and not kernel.writes_last:
-                    message = f"{self.call.op}: kernel {kernel.name!r} failed, and may have changed `out`, which the call reads"
+                    message = f"{self.call.op}: kernel {kernel.name!r} failed, and may have changed `out`, an input"
                     raise RuntimeError(message) from error
                 self._drop(kernel, error)
 

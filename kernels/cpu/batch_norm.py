@@ -5,7 +5,8 @@ import numpy as np
 from numkern.kernels.cpu.grid import Grid, cell_at, elementwise_grid, matrix_in
 from numkern.kernels.cpu.matrix import copy, has_rows, matrix_of, readable, row_of, vector_at
 from numkern.kernels.cpu.runtime.job import Job, Kernel
-from numkern.kernels.cpu.simd import Bytes, Floats, Tasks, lanes, store
+from numkern.kernels.cpu.runtime.tasks import Tasks
+from numkern.kernels.cpu.simd import Bytes, Floats, lanes, store
 from numkern.kernels.problems import BatchNorm, Prepared, Spec, working_dtype
 
 _Y, _X, _CENTRE, _FACTOR, _SHIFT = range(5)

@@ -11,35 +11,38 @@ import numpy as np
 
 from numkern.kernels.cpu.blocks import Box, Strides, box_at, corner, cut_into, in_elements, list_offsets, volume
 from numkern.kernels.cpu.epilogue import changes_values
+from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, clear, expect_box
 from numkern.kernels.cpu.matrix import Matrix
 from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply
 from numkern.kernels.cpu.output import Output, plan_output, write_box
 from numkern.kernels.cpu.packing import pack_panel
-from numkern.kernels.cpu.patch import Patch, is_planar, plan_patch, stage, windows_in
+from numkern.kernels.cpu.patch import Patch, inputs_of, is_planar, plan_patch, stage, windows_in
 from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, borrow, floats_at, give_back, table_at
+from numkern.kernels.cpu.runtime.tasks import Tasks
 from numkern.kernels.cpu.schedule import (
     BIAS,
     Schedule,
+    Task,
     W,
     X,
     Y,
     flag_index,
     panel_width,
     quickest,
-    schedule_of,
     simplified,
+    task_after,
     task_at,
 )
-from numkern.kernels.cpu.simd import VECTOR_BYTES, Bytes, Floats, Table, Tasks, cast, inline, lanes, storage_of
+from numkern.kernels.cpu.simd import VECTOR_BYTES, Bytes, Floats, Table, cast, inline, lanes, storage_of
 from numkern.kernels.cpu.walk import ceil_div, even_part, loops_over, offset
 from numkern.kernels.problems import Conv, Prepared, Spec, working_dtype
 
-_BOX_PIXELS = 256
+_BOX_PIXELS = 384
 _FEWEST_PIXELS = 48  # fewer, and fetching the weights takes longer than using them
 _PATCH_BYTES = 320 << 10  # with a piece of the panel and the sums, it stays in the second-level cache
 _LARGEST_PATCH_BYTES = 2 << 20
-_PIECE_DEPTH = 512  # of a panel: what is packed at once, and summed before it is added to the total
+_PIECE_DEPTH = 768  # of a panel: what is packed at once, and summed before it is added to the total
 _SWEEP_DEPTH = 8192  # a longer sum is made in sweeps over the channels, so that the patch and the table stay small
 _SHARED_BYTES = 32 << 20
 
@@ -73,16 +76,17 @@ class Plan(NamedTuple):
     window_rows: Region
     y_rows: Region
     sums_rows: Table
+    ahead: Region
 
 
 @Kernel
 def _convolve(
-    tasks: Tasks, scratch: Floats, plan: Plan, x: Bytes, w: Bytes, packed: Floats, bias: Bytes, y: Bytes, wanted: Bytes
+    tasks: Tasks, scratch: Floats, plan: Plan, x: Bytes, w: Bytes, packed: Floats, bias: Bytes, y: Bytes, wanted: Table
 ) -> None:
     schedule, output = plan.schedule, plan.output
     patch, sums = floats_at(scratch, plan.patch_room), floats_at(scratch, plan.sums_room)
     window_rows, y_rows = table_at(scratch, plan.window_rows), table_at(scratch, plan.y_rows)
-    staged = (-1, -1, -1)
+    ahead, staged = table_at(scratch, plan.ahead), (-1, -1, -1)
     for index in tasks:
         task = task_at(schedule, index)
         box = box_at(schedule.blocks, task.box)
@@ -98,6 +102,11 @@ def _convolve(
             in_place = plan.writes_in_place and filters % lanes(sums) == 0
             c, c_rows = (cast(panel_y, sums) + corner(plan.y, box), y_rows) if in_place else (sums, plan.sums_rows)
 
+            clear(ahead)
+            expect_box(ahead, panel_y, output.y, box, filters)
+            if panel == schedule.panels - 1:
+                _expect_inputs(plan, x, task_after(schedule, index), ahead)
+
             for channel in range(0, max(plan.channels, 1), plan.sweep):
                 channels = min(plan.sweep, plan.channels - channel)
                 source = x + (offset(schedule.groups, task.group, X) + channel * plan.patch.source.c)
@@ -110,12 +119,18 @@ def _convolve(
                     b = _piece(
                         plan, w, packed, task.group, panel, done + k, min(plan.weights.piece, depth - k), scratch
                     )
-                    multiply(Gathered(a, window_rows, plan.columns + k), volume(box), b, c, c_rows, done + k > 0)
+                    multiply(Gathered(a, window_rows, plan.columns + k), volume(box), b, c, c_rows, done + k > 0, ahead)
 
             if not in_place:
                 write_box(output, sums, _dense(box, schedule.width), box, filters, panel_bias, panel_y, scratch)
             elif changes_values(output.steps):
                 write_box(output, c, _by_value(plan.y), box, filters, panel_bias, panel_y, scratch)
+
+
+@inline
+def _expect_inputs(plan: Plan, x: Bytes, task: Task, ahead: Table) -> None:
+    inputs = inputs_of(plan.patch, box_at(plan.schedule.blocks, task.box))
+    expect_box(ahead, x + offset(plan.schedule.groups, task.group, X), plan.patch.source, inputs, plan.sweep)
 
 
 @inline
@@ -230,11 +245,7 @@ def _schedule(conv: Conv, dtype: np.dtype, threads: int) -> Schedule:
         if patch_bytes <= (_PATCH_BYTES if pixels > _FEWEST_PIXELS else _LARGEST_PATCH_BYTES):
             break
         pixels = pixels * 3 // 4
-    pixels, width = math.prod(cut_into(sizes, pixels).shape), panel_width(conv.y.shape[-4], dtype)
-    cuts = {
-        cut_into(sizes, ceil_div(pixels * eighths, 8)): None for eighths in ((8, 7, 6, 5, 4) if threads > 1 else (8,))
-    }
-    return quickest((schedule_of(conv, blocks, width, threads) for blocks in cuts), threads, box_overhead=6)
+    return quickest(conv, pixels, (1, 1, 1, 1), panel_width(conv.y.shape[-4], dtype), threads, box_overhead=6)
 
 
 def _window_offsets(conv: Conv, taps: Strides, channels: int) -> np.ndarray:
@@ -282,4 +293,5 @@ def _plan(conv: Conv, schedule: Schedule, partial: bool, dtype: np.dtype, layout
         window_rows=layout.table(pixels),
         y_rows=layout.table(pixels),
         sums_rows=np.arange(pixels) * schedule.width,
+        ahead=layout.table(QUEUE_LENGTH),
     )

@@ -6,19 +6,20 @@ back. Boxes that the guard finds unsafe, or whose results are not finite, are le
 
 import functools
 import math
-import os
 from typing import NamedTuple
 
 import numpy as np
 
 from numkern.kernels.cpu import conv_gemm
-from numkern.kernels.cpu.blocks import Box, Span, Strides, box_at, cut_into, list_offsets, volume
+from numkern.kernels.cpu.blocks import Box, Span, Strides, box_at, list_offsets, volume
+from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, clear, expect_box
 from numkern.kernels.cpu.matrix import fill
 from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply
 from numkern.kernels.cpu.output import Output, plan_output, write_box
-from numkern.kernels.cpu.patch import Patch, is_planar, odd_lines, plan_patch, stage
+from numkern.kernels.cpu.patch import Patch, inputs_of, is_planar, odd_lines, plan_patch, stage
 from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, borrow, floats_at, give_back, table_at
+from numkern.kernels.cpu.runtime.tasks import Tasks
 from numkern.kernels.cpu.schedule import (
     BIAS,
     Schedule,
@@ -28,18 +29,22 @@ from numkern.kernels.cpu.schedule import (
     flag_index,
     panel_width,
     quickest,
-    schedule_of,
     simplified,
+    task_after,
     task_at,
 )
-from numkern.kernels.cpu.simd import VECTOR_BYTES, Bytes, Floats, Table, Tasks, inline, lane_sum, lanes, routine, splat
+from numkern.kernels.cpu.simd import VECTOR_BYTES, Bytes, Floats, Table, inline, lane_sum, lanes, routine, splat
 from numkern.kernels.cpu.walk import ceil_div, offset
 from numkern.kernels.cpu.winograd_guard import Slab, is_safe, note_peaks
 from numkern.kernels.cpu.winograd_transforms import PLANES, SIDE, TILE, gather_tile, spread_tile
 from numkern.kernels.cpu.winograd_weights import Lifted, lift_all, lift_piece, piece_at, place_in, plan_lifted
 from numkern.kernels.problems import Axis, Conv, Prepared, working_dtype
 
-MOST_CHANNELS = 16384
+MOST_CHANNELS = 16384  # times the taps of the depth axis: one tile of them must fit in scratch
+_BOX_TILES = 28  # with more, the transformed tiles and their products fall out of the second-level cache
+_SPREAD_BYTES = 4 << 20
+_STAGED_VECTORS = 8
+_SHARED_BYTES = 64 << 20
 
 
 class Plan(NamedTuple):
@@ -48,9 +53,10 @@ class Plan(NamedTuple):
     patch: Patch
     staged_channels: int
     output: Output
-    spread: Strides  # of the transformed input, which is (n, d, tile row, tile, vector of channels, plane, lane)
+    spread: Strides  # of the transformed input, which is (plane, vector of channels, n, d, tile row, tile, lane)
+    spread_plane: int
     columns: Table  # where each channel is in it
-    product_pitch: int  # the products are (tile, plane, filter)
+    product_plane: int  # the products are (plane, tile, filter)
     product_rows: Table
     patch_room: Region
     peaks_room: Region
@@ -60,18 +66,20 @@ class Plan(NamedTuple):
     piece_room: Region
     product_room: Region
     result_room: Region
+    ahead: Region
 
 
 @Kernel
 def _convolve(
-    tasks: Tasks, scratch: Floats, plan: Plan, x: Bytes, w: Bytes, packed: Floats, bias: Bytes, y: Bytes, redo: Bytes
+    tasks: Tasks, scratch: Floats, plan: Plan, x: Bytes, w: Bytes, packed: Floats, bias: Bytes, y: Bytes, redo: Table
 ) -> None:
     schedule, output = plan.lifted.schedule, plan.output
-    result, transformed, safe = floats_at(scratch, plan.result_room), (-1, -1), False
+    result, ahead = floats_at(scratch, plan.result_room), table_at(scratch, plan.ahead)
+    transformed, safe = (-1, -1), False
     for index in tasks:
         task = task_at(schedule, index)
         box = box_at(schedule.blocks, task.box)
-        tiles = Box(box.n, box.d, _in_tiles(box.h), _in_tiles(box.w))
+        tiles = _tiles_of(box)
         if transformed != (task.group, task.box):
             safe = _transform_input(plan, x + offset(schedule.groups, task.group, X), tiles, scratch)
             transformed = (task.group, task.box)
@@ -81,10 +89,14 @@ def _convolve(
         for panel in range(task.first_panel, task.end_panel):
             first = panel * schedule.width
             filters = min(schedule.width, schedule.filters - first)
+            panel_y = y + (offset(schedule.groups, task.group, Y) + first * output.y.c)
+            clear(ahead)
+            expect_box(ahead, panel_y, output.y, box, filters)
+            if panel == schedule.panels - 1:
+                _expect_inputs(plan, x, task_after(schedule, index), ahead)
             if safe:
                 _multiply_planes(plan, w, packed, task, panel, volume(tiles), filters, scratch)
             if safe and _transform_output(plan, tiles, filters, result, row, scratch):
-                panel_y = y + (offset(schedule.groups, task.group, Y) + first * output.y.c)
                 panel_bias = bias + (offset(schedule.groups, task.group, BIAS) + first * output.bias.c)
                 write_box(output, result, pitch, box, filters, panel_bias, panel_y, scratch)
             else:
@@ -92,8 +104,18 @@ def _convolve(
 
 
 @inline
-def _in_tiles(span: Span) -> Span:
-    return Span(span.first // TILE, ceil_div(span.length, TILE))
+def _tiles_of(box: Box) -> Box:
+    h, w = box.h, box.w
+    return Box(
+        box.n, box.d, Span(h.first // TILE, ceil_div(h.length, TILE)), Span(w.first // TILE, ceil_div(w.length, TILE))
+    )
+
+
+@inline
+def _expect_inputs(plan: Plan, x: Bytes, task: Task, ahead: Table) -> None:
+    schedule = plan.lifted.schedule
+    inputs = inputs_of(plan.patch, _tiles_of(box_at(schedule.blocks, task.box)))
+    expect_box(ahead, x + offset(schedule.groups, task.group, X), plan.patch.source, inputs, plan.lifted.channels)
 
 
 @routine
@@ -110,10 +132,10 @@ def _transform_input(plan: Plan, x: Bytes, tiles: Box, scratch: Floats) -> bool:
             if count % lanes(patch):
                 fill(patch, plan.patch.size, 0.0)  # the guard reads whole vectors
             stage(plan.patch, x + first * plan.patch.source.c, image, count, patch, scratch)
-            note_peaks(patch, pitch.w, count, slab, peaks, first == 0)
-            target = floats_at(scratch, plan.spread_room) + (n * plan.spread.n + first * PLANES)
+            largest = note_peaks(patch, pitch.w, count, slab, peaks, first == 0)
+            target = floats_at(scratch, plan.spread_room) + (n * plan.spread.n + first * plan.spread.c)
             _spread_slab(plan, patch, slab.planes, tiles, count, target)
-        if not is_safe(peaks, slab, depth_taps, floats_at(scratch, plan.magnitudes_room)):
+        if not is_safe(peaks, largest, slab, depth_taps, floats_at(scratch, plan.magnitudes_room)):
             return False
     list_offsets(plan.spread, tiles, table_at(scratch, plan.tile_rows))
     return True
@@ -128,7 +150,7 @@ def _spread_slab(plan: Plan, patch: Floats, planes: int, tiles: Box, channels: i
                 source = patch + (d * pitch.d + TILE * (h * pitch.h + w * pitch.w))
                 target = spread + (d * plan.spread.d + h * plan.spread.h + w * plan.spread.w)
                 for c in range(0, channels, lanes(patch)):
-                    spread_tile(source + c, pitch.h, pitch.w, target + c * PLANES)
+                    spread_tile(source + c, pitch.h, pitch.w, target + c * plan.spread.c, plan.spread_plane)
 
 
 @routine
@@ -145,10 +167,18 @@ def _multiply_planes(
             lift_piece(lifted, w, task.group, panel, piece, weights, scratch)
         tap, first, channels = piece_at(lifted, piece)
         for plane in range(PLANES):
-            inputs = spread + (tap * plan.spread.d + plane * lanes(spread))
+            inputs = spread + (tap * plan.spread.d + plane * plan.spread_plane)
             a = Gathered(inputs, table_at(scratch, plan.tile_rows), plan.columns + first)
             b = Panel(weights + plane * lifted.plane_pitch, width, channels, filters)
-            multiply(a, tiles, b, products + plane * width, plan.product_rows, piece > 0)
+            multiply(
+                a,
+                tiles,
+                b,
+                products + plane * plan.product_plane,
+                plan.product_rows,
+                piece > 0,
+                table_at(scratch, plan.ahead),
+            )
 
 
 @routine
@@ -159,13 +189,9 @@ def _transform_output(plan: Plan, tiles: Box, filters: int, result: Floats, row:
         for w in range(tiles.w.length):
             target = result + TILE * (h * row + w * width)
             for f in range(0, filters, lanes(result)):
-                check += 0.0 * gather_tile(products + f, width, target + f, row, width)
-            products += plan.product_pitch
+                check += 0.0 * gather_tile(products + f, plan.product_plane, target + f, row, width)
+            products += width
     return lane_sum(check) == 0
-
-
-def T(name, default):
-    return int(os.environ.get(name, default))
 
 
 def prepare(conv: Conv, threads: int) -> Prepared:
@@ -192,7 +218,7 @@ def prepare(conv: Conv, threads: int) -> Prepared:
     plain = functools.cache(lambda: conv_gemm.prepare(conv, threads, only=schedule))
 
     def run(y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None) -> None:
-        redo = np.zeros(flags, np.uint8)
+        redo = np.zeros(flags, np.int64)
         if lift is None:
             convolve(x, w, None, bias, y, redo)
         else:
@@ -206,45 +232,47 @@ def prepare(conv: Conv, threads: int) -> Prepared:
     return Prepared(run, 8 * convolve.nbytes)
 
 
+def _tiles_in_group(conv: Conv) -> int:
+    return conv.y.shape[-5] * math.prod(map(ceil_div, conv.y.shape[-3:], (1, TILE, TILE)))
+
+
 def estimated_cycles(conv: Conv) -> float:
-    return conv.y.size * (conv.w.shape[-4] * conv.w.shape[-3] * 2.25 + 40) / 16 + 2 * conv.w.size
+    """On the scale of `conv_gemm.estimated_cycles`. The constants are fitted to where the two kernels break even."""
+    (filters, channels, depth_taps), size = conv.w.shape[-5:-2], working_dtype(conv.y.dtype).itemsize
+    inputs, outputs = ceil_div(channels * size, VECTOR_BYTES), ceil_div(filters * size, VECTOR_BYTES)
+    tile = PLANES * outputs * depth_taps * (channels + 4) + 400 * inputs + 300 * outputs
+    return math.prod(conv.y.shape[:-5]) * _tiles_in_group(conv) * tile + 1.6 * conv.w.size + 5000
 
 
 def _schedule(conv: Conv, dtype: np.dtype, threads: int) -> tuple[Schedule, bool]:
-    sizes, units = (conv.y.shape[-5], *conv.y.shape[-3:]), (1, 1, TILE, TILE)
-    all_tiles = math.prod(map(ceil_div, sizes, units))
-    shared = all_tiles > T("FLY", 64)
-    most = T("TILES", 32) if shared else all_tiles
-    width = panel_width(conv.y.shape[-4], dtype, T("VEC", 4))
-    most = math.prod(cut_into(sizes, most, units).shape)
-    cuts = {
-        cut_into(sizes, ceil_div(most * eighths, 8), units): None
-        for eighths in ((8, 7, 6, 5, 4) if threads > 1 else (8,))
-    }
-    return quickest(
-        (schedule_of(conv, blocks, width, threads) for blocks in cuts), threads, box_overhead=1 if shared else 8
-    ), shared
+    """And whether to share the transformed weights: they are so large that a few boxes had better make their own."""
+    lifted_bytes = 4 * conv.w.size * dtype.itemsize
+    shared = _tiles_in_group(conv) > (4 if lifted_bytes > 4 << 20 else 2) * _BOX_TILES and lifted_bytes <= _SHARED_BYTES
+    tile_bytes = PLANES * math.prod(conv.w.shape[-4:-2]) * dtype.itemsize
+    most = min(_BOX_TILES if shared else 2 * _BOX_TILES, _SPREAD_BYTES // tile_bytes)
+    width = panel_width(conv.y.shape[-4], dtype)
+    return quickest(conv, most, (1, 1, TILE, TILE), width, threads, box_overhead=1 if shared else 4), shared
 
 
 def _plan(conv: Conv, schedule: Schedule, shared: bool, dtype: np.dtype, layout: Layout) -> Plan:
     vector, channels = VECTOR_BYTES // dtype.itemsize, conv.w.shape[-4]
     images, depth, height, width = box = schedule.blocks.shape
-    tiles, planes = math.prod(box), depth + conv.axes[0].taps - 1
-    lifted = plan_lifted(conv, schedule, T("PIECE", 128) if shared else T("FPIECE", 32), dtype, layout)
+    tiles, vectors = math.prod(box), ceil_div(channels, vector)
+    lifted = plan_lifted(conv, schedule, 256 if shared else 32, dtype, layout)
 
     tile_axes = [
         Axis(axis.size, ceil_div(axis.outputs, TILE), SIDE, TILE, before=axis.before) for axis in conv.axes[1:]
     ]
-    staged = vector * min(ceil_div(channels, vector), 1 if is_planar(conv.x) else T("STAGE", 4))
+    staged = vector * min(vectors, 1 if is_planar(conv.x) else _STAGED_VECTORS)
     patch = plan_patch(
         conv.x, [conv.axes[0], *tile_axes], (1, *box[1:]), staged, dtype, layout, planar=False, mode=conv.padding_mode
     )
     pixels = patch.size // patch.pitch.w
 
-    tile = odd_lines(ceil_div(channels, vector) * vector * PLANES, dtype)
-    spread = Strides(planes * height * width * tile, 0, height * width * tile, width * tile, tile)
-    product_pitch, results = odd_lines(PLANES * schedule.width, dtype), tiles * TILE * TILE * schedule.width
-    channel = np.arange(channels)
+    image = (depth + conv.axes[0].taps - 1) * height * width * vector
+    spread = Strides(image, images * image // vector, height * width * vector, width * vector, vector)
+    spread_plane, product_plane = odd_lines(vectors * images * image, dtype), odd_lines(tiles * schedule.width, dtype)
+    results, channel = tiles * TILE * TILE * schedule.width, np.arange(channels)
     return Plan(
         lifted,
         shared,
@@ -252,15 +280,17 @@ def _plan(conv: Conv, schedule: Schedule, shared: bool, dtype: np.dtype, layout:
         staged,
         plan_output(conv, results, dtype, layout),
         spread,
-        columns=channel // vector * vector * PLANES + channel % vector,
-        product_pitch=product_pitch,
-        product_rows=np.arange(tiles) * product_pitch,
+        spread_plane,
+        columns=channel // vector * images * image + channel % vector,
+        product_plane=product_plane,
+        product_rows=np.arange(tiles) * schedule.width,
         patch_room=layout.floats(patch.size),
         peaks_room=layout.floats(pixels * vector),
         magnitudes_room=layout.floats(pixels),
-        spread_room=layout.floats(images * spread.n),
+        spread_room=layout.floats(PLANES * spread_plane),
         tile_rows=layout.table(tiles),
         piece_room=layout.floats(0 if shared else lifted.piece_size),
-        product_room=layout.floats(tiles * product_pitch),
+        product_room=layout.floats(PLANES * product_plane),
         result_room=layout.floats(results),
+        ahead=layout.table(QUEUE_LENGTH),
     )

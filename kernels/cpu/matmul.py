@@ -11,8 +11,9 @@ from numkern.kernels.problems import Axis, Conv, Gemm, Prepared, Spec, working_d
 def prepare(gemm: Gemm, threads: int) -> Prepared:
     if not _is_better_transposed(gemm):
         return also_complex(conv_gemm.prepare, _as_conv(gemm), threads)
-    a, b, bias, y = (spec and _transposed(spec) for spec in gemm[:4])
-    product = also_complex(conv_gemm.prepare, _as_conv(Gemm(b, a, bias, y, gemm.epilogue)), threads)
+    bias = gemm.bias and _transposed(gemm.bias)
+    swapped = Gemm(_transposed(gemm.b), _transposed(gemm.a), bias, _transposed(gemm.y), gemm.epilogue)
+    product = also_complex(conv_gemm.prepare, _as_conv(swapped), threads)
 
     def run(y: np.ndarray, a: np.ndarray, b: np.ndarray, bias: np.ndarray | None) -> None:
         product.run(y, b, a, bias)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from numkern.kernels.cpu.lookahead import take
 from numkern.kernels.cpu.simd import (
     TILE_ROWS,
     TILE_VECTORS,
@@ -11,6 +12,7 @@ from numkern.kernels.cpu.simd import (
     add_rows,
     lanes,
     one_of,
+    prefetch,
     rank_one,
     routine,
     store_rows,
@@ -40,9 +42,13 @@ def _tile_product(rows: int, vectors: int) -> Callable[..., None]:
     zeros = zero_tile(rows, vectors)
 
     @routine
-    def product(a: Gathered, b: Panel, c: Floats, c_rows: Table, accumulate: bool) -> None:
+    def product(a: Gathered, b: Panel, c: Floats, c_rows: Table, accumulate: bool, ahead: Table) -> None:
         sums = zeros(c)
-        for k in range(b.depth):
+        lines, count = take(ahead, b.depth)
+        for k in range(count):
+            prefetch(lines[k])
+            sums = rank_one(sums, a.data, a.rows, a.columns[k], b.data + k * b.pitch)
+        for k in range(count, b.depth):
             sums = rank_one(sums, a.data, a.rows, a.columns[k], b.data + k * b.pitch)
         # Adding the old values last keeps long sums accurate: each part of the depth starts from zero.
         store_rows(add_rows(sums, c, c_rows) if accumulate else sums, c, c_rows)
@@ -54,7 +60,7 @@ _product_of_shape = one_of([_tile_product(r + 1, v + 1) for v in range(TILE_VECT
 
 
 @routine
-def multiply(a: Gathered, rows: int, b: Panel, c: Floats, c_rows: Table, accumulate: bool) -> None:
+def multiply(a: Gathered, rows: int, b: Panel, c: Floats, c_rows: Table, accumulate: bool, ahead: Table) -> None:
     """Set or add to each row `c[c_rows[r] :]` the product of a's row r and b. Whole vectors are written."""
     shapes = (ceil_div(b.columns, lanes(c)) - 1) * TILE_ROWS - 1
     row = 0
@@ -62,5 +68,7 @@ def multiply(a: Gathered, rows: int, b: Panel, c: Floats, c_rows: Table, accumul
         left = rows - row
         # Two middling tiles are faster than a full one and a sliver.
         height = left if left <= TILE_ROWS else min(TILE_ROWS, (left + 1) // 2)
-        _product_of_shape(shapes + height, Gathered(a.data, a.rows + row, a.columns), b, c, c_rows + row, accumulate)
+        _product_of_shape(
+            shapes + height, Gathered(a.data, a.rows + row, a.columns), b, c, c_rows + row, accumulate, ahead
+        )
         row += height

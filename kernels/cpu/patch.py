@@ -121,6 +121,19 @@ def _plan_axis(axis: Axis, outputs: int, waste: int, layout: Layout) -> PatchAxi
     return PatchAxis(axis.size, axis.stride, axis.before, segments, axis.dilation, step, advance, reach, length, runs)
 
 
+@inline
+def inputs_of(patch: Patch, box: Box) -> Box:
+    """The part of the input that a box's patch comes from."""
+    return Box(box.n, _inputs(patch.d, box.d), _inputs(patch.h, box.h), _inputs(patch.w, box.w))
+
+
+@inline
+def _inputs(axis: PatchAxis, outputs: Span) -> Span:
+    first = outputs.first * axis.stride - axis.before
+    end = first + outputs.length * axis.stride + max(0, axis.reach - axis.stride)  # of the first segment
+    return Span(max(first, 0), max(0, min(end, axis.size) - max(first, 0)))
+
+
 @routine
 def stage(patch: Patch, x: Bytes, box: Box, channels: int, target: Floats, scratch: Floats) -> None:
     """Fill `target` with the patch of a box. `x` points to the first channel that is wanted."""

@@ -5,7 +5,8 @@ from typing import NamedTuple
 from numkern.kernels.cpu.epilogue import SPARE_BLOCKS, Steps, finish, steps_of
 from numkern.kernels.cpu.grid import Grid, cell_at, elementwise_grid, matrix_in
 from numkern.kernels.cpu.runtime.job import Job, Kernel
-from numkern.kernels.cpu.simd import Bytes, Floats, Tasks
+from numkern.kernels.cpu.runtime.tasks import Tasks
+from numkern.kernels.cpu.simd import Bytes, Floats
 from numkern.kernels.problems import Pointwise, Prepared, working_dtype
 
 _Y, _X, _ADDEND = range(3)

@@ -12,12 +12,12 @@ from numkern.kernels.cpu.matrix import Matrix, copy, has_rows, matrix_of, row_of
 from numkern.kernels.cpu.patch import Patch, is_planar, plan_patch, stage, windows_in
 from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at
+from numkern.kernels.cpu.runtime.tasks import Tasks
 from numkern.kernels.cpu.simd import (
     VECTOR_BYTES,
     Bytes,
     Floats,
     Table,
-    Tasks,
     Vector,
     cast,
     even_lanes,
@@ -109,7 +109,7 @@ def _count_taps(axis: Counted, outputs: Span, scratch: Floats) -> None:
 
 @inline
 def _pool_box(plan: Plan, x: Floats, box: Box, channels: int, y: Bytes, scratch: Floats) -> None:
-    """A box is a stack of matrices: (h, w) for each channel if it is planar, and otherwise (w, channel) for each row."""
+    """A box is a stack of matrices: (h, w) for each channel if it is planar, or else (w, channel) for each row."""
     at, to = plan.windows, plan.y
     layers, lines, length = (
         (channels, box.h.length, box.w.length) if plan.planar else (box.h.length, box.w.length, channels)

@@ -10,7 +10,8 @@ from numkern.kernels.cpu.grid import CELL_VALUES, Grid, cell_of, grid_of, matrix
 from numkern.kernels.cpu.matrix import Matrix, copy, fill, has_rows, matrix_of, row_of, shifted
 from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at
-from numkern.kernels.cpu.simd import Bytes, Floats, Tasks, first_lanes, inline, lanes, load, routine, splat, store
+from numkern.kernels.cpu.runtime.tasks import Tasks
+from numkern.kernels.cpu.simd import Bytes, Floats, first_lanes, inline, lanes, load, routine, splat, store
 from numkern.kernels.cpu.walk import ceil_div, loops_over
 from numkern.kernels.problems import Prepared, Reduce, Spec, working_dtype
 

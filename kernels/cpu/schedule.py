@@ -1,12 +1,12 @@
 """Divides a convolution among threads: a task is one box of outputs of one group, for a share of the filters."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from numkern.kernels.cpu.blocks import Blocks
+from numkern.kernels.cpu.blocks import Blocks, cut_into
 from numkern.kernels.cpu.simd import TILE_VECTORS, VECTOR_BYTES, inline
 from numkern.kernels.cpu.walk import Loop, Walk, ceil_div, loops_over, round_up, walk_of
 from numkern.kernels.problems import Axis, Conv, Spec
@@ -73,12 +73,12 @@ def simplified(conv: Conv) -> Conv:
     )
 
 
-def panel_width(filters: int, dtype: np.dtype, vectors: int = TILE_VECTORS) -> int:
+def panel_width(filters: int, dtype: np.dtype) -> int:
     lanes = VECTOR_BYTES // dtype.itemsize
-    return min(round_up(filters, lanes), vectors * lanes)
+    return min(round_up(filters, lanes), TILE_VECTORS * lanes)
 
 
-def schedule_of(conv: Conv, blocks: Blocks, width: int, threads: int) -> Schedule:
+def _schedule_of(conv: Conv, blocks: Blocks, width: int, threads: int) -> Schedule:
     groups = walk_of(loops_over([conv.x, conv.w, conv.bias, conv.y], range(len(conv.y.shape) - 5)))
     filters = conv.y.shape[-4]
     panels = ceil_div(filters, width)
@@ -86,10 +86,17 @@ def schedule_of(conv: Conv, blocks: Blocks, width: int, threads: int) -> Schedul
     return Schedule(groups, blocks, blocks.total, filters, width, panels, min(panels, wanted))
 
 
-def quickest(schedules: Iterable[Schedule], threads: int, box_overhead: float) -> Schedule:
-    """`box_overhead` is what each panel of each box costs beyond its arithmetic, in units of a box."""
+def quickest(conv: Conv, most: int, units: Sequence[int], width: int, threads: int, box_overhead: float) -> Schedule:
+    """The schedule with boxes of up to `most` units that the threads share most evenly.
+
+    `box_overhead` is what each panel of each box costs beyond its arithmetic, in units.
+    """
+    sizes = (conv.y.shape[-5], *conv.y.shape[-3:])
+    most = math.prod(cut_into(sizes, most, units).shape)
+    cuts = dict.fromkeys(cut_into(sizes, ceil_div(most * eighths, 8), units) for eighths in range(8, 3, -1))
     return min(
-        schedules, key=lambda s: s.rounds(threads) + box_overhead * s.groups.steps * s.boxes * s.panels / threads
+        (_schedule_of(conv, blocks, width, threads) for blocks in cuts),
+        key=lambda s: s.rounds(threads) + box_overhead * s.groups.steps * s.boxes * s.panels / threads,
     )
 
 
@@ -98,6 +105,12 @@ def task_at(schedule: Schedule, index: int) -> Task:
     share, box = index % schedule.shares, index // schedule.shares
     first, end = share * schedule.panels // schedule.shares, (share + 1) * schedule.panels // schedule.shares
     return Task(box // schedule.boxes, box % schedule.boxes, first, end)
+
+
+@inline
+def task_after(schedule: Schedule, index: int) -> Task:
+    """The task that the same thread will most likely run next. After the last one, the first."""
+    return task_at(schedule, (index + 1) % (schedule.groups.steps * schedule.boxes * schedule.shares))
 
 
 @inline

@@ -7,10 +7,10 @@ from numkern.kernels.cpu.activations import exp_of_negative
 from numkern.kernels.cpu.grid import CELL_VALUES, Grid, cell_at, grid_of, matrix_in
 from numkern.kernels.cpu.matrix import copy, has_rows, matrix_of, row_of
 from numkern.kernels.cpu.runtime.job import Job, Kernel
+from numkern.kernels.cpu.runtime.tasks import Tasks
 from numkern.kernels.cpu.simd import (
     Bytes,
     Floats,
-    Tasks,
     Vector,
     first_lanes,
     inline,
@@ -37,11 +37,11 @@ class Plan(NamedTuple):
 
 
 class Line(NamedTuple):
-    """Vectors at equal steps. The i-th has `count - i * fewer` lanes in use."""
+    """Vectors at equal steps. The i-th has `used - i * fewer` lanes in use."""
 
     vectors: int
     step: int
-    count: int
+    used: int
     fewer: int
 
 
@@ -71,7 +71,7 @@ def _softmax(tasks: Tasks, scratch: Floats, plan: Plan, y: Bytes, x: Bytes) -> N
 
 @inline
 def _logits(x: Floats, line: Line, i: int) -> Vector:
-    count = line.count - i * line.fewer
+    count = line.used - i * line.fewer
     values = load(x + i * line.step, count)
     return values if count >= lanes(x) else first_lanes(values, count, -math.inf)
 
@@ -91,18 +91,18 @@ def _normalise(x: Floats, y: Floats, line: Line, along: bool, log: bool, spare: 
             term = exp_of_negative(_logits(x, line, i) - peak)
             part += term
             if not log:
-                store(y + i * line.step, term, line.count - i * line.fewer)
+                store(y + i * line.step, term, line.used - i * line.fewer)
         total += part
     total = splat(lane_sum(total), x) if along else total
 
     if log:
         log_total = _logarithm(total, along, spare)
         for i in range(line.vectors):
-            store(y + i * line.step, _logits(x, line, i) - peak - log_total, line.count - i * line.fewer)
+            store(y + i * line.step, _logits(x, line, i) - peak - log_total, line.used - i * line.fewer)
     else:
         share = 1.0 / total
         for i in range(line.vectors):
-            store(y + i * line.step, _logits(y, line, i) * share, line.count - i * line.fewer)
+            store(y + i * line.step, _logits(y, line, i) * share, line.used - i * line.fewer)
 
 
 @inline

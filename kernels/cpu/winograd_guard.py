@@ -5,10 +5,9 @@ is outside its window. A tile is unsafe if that pixel is over 1,000 times the la
 over all channels. Windows of nothing but zeros are left aside.
 """
 
-import math
 from typing import NamedTuple
 
-from numkern.kernels.cpu.simd import Floats, inline, lane_max, lanes, load, routine, splat, store, where
+from numkern.kernels.cpu.simd import Floats, any_lane, inline, lane_max, lanes, load, routine, splat, store, where
 from numkern.kernels.cpu.winograd_transforms import SIDE, TILE
 
 _LARGEST_RATIO = 1000.0
@@ -25,8 +24,9 @@ class Slab(NamedTuple):
 
 
 @routine
-def note_peaks(patch: Floats, pitch: int, channels: int, slab: Slab, peaks: Floats, afresh: bool) -> None:
-    """Keep a vector for each pixel, with the largest magnitudes among the channels seen so far."""
+def note_peaks(patch: Floats, pitch: int, channels: int, slab: Slab, peaks: Floats, afresh: bool) -> float:
+    """Keep a vector for each pixel, with the largest magnitudes among the channels seen so far. Return the largest."""
+    largest = splat(0.0, peaks)
     for d in range(slab.planes):
         for h in range(slab.height):
             first = d * slab.plane + h * slab.row
@@ -36,25 +36,37 @@ def note_peaks(patch: Floats, pitch: int, channels: int, slab: Slab, peaks: Floa
                     magnitude = abs(load(patch + (pixel * pitch + c)))
                     peak = where(magnitude > peak, magnitude, peak)
                 store(peaks + pixel * lanes(peaks), peak)
+                largest = where(peak > largest, peak, largest)
+    return lane_max(largest)
 
 
 @routine
-def is_safe(peaks: Floats, slab: Slab, depth_taps: int, magnitudes: Floats) -> bool:
-    largest, smallest = 0.0, math.inf
+def is_safe(peaks: Floats, largest: float, slab: Slab, depth_taps: int, magnitudes: Floats) -> bool:
+    if not _has_faint_pixel(peaks, slab, largest / _LARGEST_RATIO):  # as nearly always
+        return True
     for d in range(slab.planes):
         for h in range(slab.height):
             first = d * slab.plane + h * slab.row
             for pixel in range(first, first + slab.width):
-                magnitudes[pixel] = magnitude = lane_max(load(peaks + pixel * lanes(peaks)))
-                largest, smallest = max(largest, magnitude), min(smallest, magnitude if magnitude else math.inf)
-    if largest <= _LARGEST_RATIO * smallest:  # as nearly always
-        return True
+                magnitudes[pixel] = lane_max(load(peaks + pixel * lanes(peaks)))
     for d in range(slab.planes - depth_taps + 1):
         for h in range(0, slab.height - 2, TILE):
             for w in range(0, slab.width - 2, TILE):
                 if not _tile_is_safe(magnitudes + (d * slab.plane + h * slab.row + w), slab, depth_taps):
                     return False
     return True
+
+
+@inline
+def _has_faint_pixel(peaks: Floats, slab: Slab, least: float) -> bool:
+    for d in range(slab.planes):
+        for h in range(slab.height):
+            first = d * slab.plane + h * slab.row
+            for pixel in range(first, first + slab.width):
+                peak = load(peaks + pixel * lanes(peaks))
+                if not any_lane(peak > least) and any_lane(peak > 0.0):
+                    return True
+    return False
 
 
 @inline

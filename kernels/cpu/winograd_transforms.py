@@ -5,7 +5,7 @@ The interpolation points are 0, ±A, ±B and infinity. In float32 these A and B 
 usual 1 and 2, and all their powers are still exact.
 """
 
-from numkern.kernels.cpu.simd import Floats, Vector, inline, lanes, load, store
+from numkern.kernels.cpu.simd import Floats, Vector, inline, load, store
 
 TILE = 4
 SIDE = 6
@@ -75,8 +75,8 @@ def _store_six(target: Floats, step: int, v: Six) -> None:
 
 
 @inline
-def spread_tile(x: Floats, down: int, across: int, planes: Floats) -> None:
-    """Transform 6x6 input pixels into 36 consecutive vectors."""
+def spread_tile(x: Floats, down: int, across: int, planes: Floats, step: int) -> None:
+    """Transform 6x6 input pixels into 36 vectors, `step` apart."""
     a, b, c = (
         _spread(_load_six(x, down)),
         _spread(_load_six(x + across, down)),
@@ -88,7 +88,6 @@ def spread_tile(x: Floats, down: int, across: int, planes: Floats) -> None:
         _spread(_load_six(x + across, down)),
         _spread(_load_six(x + 2 * across, down)),
     )
-    step = lanes(x)
     _store_six(planes, step, _spread((a[0], b[0], c[0], d[0], e[0], f[0])))
     _store_six(planes + 6 * step, step, _spread((a[1], b[1], c[1], d[1], e[1], f[1])))
     _store_six(planes + 12 * step, step, _spread((a[2], b[2], c[2], d[2], e[2], f[2])))
@@ -115,7 +114,7 @@ def lift_filter(w: Floats, down: int, across: int, planes: Floats, step: int) ->
 
 @inline
 def gather_tile(planes: Floats, step: int, y: Floats, down: int, across: int) -> Vector:
-    """Transform 36 vectors, `step` apart, into 4x4 output pixels. Their sum comes back: it is finite only if they are."""
+    """Transform 36 vectors, `step` apart, into 4x4 output pixels. Return their sum, finite only if they are."""
     row = SIDE * step
     a, b, c = (
         _gather(_load_six(planes, row)),

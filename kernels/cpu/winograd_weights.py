@@ -7,11 +7,12 @@ import numpy as np
 from numkern.kernels.cpu.blocks import Strides
 from numkern.kernels.cpu.matrix import Matrix, shifted
 from numkern.kernels.cpu.packing import pack_panel
+from numkern.kernels.cpu.patch import odd_lines
 from numkern.kernels.cpu.runtime.job import Kernel
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at
+from numkern.kernels.cpu.runtime.tasks import Tasks
 from numkern.kernels.cpu.schedule import Schedule, W
-from numkern.kernels.cpu.simd import Bytes, Floats, Tasks, inline, lanes, routine, storage_of
-from numkern.kernels.cpu.patch import odd_lines
+from numkern.kernels.cpu.simd import Bytes, Floats, inline, lanes, routine, storage_of
 from numkern.kernels.cpu.walk import ceil_div, even_part, offset
 from numkern.kernels.cpu.winograd_transforms import PLANES, lift_filter
 from numkern.kernels.problems import Conv
@@ -21,7 +22,7 @@ _TAPS = 9
 
 
 class Lifted(NamedTuple):
-    """A piece has the 36 planes of some channels at one tap of the depth axis. A plane is a (channels, width) matrix."""
+    """A piece has the 36 planes of some channels at one tap of the depth axis. Each is (channels, width)."""
 
     schedule: Schedule
     storage: int

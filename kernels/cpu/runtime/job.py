@@ -14,12 +14,13 @@ from numkern.kernels.cpu.runtime.cache import load_or_compile, source_digest
 from numkern.kernels.cpu.runtime.pool import Pool
 from numkern.kernels.cpu.runtime.prange import Prange
 from numkern.kernels.cpu.runtime.scratch import LINE, borrow, give_back
-from numkern.kernels.cpu.simd import Bytes, Floats, Table, inline, narrow
+from numkern.kernels.cpu.runtime.tasks import COUNTER_BYTES, deal, tasks_of
+from numkern.kernels.cpu.simd import Bytes, Floats, Table, as_table, inline, narrow
 from numkern.kernels.cpu.simd.compiler import Program
 from numkern.kernels.cpu.simd.host import CHECKED
 from numkern.kernels.cpu.simd.pointer import BYTES, TABLE, PointerType, with_bounds
 from numkern.kernels.cpu.simd.record import lay_out, record_type
-from numkern.kernels.cpu.simd.threads import TASKS, call_address, call_with, spill, task_range, unspill
+from numkern.kernels.cpu.simd.threads import call_address, call_with, spill, unspill
 
 _MAX_ARGUMENTS = 10  # the plan and the arrays
 _SCRATCH_BYTES = 48 << 20  # for all threads together
@@ -27,7 +28,7 @@ _CYCLES_PER_THREAD = 30_000  # less work than this is not worth sharing
 _CYCLES_PER_SLICE = 300_000_000  # Ctrl-C is noticed between slices of tasks
 
 _ARGUMENTS = types.UniTuple(BYTES, _MAX_ARGUMENTS)
-_read_frame = unspill(types.Tuple([TASKS, BYTES, types.int64, _ARGUMENTS]))
+_read_frame = unspill(types.Tuple([types.int64, BYTES, types.int64, _ARGUMENTS]))
 _RUNNERS: dict[str, type[Pool | Prange]] = {"pool": Pool, "prange": Prange}
 
 
@@ -44,7 +45,8 @@ _runner = _RUNNERS[runner_name()]()
 def _launch(
     kernel: int, first: int, end: int, workers: int, run: int, state: Table, scratch: Bytes, size: int, arguments: Any
 ) -> bool:
-    frame = spill((task_range(first, end), scratch, size, arguments))
+    deal(as_table(scratch), first, end, workers)
+    frame = spill((workers, scratch, size, arguments))
     return call_address(kernel, frame, 0) if workers == 1 else call_address(run, state, kernel, frame, workers)
 
 
@@ -85,8 +87,9 @@ class Kernel:
         call = call_with(self._function, [pointers.get(kind) or record_type(kind) for kind in annotations])
 
         def enter(frame: int, worker: int) -> None:
-            tasks, scratch, size, arguments = _read_frame(frame)
-            call(tasks, (narrow(scratch + worker * size, size),) + arguments)
+            workers, scratch, size, arguments = _read_frame(frame)
+            own = narrow(scratch + (workers * COUNTER_BYTES + worker * size), size)
+            call(tasks_of((as_table(scratch), workers, worker)), (own,) + arguments)
 
         # Programs cached by different processes must not share a symbol.
         enter.__qualname__ = f"{self._name}.{dtype}.{self._sources.hex()[:8]}"
@@ -108,7 +111,8 @@ class Job:
         self, kernel: Kernel, dtype: np.dtype, plan: Any, *, tasks: int, cycles: float, threads: int, scratch: int = 0
     ) -> None:
         self._launch, self._kernel, self._plan = _launcher(), kernel.program(dtype).address, lay_out(plan)
-        self._scratch = scratch + LINE * 2  # a gap, so that one thread's prefetches do not take another's lines
+        # With a gap, so that one thread's prefetches do not take another's lines.
+        self._scratch = scratch + -scratch % LINE + 2 * LINE
         self._workers = max(1, min(useful_threads(threads, cycles), tasks, _SCRATCH_BYTES // self._scratch))
         self._tasks = tasks
         self._slice = max(8 * self._workers, int(tasks * self._workers * _CYCLES_PER_SLICE / (cycles + 1)))
@@ -120,7 +124,7 @@ class Job:
         workers, size, tasks = self._workers, self._scratch, self._tasks
         run, state = _runner.ready(workers) if workers > 1 else (0, None)
         arguments = (self._plan, *arrays) + (None,) * (_MAX_ARGUMENTS - 1 - len(arrays))
-        scratch = borrow(workers * size)
+        scratch = borrow(workers * (COUNTER_BYTES + size))
         for first in range(0, tasks, self._slice):
             end = min(first + self._slice, tasks)
             if self._launch(self._kernel, first, end, workers, run, state, scratch, size, arguments):

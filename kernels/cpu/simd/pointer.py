@@ -66,7 +66,7 @@ def moved(code: Code, pointer: Value, elements: Any) -> Value:
 
 
 def access(code: Code, pointer: Value, target: Any, size: Any) -> Any:
-    """The address as an LLVM pointer to `target`, for touching `size` bytes. Every load and store comes through here."""
+    """The address as an LLVM pointer to `target`, for touching `size` bytes. Every load and store uses this."""
     builder, address = code.builder, address_of(code, pointer.llvm)
     if CHECKED:
         before = builder.icmp_unsigned("<", address, builder.extract_value(pointer.llvm, 1))
@@ -131,10 +131,15 @@ def lanes(code: Code, pointer: Value) -> Any:
     return WORD(VECTOR_BYTES // pointer.type.itemsize)
 
 
+@primitive(types.int64)
+def address(code: Code, pointer: Value) -> Any:
+    return code.builder.ptrtoint(address_of(code, pointer.llvm), WORD)
+
+
 @primitive()
-def prefetch(code: Code, pointer: Value) -> None:
-    """Start to bring a cache line closer. Any address is harmless."""
-    code.call("llvm.prefetch.p0", ir.VoidType(), address_of(code, pointer.llvm), I32(0), I32(3), I32(1))
+def prefetch(code: Code, where: Value) -> None:
+    """Start to bring the line at an `address` into the second-level cache. Any address is harmless."""
+    code.call("llvm.prefetch.p0", ir.VoidType(), code.builder.inttoptr(where.llvm, ADDRESS), I32(0), I32(2), I32(1))
 
 
 def with_bounds(array: np.ndarray | None) -> tuple[int, int, int]:

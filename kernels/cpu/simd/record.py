@@ -6,6 +6,7 @@ to a kernel, and from one kernel function to the next, as a single pointer.
 
 import functools
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ class RecordType(RegisterType):
         super().__init__(f"record({record.__module__}.{record.__qualname__})")
 
 
-record_type = functools.cache(RecordType)
+record_type: Callable[[type], RecordType] = functools.cache(RecordType)
 register_model(RecordType)(RegisterModel)
 
 

@@ -1,20 +1,19 @@
-"""What threads need to share work without the GIL: atomics, locks, a task counter and calls through an address."""
+"""What threads need to share work without the GIL: atomics, locks and calls through an address."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import RefType, iternext_impl, lower_builtin
-from numba.extending import register_model
+from numba.extending import models, register_model
 
 from numkern.kernels.cpu.simd.compiler import emit_call
 from numkern.kernels.cpu.simd.host import X86
 from numkern.kernels.cpu.simd.pointer import address_of, element
 from numkern.kernels.cpu.simd.primitive import ADDRESS, I32, WORD, Code, Primitive, Value, primitive
 from numkern.kernels.cpu.simd.record import RecordType
-from numkern.kernels.cpu.simd.vector import RegisterModel
 
 _ORDER = "seq_cst"
 
@@ -55,40 +54,34 @@ def release(code: Code, lock: Value) -> None:
     code.call("PyThread_release_lock", ir.VoidType(), code.builder.inttoptr(lock.llvm, ADDRESS))
 
 
-class Tasks(Protocol):
-    """Task numbers. Threads that loop over the same `Tasks` each get different ones, in increasing order."""
-
-    def __iter__(self) -> Iterator[int]: ...
-
-
-class _TasksType(types.SimpleIteratorType):
-    llvm = ir.LiteralStructType([WORD.as_pointer(), WORD])  # the next task, and the end
+@primitive(types.int64)
+def fetch_add(code: Code, slot: Value, amount: Value) -> Any:
+    """Add `amount`, and return what was there."""
+    return code.builder.atomic_rmw("add", element(code, slot), code.integer(amount), "monotonic")
 
 
-TASKS = _TasksType("tasks", types.int64)
-register_model(_TasksType)(RegisterModel)
+def iterator_over(next_number: Callable[[Any], int]) -> Primitive:
+    """A function that wraps a state for a `for` loop, which takes `next_number(state)` until that is negative."""
 
+    class Numbers(types.SimpleIteratorType):
+        def __init__(self, state: Any) -> None:
+            self.state = state
+            super().__init__(f"{next_number.__name__}({state})", types.int64)
 
-def _own_cache_line(code: Code, value: Any) -> Any:
-    slot = cgutils.alloca_once(code.builder, ir.ArrayType(WORD, 16))
-    slot.align = 128
-    word = code.builder.bitcast(slot, WORD.as_pointer())
-    code.builder.store(value, word)
-    return word
+    @register_model(Numbers)
+    class Model(models.StructModel):
+        def __init__(self, manager: Any, numbers: Numbers) -> None:
+            super().__init__(manager, numbers, [("state", numbers.state)])
 
+    @lower_builtin("iternext", Numbers)
+    @iternext_impl(RefType.UNTRACKED)
+    def step(context: Any, builder: Any, signature: Any, args: Sequence[Any], result: Any) -> None:
+        state = Value(signature.args[0].state, builder.extract_value(args[0], 0))
+        number = emit_call(Code(context, builder), next_number, [state])
+        result.set_valid(builder.icmp_signed(">=", number, WORD(0)))
+        result.yield_(number)
 
-@primitive(TASKS)
-def task_range(code: Code, first: Value, end: Value) -> Any:
-    """The tasks from `first` to `end`, valid until the calling function returns."""
-    return cgutils.pack_struct(code.builder, [_own_cache_line(code, first.llvm), end.llvm])
-
-
-@lower_builtin("iternext", _TasksType)
-@iternext_impl(RefType.UNTRACKED)
-def _next_task(context: Any, builder: Any, signature: Any, args: Sequence[Any], result: Any) -> None:
-    task = builder.atomic_rmw("add", builder.extract_value(args[0], 0), WORD(1), "monotonic")
-    result.set_valid(builder.icmp_signed("<", task, builder.extract_value(args[0], 1)))
-    result.yield_(task)
+    return primitive(lambda state: Numbers(state))(lambda code, state: cgutils.pack_struct(code.builder, [state.llvm]))
 
 
 @primitive(types.int64)

@@ -159,6 +159,12 @@ def where(code: Code, mask: Value, a: Value, b: Value) -> Any:
     return code.builder.select(mask.llvm, *_as_vectors(code, a, b))
 
 
+@primitive(types.boolean)
+def any_lane(code: Code, mask: Value) -> Any:
+    bits = code.builder.bitcast(mask.llvm, ir.IntType(mask.type.llvm.count))
+    return code.builder.icmp_unsigned("!=", bits, bits.type(0))
+
+
 @primitive(like_first)
 def first_lanes(code: Code, vector: Value, count: Value, rest: Value) -> Any:
     """The vector with `rest` in its lanes from `count` on."""
@@ -202,11 +208,6 @@ def _negate(code: Code, vector: Value) -> Any:
 @primitive(like_first, implements=abs, operands=(VectorType,))
 def _absolute(code: Code, vector: Value) -> Any:
     return code.call(f"llvm.fabs.{vector.type.suffix}", vector.type.llvm, vector.llvm)
-
-
-@primitive(like_first)
-def sqrt(code: Code, vector: Value) -> Any:
-    return code.call(f"llvm.sqrt.{vector.type.suffix}", vector.type.llvm, vector.llvm)
 
 
 def _extreme(code: Code, comparison: str, a: Any, b: Any) -> Any:

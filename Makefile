@@ -1,0 +1,34 @@
+# Each target sets up what it needs in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench clean
+
+demo: .venv/with-plot
+	$(BIN)/numkern bench demo
+
+test: .venv/with-test
+	$(BIN)/pytest -n 2 --dist worksteal
+
+# mypy cannot follow an editable install of folders that go by other names, so it checks a copy.
+lint: .venv/with-test .venv/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --no-compile --target build/typed .
+	MYPYPATH=build/typed $(BIN)/mypy -p numkern
+	MYPYPATH=build/typed $(BIN)/mypy examples
+	rm -rf build
+
+bench: .venv/with-bench
+	$(BIN)/numkern bench
+
+clean:
+	rm -rf .venv build *.egg-info
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@

@@ -1,0 +1,96 @@
+"""Rounding error where it is hardest: long sums, extreme values and Winograd's weak spots."""
+
+import numpy as np
+import pytest
+from op_table import ACTIVATIONS
+from support import assert_close, check_every_kernel, expected_of, random
+
+import numkern as nk
+
+X, W = random((2, 64, 28, 30)), random((80, 64, 3, 3), seed=1) / 24
+
+
+def winograd(*args, **kwargs):
+    assert nk.explain(nk.conv, *args, **kwargs).steps[0].kernel == "winograd"
+    return nk.conv(*args, **kwargs)
+
+
+@pytest.mark.parametrize("spike", [1e5, 1e30, 3e38])
+@pytest.mark.parametrize("where", [(1, 5, 13, 6), (0, 63, 27, 29), (0, 0, 3, 4)])
+def test_winograd_keeps_a_spike_from_its_neighbours(spike, where):
+    x = X.copy()
+    x[where] = spike
+    np.testing.assert_allclose(winograd(x, W, padding=1), expected_of("conv", x, W, padding=1), rtol=1e-5, atol=1e-4)
+
+
+def test_winograd_keeps_a_faint_region_accurate():
+    x = X.copy()
+    x[:, :, 9:14, 9:14] *= 1e-6
+    assert_close(1e6 * winograd(x, W)[:, :, 9:12, 9:12], 1e6 * expected_of("conv", x, W)[:, :, 9:12, 9:12])
+
+
+def test_winograd_guards_across_depth():
+    x, w = random((1, 32, 6, 16, 16)), random((32, 32, 3, 3, 3), seed=1) / 30
+    x[0, :, 2] = 0
+    x[0, 3, 2, 7, 7] = 1e6
+    np.testing.assert_allclose(winograd(x, w), expected_of("conv", x, w), rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_winograd_redoes_non_finite_work_once(bad):
+    w, out = W.copy(), random((2, 80, 26, 28), seed=2)
+    w[70, 3, 1, 1] = bad
+    expected = expected_of("conv", X, w, beta=1, out=out)
+    assert_close(winograd(X, w, beta=1, out=out), expected)
+
+
+def test_winograd_does_not_overflow_where_the_sum_does_not():
+    x = np.sign(X) * np.float32(2e38)
+    assert_close(winograd(x, W * 1e-3), expected_of("conv", x, W * 1e-3))
+
+
+def test_whole_numbers_stay_exact_in_float64():
+    x, w = random(X.shape, "int16"), random(W.shape, "int16")
+    np.testing.assert_array_equal(nk.conv(x, w), expected_of("conv", x, w))
+
+
+def test_long_sums_of_one_sign():
+    tenths = np.full(3_000_000, 0.1, np.float32)
+    check_every_kernel("global_pool", tenths.reshape(1, 1, -1))
+    check_every_kernel("global_pool", tenths.reshape(1, -1, 3), layout="NWC", mode="sum")
+    check_every_kernel("log_softmax", np.append(tenths, np.float32(1)))
+    assert_close(nk.gemm(tenths, tenths), expected_of("gemm", tenths, tenths))
+    check_every_kernel("conv", abs(random((1, 256, 9, 9))), abs(random((16, 256, 7, 7))))
+
+
+@pytest.mark.parametrize("op", ACTIVATIONS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_activations_are_accurate_at_every_magnitude(op, dtype):
+    info = np.finfo(dtype)
+    sizes = np.concatenate([10.0 ** np.linspace(-30, 38, 500), np.linspace(0, 30, 3001), [np.inf, np.nan]])
+    x = np.concatenate([sizes, -sizes]).astype(dtype)
+    y, expected = getattr(nk, op)(x), expected_of(op, x)
+    np.testing.assert_allclose(y, expected, rtol=8 * info.eps, atol=4 * info.eps if op == "gelu" else 200 * info.tiny)
+    np.testing.assert_allclose(y, expected, rtol=2000 * info.eps, atol=200 * info.tiny)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_softmax_of_masked_and_huge_logits(axis):
+    x = np.full((3, 5000), -np.inf, np.float32)
+    x[0, [4097, 4999]], x[2, [0, 2600]] = 3e38, (-500, -700)
+    for op in ("softmax", "log_softmax"):
+        check_every_kernel(op, x if axis else x.T.copy(), axis)
+
+
+def test_every_float16_is_read_and_rounded_as_numpy_does():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    others = np.random.default_rng(0).permutation(halves)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(nk.add(halves, np.zeros(1, np.float32)), halves.astype(np.float32))
+        for b in (others, halves / np.float16(2048), -halves[::-1]):
+            np.testing.assert_array_equal(nk.add(halves, b), halves + b)
+
+
+def test_float16_is_summed_in_float32():
+    ones = np.ones((1, 6000, 1), np.float16)
+    assert nk.conv(ones, ones).item() == nk.gemm(ones[0].T, ones[0]).item() == 6000

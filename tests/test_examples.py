@@ -1,0 +1,70 @@
+"""The examples, on real weights. They are skipped where Hugging Face cannot be reached."""
+
+import runpy
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import skimage.data
+from PIL import Image
+from support import ROOT, assert_close
+
+CLASSIFY = runpy.run_path(str(ROOT / "examples/classify.py"))
+
+
+def load_model(name):
+    try:
+        return CLASSIFY["load_model"](name)
+    except OSError as error:
+        pytest.skip(f"cannot download {name}: {error}")
+
+
+def classify(*arguments):
+    return subprocess.run(
+        [sys.executable, ROOT / "examples/classify.py", *arguments], capture_output=True, text=True, check=False
+    )
+
+
+def pytorch_logits(images, weights):
+    torch = pytest.importorskip("torch")
+    f, p = torch.nn.functional, {name: torch.from_numpy(value) for name, value in weights.items()}
+
+    def layer(x, conv, norm, stride=1):
+        x = f.conv2d(x, p[f"{conv}.weight"], None, stride, p[f"{conv}.weight"].shape[2] // 2)
+        return f.batch_norm(
+            x, p[f"{norm}.running_mean"], p[f"{norm}.running_var"], p[f"{norm}.weight"], p[f"{norm}.bias"]
+        )
+
+    x = f.max_pool2d(layer(torch.from_numpy(images).permute(0, 3, 1, 2), "conv1", "bn1", 2).relu(), 3, 2, 1)
+    for block in sorted({name[:8] for name in p if name.startswith("layer")}):
+        stride, deep = 2 if block.endswith("0") and block != "layer1.0" else 1, f"{block}.conv3.weight" in p
+        y = layer(x, f"{block}.conv1", f"{block}.bn1", 1 if deep else stride).relu()
+        y = layer(y, f"{block}.conv2", f"{block}.bn2", stride if deep else 1)
+        y = layer(y.relu(), f"{block}.conv3", f"{block}.bn3") if deep else y
+        x = (
+            y + (x if y.shape == x.shape else layer(x, f"{block}.downsample.0", f"{block}.downsample.1", stride))
+        ).relu()
+    return f.linear(x.mean((2, 3)), p["fc.weight"], p["fc.bias"]).numpy()
+
+
+@pytest.mark.parametrize("model", ["resnet18", "resnet50"])
+def test_logits_match_pytorch(model):
+    weights, recipe = load_model(model)
+    images = CLASSIFY["as_batch"](CLASSIFY["read_photo"](None), recipe)
+    logits = CLASSIFY["resnet"](images, weights)
+    assert logits.argmax() == 285
+    assert_close(logits, pytorch_logits(images, weights), 1e-4)
+
+
+def test_classify_prints_five_classes(tmp_path):
+    load_model("resnet18")
+    lines = classify().stdout.splitlines()
+    assert len(lines) == 5 and "285  Egyptian cat" in lines[0]
+    Image.fromarray(skimage.data.cat()[..., 0].astype(np.uint16) * 257).save(tmp_path / "grey.png")
+    assert "cat" in classify(tmp_path / "grey.png").stdout
+
+
+def test_classify_explains_a_bad_photo():
+    done = classify(__file__)
+    assert done.returncode == 1 and "as a photograph" in done.stderr and "Traceback" not in done.stderr

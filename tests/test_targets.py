@@ -1,0 +1,27 @@
+"""The kernel tests again, in processes that compile them differently."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+from numkern.kernels.cpu.simd import host
+
+TARGETS = {
+    "bounds_checked": ({"NUMBA_BOUNDSCHECK": "1"}, ""),
+    "generic_cpu": ({"NUMBA_CPU_NAME": "generic"}, "not geometries"),
+    "other_vector_width_on_prange": (
+        {"NUMKERN_SIMD": "avx2" if host.SHAPE == "avx512" else "avx512", "NUMKERN_RUNNER": "prange"},
+        "float32 or any_form or threads",
+    ),
+}
+
+
+@pytest.mark.parametrize("environment, selection", TARGETS.values(), ids=TARGETS)
+def test_kernels(environment, selection):
+    files = [f"tests/test_{name}.py" for name in ("op_table", "geometries", "accuracy")]
+    command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "-k", selection, *files]
+    done = subprocess.run(command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr
