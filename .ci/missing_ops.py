@@ -4,11 +4,7 @@ import pytest
 
 import numkern
 
-PLANNED = {
-    *("conv_grad_input", "conv_grad_weight", "conv_backward", "conv_transpose", "pool_grad", "lrn", "lrn_grad"),
-    *("batch_norm_train", "batch_norm_grad", "relu_grad", "concat", "split", "cross_entropy"),
-    *("fuse", "vjp", "value_and_grad", "lstm", "block_gemv", "block_ger", "linalg"),
-}
+PLANNED = {"fuse", "vjp", "value_and_grad", "lstm", "block_gemv", "block_ger", "linalg"}
 
 
 @pytest.hookimpl(wrapper=True)

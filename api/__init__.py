@@ -1,11 +1,13 @@
 """Fast neural-network kernels for NumPy arrays, in pure Python compiled by Numba."""
 
-from numkern._conv import conv
+from numkern._conv import conv, conv_backward, conv_grad_input, conv_grad_weight, conv_transpose
 from numkern._gemm import gemm, linear
-from numkern._norm import batch_norm, log_softmax, softmax
-from numkern._pointwise import add, gelu, hardswish, relu, relu6, sigmoid, silu, tanh
-from numkern._pool import global_pool, pool
+from numkern._norm import batch_norm, batch_norm_grad, batch_norm_train, lrn, lrn_grad
+from numkern._pieces import concat, split
+from numkern._pointwise import add, gelu, hardswish, relu, relu6, relu_grad, sigmoid, silu, tanh
+from numkern._pool import global_pool, pool, pool_grad
 from numkern._register import register
+from numkern._softmax import cross_entropy, log_softmax, softmax
 from numkern.dispatch.explain import explain
 from numkern.dispatch.options import options
 from numkern.dispatch.plan import FallbackWarning
@@ -16,7 +18,15 @@ __all__ = [
     "FallbackWarning",
     "add",
     "batch_norm",
+    "batch_norm_grad",
+    "batch_norm_train",
+    "concat",
     "conv",
+    "conv_backward",
+    "conv_grad_input",
+    "conv_grad_weight",
+    "conv_transpose",
+    "cross_entropy",
     "explain",
     "gelu",
     "gemm",
@@ -24,13 +34,18 @@ __all__ = [
     "hardswish",
     "linear",
     "log_softmax",
+    "lrn",
+    "lrn_grad",
     "options",
     "pool",
+    "pool_grad",
     "register",
     "relu",
     "relu6",
+    "relu_grad",
     "sigmoid",
     "silu",
     "softmax",
+    "split",
     "tanh",
 ]

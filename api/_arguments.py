@@ -97,6 +97,15 @@ def per_axis(name: str, value: Any, fits: str = "an int or a tuple of ints") -> 
     return tuple([integer(name, each, fits) for each in value]) if _is_sequence(value) else integer(name, value, fits)
 
 
+def shape(name: str, value: Any) -> tuple[int, ...]:
+    sizes = per_axis(name, value, "a tuple of ints")
+    if isinstance(sizes, int):
+        raise TypeError(f"{name} is {value!r}, but must be a tuple of ints")
+    if any(size < 0 for size in sizes):
+        raise ValueError(f"{name} is {sizes}, but no size may be negative")
+    return sizes
+
+
 def padding(value: Any) -> Padding:
     if type(value) is int or isinstance(value, str):
         return value

@@ -1,4 +1,4 @@
-"""Convolution."""
+"""Convolution, its gradients and its transpose."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,36 @@ from numpy.typing import ArrayLike
 
 from numkern import _arguments as check
 from numkern.dispatch.call import dispatch
-from numkern.dispatch.ops.conv import CONV, ConvSettings
+from numkern.dispatch.ops.conv import (
+    CONV,
+    CONV_BACKWARD,
+    CONV_GRAD_INPUT,
+    CONV_GRAD_WEIGHT,
+    CONV_TRANSPOSE,
+    ConvGradients,
+    ConvSettings,
+    InputGradSettings,
+    TransposeSettings,
+    WeightGradSettings,
+)
+from numkern.dispatch.ops.conv_geometry import GeometrySettings
+
+Ints = int | Sequence[int]
+Padding = int | str | Sequence[Ints]
+
+
+def _geometry(
+    stride: Ints, padding: Padding, padding_mode: str, dilation: Ints, groups: int, flip: bool, layout: str | None
+) -> GeometrySettings:
+    return GeometrySettings(
+        check.per_axis("stride", stride),
+        check.padding(padding),
+        check.word("padding_mode", padding_mode),
+        check.per_axis("dilation", dilation),
+        check.integer("groups", groups),
+        check.flag("flip", flip),
+        check.layout(layout),
+    )
 
 
 def conv(
@@ -15,10 +44,10 @@ def conv(
     w: ArrayLike,
     b: ArrayLike | None = None,
     *,
-    stride: int | Sequence[int] = 1,
-    padding: int | str | Sequence[int | Sequence[int]] = 0,
+    stride: Ints = 1,
+    padding: Padding = 0,
     padding_mode: str = "zeros",
-    dilation: int | Sequence[int] = 1,
+    dilation: Ints = 1,
     groups: int = 1,
     flip: bool = False,
     layout: str | None = None,
@@ -48,17 +77,107 @@ def conv(
     Returns:
         An array with x's layout.
     """
+    geometry = _geometry(stride, padding, padding_mode, dilation, groups, flip, layout)
     settings = ConvSettings(
-        check.per_axis("stride", stride),
-        check.padding(padding),
-        check.word("padding_mode", padding_mode),
-        check.per_axis("dilation", dilation),
-        check.integer("groups", groups),
-        check.flag("flip", flip),
-        check.layout(layout),
-        check.activation(activation),
-        check.number("alpha", alpha),
-        check.number("beta", beta),
+        geometry, check.activation(activation), check.number("alpha", alpha), check.number("beta", beta)
     )
     arrays = check.arrays(CONV.arrays, (x, w, b), out, optional=1)
     return dispatch(CONV, arrays, settings, out, reads_out=settings.beta != 0)
+
+
+def conv_grad_input(
+    dy: ArrayLike,
+    w: ArrayLike,
+    x_shape: Sequence[int],
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    padding_mode: str = "zeros",
+    dilation: Ints = 1,
+    groups: int = 1,
+    flip: bool = False,
+    layout: str | None = None,
+    alpha: complex = 1,
+    beta: complex = 0,
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """`alpha * dx + beta * out`, where dx is the gradient for x of a `conv` with these settings. It conjugates w."""
+    geometry = _geometry(stride, padding, padding_mode, dilation, groups, flip, layout)
+    shape = check.shape("x_shape", x_shape)
+    settings = InputGradSettings(geometry, shape, check.number("alpha", alpha), check.number("beta", beta))
+    arrays = check.arrays(CONV_GRAD_INPUT.arrays, (dy, w), out)
+    return dispatch(CONV_GRAD_INPUT, arrays, settings, out, reads_out=settings.beta != 0)
+
+
+def conv_grad_weight(
+    dy: ArrayLike,
+    x: ArrayLike,
+    w_shape: Sequence[int],
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    padding_mode: str = "zeros",
+    dilation: Ints = 1,
+    groups: int = 1,
+    flip: bool = False,
+    layout: str | None = None,
+    alpha: complex = 1,
+    beta: complex = 0,
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """`alpha * dw + beta * out`, where dw is the gradient for w of a `conv` with these settings. It conjugates x."""
+    geometry = _geometry(stride, padding, padding_mode, dilation, groups, flip, layout)
+    shape = check.shape("w_shape", w_shape)
+    settings = WeightGradSettings(geometry, shape, check.number("alpha", alpha), check.number("beta", beta))
+    arrays = check.arrays(CONV_GRAD_WEIGHT.arrays, (dy, x), out)
+    return dispatch(CONV_GRAD_WEIGHT, arrays, settings, out, reads_out=settings.beta != 0)
+
+
+def conv_backward(
+    dy: ArrayLike,
+    x: ArrayLike,
+    w: ArrayLike,
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    padding_mode: str = "zeros",
+    dilation: Ints = 1,
+    groups: int = 1,
+    flip: bool = False,
+    layout: str | None = None,
+) -> ConvGradients:
+    """The gradients `(dx, dw, db)` of a `conv` with these settings, given the gradient of its result."""
+    geometry = _geometry(stride, padding, padding_mode, dilation, groups, flip, layout)
+    return dispatch(CONV_BACKWARD, check.arrays(CONV_BACKWARD.arrays, (dy, x, w)), geometry)
+
+
+def conv_transpose(
+    x: ArrayLike,
+    w: ArrayLike,
+    b: ArrayLike | None = None,
+    *,
+    stride: Ints = 1,
+    padding: Padding = 0,
+    padding_mode: str = "zeros",
+    dilation: Ints = 1,
+    groups: int = 1,
+    flip: bool = False,
+    layout: str | None = None,
+    output_padding: Ints = 0,
+    output_size: Ints | None = None,
+    activation: str | tuple[str, float] | None = None,
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """The transpose of a `conv` with the same settings, plus a bias. w is `(in, out / groups, *kernel)`.
+
+    The result's natural size is `(size - 1) * stride + dilation * (k - 1) + 1`, less the padding; for "same" it is
+    `size * stride`. `output_padding` adds to that, or else `output_size` gives any spatial size from the natural one
+    up. Positions that no input reaches hold the bias.
+    """
+    settings = TransposeSettings(
+        _geometry(stride, padding, padding_mode, dilation, groups, flip, layout),
+        check.per_axis("output_padding", output_padding),
+        None if output_size is None else check.per_axis("output_size", output_size),
+        check.activation(activation),
+    )
+    return dispatch(CONV_TRANSPOSE, check.arrays(CONV_TRANSPOSE.arrays, (x, w, b), out, optional=1), settings, out)

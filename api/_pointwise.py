@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from numkern import _arguments as check
 from numkern.dispatch.call import dispatch
-from numkern.dispatch.ops.pointwise import ACTIVATION, ADD, NoSettings, ReluSettings
+from numkern.dispatch.ops.pointwise import ACTIVATION, ADD, RELU_GRAD, NoSettings, ReluSettings
 
 _NO_SETTINGS = NoSettings()
 
@@ -20,6 +20,12 @@ def _activate(
 def relu(x: ArrayLike, slope: float = 0.0, *, out: np.ndarray | None = None) -> np.ndarray:
     """x where it is positive, and `slope * x` elsewhere."""
     return _activate("relu", x, out, ReluSettings(check.real("slope", slope)))
+
+
+def relu_grad(dy: ArrayLike, x: ArrayLike, slope: float = 0.0, *, out: np.ndarray | None = None) -> np.ndarray:
+    """dy where x is positive, and `slope * dy` where it is 0 or less."""
+    settings = ReluSettings(check.real("slope", slope))
+    return dispatch(RELU_GRAD, check.arrays(RELU_GRAD.arrays, (dy, x), out), settings, out)
 
 
 def relu6(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:

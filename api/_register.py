@@ -98,24 +98,31 @@ class _Adapter:
         self._left_out = [name for name in rest if name not in self._by_name]
 
     def unsupported(self, call: Call) -> str | None:
-        used = {
-            *self._op.arrays[: len(call.shapes)],
-            *(n for n, v in call.attrs.items() if v != self._offered[n].default),
-        }
+        defaults = {name: parameter.default for name, parameter in self._offered.items()}
+        used = {*(call.given - {"out"}), *(name for name, value in call.attrs.items() if value != defaults[name])}
         used |= {"out"} if "beta" in used else set()
         return next((f"does not take {name}" for name in self._left_out if name in used), None)
 
     def prepare(self, call: Call) -> Prepared:
-        def run(result: np.ndarray, *arrays: np.ndarray | None) -> None:
-            out = result.copy(order="K") if call.has_out and "out" in self._by_name else None
-            values = {**dict(zip(self._op.arrays, map(_read_only, arrays), strict=True)), **call.attrs, "out": out}
+        op, count = self._op, len(call.results)
+
+        def run(*arrays: Any) -> None:
+            results, inputs = arrays[:count], [_read_only(array) for array in arrays[count:]]
+            out = results[0].copy(order="K") if "out" in call.given and "out" in self._by_name else None
+            values = {
+                **dict(zip(op.arrays, [inputs] if op.variadic else inputs, strict=True)),
+                **call.attrs,
+                "out": out,
+            }
             with options(exclude=self._function.__name__):  # so that it may call the op itself
                 answer = self._function(
                     *(values[n] for n in self._by_position), **{n: values[n] for n in self._by_name}
                 )
-            answer = np.asarray(out if answer is None else answer)
-            if answer.shape != result.shape:
-                raise ValueError(f"it returned shape {answer.shape}, but the result has shape {result.shape}")
-            np.copyto(result, answer)
+            answers = answer if op.bundle else [out if answer is None else answer]
+            for result, each in zip(results, answers, strict=True):
+                if result is not None:
+                    if np.shape(each) != result.shape:
+                        raise ValueError(f"it returned shape {np.shape(each)}, but the result has shape {result.shape}")
+                    np.copyto(result, each)
 
         return Prepared(run)

@@ -19,17 +19,26 @@ class Case:
     settings: dict[str, Any] = field(default_factory=dict)
     flops: float | None = None  # None where memory, not arithmetic, sets the pace
     demo: bool = False
+    include: tuple[str, ...] = ()  # opt-in kernels
 
     @property
     def name(self) -> str:
         return f"{self.group}/{self.label}"
 
-    def arrays(self) -> list[np.ndarray]:
+    def arrays(self) -> list[Any]:
         rng = np.random.default_rng(0)
-        arrays = [rng.standard_normal(shape, np.float32) for shape in self.shapes]
+        arrays: list[Any] = [rng.standard_normal(shape, np.float32) for shape in self.shapes]
         if self.op == "batch_norm":
             arrays[-1] = 1 + abs(arrays[-1])
-        return arrays
+        elif self.op == "batch_norm_grad":
+            axes = (0, 2, 3) if self.settings["layout"] == "NCHW" else (0, 1, 2)
+            arrays[-2:] = (
+                arrays[1].mean(axes, np.float64).astype(np.float32),
+                arrays[1].var(axes, np.float64).astype(np.float32),
+            )
+        elif self.op == "cross_entropy":
+            arrays[1] = rng.integers(0, self.shapes[0][-1], self.shapes[1])
+        return [arrays] if self.op == "concat" else arrays
 
 
 def _text(shape: tuple[int, ...]) -> str:
@@ -70,12 +79,62 @@ def _on_images(op: str, label: str, size: tuple[int, int, int], *rest: tuple[int
     ]
 
 
+def _gradient(
+    op: str, batch: int, channels: int, filters: int, side: int, taps: int, stride: int, groups: int = 1
+) -> Case:
+    x, w, dy = (
+        (batch, channels, side, side),
+        (filters, channels // groups, taps, taps),
+        (batch, filters, side // stride, side // stride),
+    )
+    settings: dict[str, Any] = {"stride": stride, "padding": (taps - 1) // 2, "groups": groups}
+    shapes, more = {
+        "conv": ((x, w), {}),
+        "conv_backward": ((dy, x, w), {}),
+        "conv_grad_input": ((dy, w), {"x_shape": x}),
+        "conv_grad_weight": ((dy, x), {"w_shape": w}),
+        "conv_transpose": ((dy, w), {"output_padding": stride - 2 + taps % 2 if stride > 1 else 0}),
+    }[op]
+    kind = "depthwise" if groups > 1 else f"{taps}x{taps}" if stride == 1 else "strided"
+    group = kind if op == "conv" else f"{op}-{kind}" if op == "conv_backward" else op
+    label = f"n{batch}-c{channels}-f{filters}-{side}px-k{taps}s{stride}"
+    return Case(
+        group, label, op, shapes, settings | more, flops=2 * math.prod(dy) * math.prod(w[1:]) * (len(shapes) - 1)
+    )
+
+
+def _volume(batch: int, channels: int, filters: int, *size: int) -> Case:
+    x, w = (batch, channels, *size), (filters, channels, 3, 3, 3)
+    return Case(
+        "conv3x3x3",
+        f"n{batch}-c{channels}-f{filters}-{_text(size)}px",
+        "conv",
+        (x, w),
+        {"padding": 1},
+        54 * filters * math.prod(x),
+    )
+
+
+def _filter(side: int, taps: int, *include: str) -> Case:
+    shapes, settings = ((side, side), (taps, taps)), {"padding": "same", "layout": "HW"}
+    return Case(
+        "image-fft" if include else "image",
+        f"{side}px-k{taps}",
+        "conv",
+        shapes,
+        settings,
+        2 * (side * taps) ** 2,
+        include=include,
+    )
+
+
 def _product(op: str, a: tuple[int, ...], b: tuple[int, ...], demo: bool = False) -> Case:
     columns = b[0] if op == "linear" else b[-1]
     return Case(op, f"{_text(a)}-{_text(b)}", op, (a, b), flops=2 * math.prod(a) * columns, demo=demo)
 
 
 _MAPS = (8, 64, 56, 56)
+_LAYERS = ((64, 64, 56), (128, 128, 28), (256, 256, 14), (96, 160, 21))
 
 CASES = [
     *_convs(
@@ -112,12 +171,47 @@ CASES = [
         (1, 3, 64, 224, 3, 1),
     ),
     Case("conv-tiny", "1x4x8x8-4x4x3x3", "conv", ((1, 4, 8, 8), (4, 4, 3, 3)), flops=2 * 4 * 36 * 36),
+    *(_gradient("conv_backward", 8, c, f, side, 3, 1) for c, f, side in _LAYERS),
+    *(
+        _gradient("conv_backward", 8, c, 2 * c, side, taps, 2)
+        for c, side, taps in ((64, 56, 3), (128, 28, 3), (256, 14, 3), (64, 56, 1))
+    ),
+    _gradient("conv_backward", 8, 256, 64, 28, 1, 1),
+    *(_gradient(op, 8, 128, 128, 28, 3, 1) for op in ("conv_grad_input", "conv_grad_weight")),
+    *(
+        _gradient("conv_transpose", 8, c, 2 * c, side, taps, 2)
+        for c, side, taps in ((64, 56, 4), (128, 28, 3), (64, 56, 2))
+    ),
+    *(
+        _gradient("conv", 8, c, c, side, 3, stride, c)
+        for c, side, stride in ((64, 56, 1), (128, 28, 1), (256, 14, 1), (128, 56, 2))
+    ),
+    _gradient("conv_backward", 8, 128, 128, 28, 3, 1, 128),
+    _volume(2, 16, 16, 32, 32, 32),
+    _volume(8, 32, 32, 14, 14, 14),
+    _volume(2, 64, 64, 16, 28, 28),
+    _filter(2000, 7),
+    _filter(2000, 63, "fft"),
+    _filter(512, 63, "fft"),
     _product("gemm", (1000, 1000), (1000, 1000), demo=True),
     _product("gemm", (96, 128, 64), (96, 64, 128)),
     _product("linear", (1, 2048), (1000, 2048)),
     _product("linear", (128, 768), (3072, 768)),
     *_on_images("pool", "max3s2-", (8, 64, 112), window=3, stride=2, padding=1),
     *_on_images("pool", "mean2-", (8, 64, 56), window=2, mode="mean"),
+    *_on_images("pool", "max3s2-", (8, 256, 14), window=3, stride=2, padding=1),
+    Case(
+        "pool_grad", "max3s2-8x64x56px", "pool_grad", ((8, 64, 28, 28), _MAPS), {"window": 3, "stride": 2, "padding": 1}
+    ),
+    Case("pool_grad", "mean2-8x64x56px", "pool_grad", ((8, 64, 28, 28), _MAPS), {"window": 2, "mode": "mean"}),
+    *_on_images("lrn", "", (8, 96, 28)),
+    Case("lrn_grad", "8x96x28px", "lrn_grad", ((8, 96, 28, 28),) * 2),
+    *(
+        case
+        for c, side in ((64, 56), (256, 14))
+        for case in _on_images("batch_norm_train", "", (8, c, side), (c,), (c,))
+    ),
+    Case("batch_norm_grad", "8x64x56px", "batch_norm_grad", (_MAPS, _MAPS, *[(64,)] * 3), {"layout": "NCHW"}),
     *_on_images("global_pool", "", (32, 512, 7)),
     *_on_images("batch_norm", "", (8, 64, 56), *[(64,)] * 4),
     *(
@@ -125,6 +219,10 @@ CASES = [
         for op in ("relu", "relu6", "sigmoid", "tanh", "gelu", "silu", "hardswish")
     ),
     Case("pointwise", "add", "add", (_MAPS, _MAPS)),
+    Case("pointwise", "relu_grad", "relu_grad", (_MAPS, _MAPS)),
+    Case("pieces", "concat", "concat", (_MAPS, _MAPS), {"axis": 1}),
+    Case("pieces", "split", "split", (_MAPS,), {"sizes": (24, 40), "axis": 1}),
+    Case("softmax", "cross_entropy-1024x1000", "cross_entropy", ((1024, 1000), (1024,))),
     Case("softmax", "1024x1000", "softmax", ((1024, 1000),), demo=True),
     Case("softmax", "8x21x64x64-axis1", "softmax", ((8, 21, 64, 64),), {"axis": 1}),
     Case("softmax", "log-1024x1000", "log_softmax", ((1024, 1000),)),

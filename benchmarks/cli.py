@@ -105,7 +105,8 @@ def _measure_all(cases: Sequence[Case], threads: int, rounds: int) -> list[Resul
         bar = progress.add_task("", total=len(cases))
         for case in cases:
             progress.update(bar, description=f"{case.name:48}", completed=len(results), refresh=True)
-            results.append(measure(case, threads, rounds))
+            with nk.options(include=case.include):
+                results.append(measure(case, threads, rounds))
     return results
 
 

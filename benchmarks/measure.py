@@ -2,9 +2,9 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 import numkern as nk
 from numkern.benchmarks import peers
@@ -33,23 +33,28 @@ class Disagreement(Exception):
     """numkern and a peer gave different values, so their times cannot be compared."""
 
 
-def contestants(case: Case, arrays: list[np.ndarray]) -> dict[str, peers.Run]:
+def contestants(case: Case, arrays: list[Any]) -> dict[str, peers.Run]:
     return {"numkern": functools.partial(getattr(nk, case.op), *arrays, **case.settings), **peers.runs_of(case, arrays)}
 
 
-def check_agreement(case: Case, ours: np.ndarray, peer: str, result: ArrayLike) -> None:
-    theirs = np.asarray(result)
-    if ours.shape != theirs.shape or not np.abs(ours - theirs).max() <= _TOLERANCE * np.abs(theirs).max():
-        raise Disagreement(f"{case.name}: numkern's result differs from {peer}'s")
+def _arrays_in(value: Any) -> list[np.ndarray]:
+    return [np.asarray(each) for each in (value if isinstance(value, tuple | list) else [value]) if each is not None]
+
+
+def check_agreement(case: Case, our_results: Any, peer: str, their_results: Any) -> None:
+    for ours, theirs in zip(_arrays_in(our_results), _arrays_in(their_results), strict=False):  # a peer may give fewer
+        if ours.shape != theirs.shape or not np.abs(ours - theirs).max() <= _TOLERANCE * np.abs(theirs).max():
+            raise Disagreement(f"{case.name}: numkern's result differs from {peer}'s")
 
 
 def measure(case: Case, threads: int, rounds: int) -> Result:
+    """Run it under `options(include=case.include)`."""
     arrays = case.arrays()
     runs = contestants(case, arrays)
     ours, others = runs["numkern"](), list(runs)[1:]
     for peer in others:
         check_agreement(case, ours, peer, runs[peer]())
-    traffic = ours.nbytes + sum(array.nbytes for array in arrays)
+    traffic = sum(array.nbytes for value in (ours, *arrays) for array in _arrays_in(value))
     work = case.flops or traffic
     peak_work, runs["peak"] = multiply_adds(threads) if case.flops else copy_of(traffic, threads)
     seconds = best_seconds(runs, rounds)

@@ -7,43 +7,27 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import scipy.fft
+import scipy.linalg  # its BLAS must be loaded before it can be limited
 
 from numkern.benchmarks.cases import Case
+from numkern.benchmarks.pytorch_peer import pytorch_run
 
-Run = Callable[[], Any]  # its result converts to an array laid out like numkern's
-
-
-def _pytorch(case: Case, arrays: list[np.ndarray]) -> Run | None:
-    import torch
-    from torch.nn import functional
-
-    x, *rest = map(torch.from_numpy, arrays)
-    settings = dict(case.settings)
-    channels_last = settings.pop("layout", None) == "NHWC"
-    if channels_last:
-        x = x.permute(0, 3, 1, 2)
-        rest = [each.contiguous(memory_format=torch.channels_last) if each.ndim == 4 else each for each in rest]
-    pool = functional.avg_pool2d if settings.pop("mode", None) == "mean" else functional.max_pool2d
-    window, axis = settings.pop("window", None), settings.pop("axis", -1)
-    special: dict[str, Run] = {
-        "conv": lambda: torch.conv2d(x, *rest, **settings),
-        "gemm": lambda: x @ rest[0],
-        "pool": lambda: pool(x, window, **settings),
-        "global_pool": lambda: functional.adaptive_avg_pool2d(x, 1).flatten(1),
-        "batch_norm": lambda: functional.batch_norm(x, *rest[2:], *rest[:2]),
-        "add": lambda: x + rest[0],
-        "softmax": lambda: x.softmax(axis),
-        "log_softmax": lambda: x.log_softmax(axis),
-    }
-    run = special.get(case.op) or (lambda: getattr(functional, case.op)(x, *rest))
-    return (lambda: run().permute(0, 2, 3, 1)) if channels_last and case.op != "global_pool" else run
+Run = Callable[[], Any]  # its results convert to arrays laid out like numkern's
 
 
 def _scipy(case: Case, arrays: list[np.ndarray]) -> Run | None:
-    from scipy import special
+    from scipy import ndimage, signal, special
     from scipy.linalg import blas
 
     x, axis = arrays[0], case.settings.get("axis", -1)
+    if case.settings.get("layout") == "HW":
+        flipped = arrays[1][::-1, ::-1].copy()
+        return (
+            (lambda: signal.fftconvolve(x, flipped, "same"))
+            if case.include
+            else lambda: ndimage.correlate(x, arrays[1], mode="constant")
+        )
     if case.op == "gemm" and x.ndim == 2:
         return lambda: blas.sgemm(1.0, arrays[1].T, x.T).T
     runs: dict[str, Run] = {
@@ -59,6 +43,8 @@ def _scipy(case: Case, arrays: list[np.ndarray]) -> Run | None:
 def _numpy(case: Case, arrays: list[np.ndarray]) -> Run | None:
     x, *rest = arrays
     settings = case.settings
+    if case.op == "conv" and (x.ndim != 4 or settings.get("groups", 1) > 1):
+        return None
     spatial, channel = ((1, 2), 3) if settings.get("layout") == "NHWC" else ((2, 3), 1)
 
     def windows(side: int, stride: int, fill: float) -> np.ndarray:
@@ -95,11 +81,16 @@ def _numpy(case: Case, arrays: list[np.ndarray]) -> Run | None:
         "tanh": lambda: np.tanh(x),
         "hardswish": lambda: x * np.clip(x + 3, 0, 6) / 6,
         "add": lambda: x + rest[0],
+        "relu_grad": lambda: x * (rest[0] > 0),
+        "concat": lambda: np.concatenate(x, settings["axis"]),
+        "split": lambda: tuple(
+            part.copy() for part in np.split(x, np.cumsum(settings["sizes"])[:-1], settings["axis"])
+        ),
     }
     return runs.get(case.op)
 
 
-_PEERS = {"PyTorch": ("torch", _pytorch), "SciPy": ("scipy", _scipy), "NumPy": ("numpy", _numpy)}
+_PEERS = {"PyTorch": ("torch", pytorch_run), "SciPy": ("scipy", _scipy), "NumPy": ("numpy", _numpy)}
 
 
 def installed() -> dict[str, str]:
@@ -119,13 +110,13 @@ def can_limit_blas() -> bool:
 @contextlib.contextmanager
 def limited_to(threads: int) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
+        stack.enter_context(scipy.fft.set_workers(threads))
         if "PyTorch" in installed():
             import torch
 
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(threads)
         if can_limit_blas():
-            import scipy.linalg  # noqa: F401 (its BLAS must be loaded before it can be limited)
             import threadpoolctl
 
             stack.enter_context(threadpoolctl.threadpool_limits(threads, "blas"))

@@ -97,5 +97,6 @@ def plot(results: Sequence[Result], path: Path) -> None:
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_yticks(range(len(results)), [result.name for result in results], fontsize=8)
     axes.set(ylim=(len(results) - 0.5, -0.5), xlabel="numkern's speed over the peer's")
-    figure.legend(loc="outside upper right", ncols=len(peers))
+    if peers:
+        figure.legend(loc="outside upper right", ncols=len(peers))
     figure.savefig(path, dpi=120)

@@ -5,6 +5,7 @@ from typing import Any
 
 import pytest
 
+import numkern as nk
 from numkern.benchmarks import peers
 from numkern.benchmarks.cases import CASES, Case
 from numkern.benchmarks.measure import check_agreement, contestants
@@ -25,7 +26,8 @@ def test_speed(benchmark: Any, case: Case, who: str) -> None:
     runs = contestants(case, case.arrays())
     if who not in runs:
         pytest.skip(f"{who} has no {case.op}")
-    peer = list(runs)[1] if who == "numkern" else who
-    check_agreement(case, runs["numkern"](), peer, runs[peer]())
     benchmark.group = case.name
-    benchmark(runs[who])
+    with nk.options(include=case.include):
+        for peer in list(runs)[1:2] if who == "numkern" else [who]:
+            check_agreement(case, runs["numkern"](), peer, runs[peer]())
+        benchmark(runs[who])

@@ -22,7 +22,7 @@ _OVERLAP_EFFORT = 10_000
 
 
 def dispatch(op: Op, arrays: Arrays, settings: Any, out: np.ndarray | None = None, reads_out: bool = False) -> Any:
-    """`settings` is a named tuple of the op's other arguments, as plain Python values.
+    """`settings` is a named tuple of the op's other arguments, as plain Python values or further named tuples.
 
     The op's rule checks the arguments only when it makes a plan: a call that finds one is known to be valid.
     """
@@ -31,25 +31,24 @@ def dispatch(op: Op, arrays: Arrays, settings: Any, out: np.ndarray | None = Non
     key: Hashable = (op, op.version, settings, options, *looks)
     known = plans.get(key)
     plan = known or _new_plan(op, arrays, settings, out, options)
+    chosen = plan.for_values(arrays)
     if (rehearsed := rehearsal.get()) is not None:
-        rehearsed.append(plan)
+        rehearsed.append(chosen)
         return None
 
-    if out is None:
-        shape, strides, dtype = plan.call.result
-        out = np.ndarray(shape, dtype, None, 0, strides)
-    else:
+    if out is not None:
         shared = [array for array in arrays if array is not None and _overlap(array, out)]
         if not all(op.elementwise and _same_elements(array, out) for array in shared):
             apart = out.copy(order="K") if reads_out else np.empty_like(out)
             np.copyto(out, dispatch(op, arrays, settings, apart, reads_out))
             return out
         reads_out |= bool(shared)
-    if out.size:
-        plan.run(out, arrays, reads_out)
+    results = [spec and spec.empty() for spec in plan.call.results] if out is None else [out]
+    if plan.has_work:
+        chosen.run(results, arrays, reads_out)
     if known is None:
         plans.put(key, plan)
-    return out
+    return op.bundle(results) if op.bundle else results[0]
 
 
 def _new_plan(op: Op, arrays: Arrays, settings: Any, out: np.ndarray | None, options: Options) -> Plan:
@@ -59,9 +58,31 @@ def _new_plan(op: Op, arrays: Arrays, settings: Any, out: np.ndarray | None, opt
         error.args = (f"{op.name}: {error}",)
         raise
     shapes = tuple(array.shape for array in arrays if array is not None)
-    dtype, attrs = outcome.result.dtype.newbyteorder("="), MappingProxyType(settings._asdict())
-    call = Call(op.name, "cpu", dtype, shapes, attrs, options.threads, out is not None, outcome.result, outcome.problem)
+    given = frozenset(
+        name
+        for name, array in zip((*op.arrays, "out"), (*arrays[: len(op.arrays)], out), strict=False)
+        if array is not None
+    )
+    dtype, attrs = outcome.result.dtype.newbyteorder("="), MappingProxyType(_by_name(settings))
+    call = Call(
+        op.name,
+        "cpu",
+        dtype,
+        shapes,
+        attrs,
+        options.threads,
+        given,
+        (outcome.result, *outcome.more_results),
+        outcome.problem,
+    )
     return Plan(op, call, outcome.layout, options)
+
+
+def _by_name(settings: Any) -> dict[str, Any]:
+    named: dict[str, Any] = {}
+    for name, value in settings._asdict().items():
+        named |= _by_name(value) if hasattr(value, "_asdict") else {name: value}
+    return named
 
 
 def _overlap(a: np.ndarray, b: np.ndarray) -> bool:

@@ -38,7 +38,8 @@ class Explanation:
 
 
 def _step(plan: Plan, source: str) -> Step:
-    result, kernel = plan.call.result, plan.kernels[0]
+    result, kernel = plan.call.results[0], plan.kernels[0]
+    assert result is not None
     letters = plan.layout or _LETTERS.get(len(result.shape)) or [f"[{axis}]" for axis in range(len(result.shape))]
     layout = "".join(letters[axis] for axis in result.memory_order())
     return Step(plan.call.op, kernel.name, kernel.all_tags, dict(plan.declined), layout, source)

@@ -1,5 +1,6 @@
 """Decides which kernels may run a call, and runs the first of them that works."""
 
+import copy
 import math
 import os
 import sys
@@ -64,12 +65,32 @@ class Plan:
         kernels = op.kernels
         required = frozenset(tag for tag in options.require if any(tag in kernel.all_tags for kernel in kernels))
         self.call, self.layout = call, layout
-        self.declined = {k.name: reason for k in kernels if (reason := _refusal(k, call, options, required))}
-        self.kernels = [kernel for kernel in kernels if kernel.name not in self.declined]
-        if not self.kernels:
-            raise ValueError(f"{call.op}: no kernel accepts this call{self._reasons()}")
-        self._untuned = options.autotune and len(self.kernels) > 1
+        self.has_work = any(result.size for result in call.results if result)
+        self._untuned = options.autotune
+        declined = {k.name: reason for k in kernels if (reason := _refusal(k, call, options, required))}
+        self._choose([kernel for kernel in kernels if kernel.name not in declined], declined)
+
+    def _choose(self, kernels: list[Kernel], declined: dict[str, str]) -> None:
+        self.kernels, self.declined = kernels, declined
+        if not kernels:
+            raise ValueError(f"{self.call.op}: no kernel accepts this call{self._reasons()}")
         self._ready: tuple[Kernel, Prepared] | None = None
+        self._inspecting = [kernel for kernel in self.kernels if kernel.inspects]
+        self._without: dict[tuple[str, str], Plan] = {}
+
+    def for_values(self, arrays: Arrays) -> "Plan":
+        """This plan, or one without the kernels that decline these values."""
+        for kernel in self._inspecting:
+            if kernel.inspects and (reason := kernel.inspects(self.call, *arrays)):
+                plan = self._without.get((kernel.name, reason)) or self._leaving_out(kernel, reason)
+                return plan.for_values(arrays)
+        return self
+
+    def _leaving_out(self, kernel: Kernel, reason: str) -> "Plan":
+        plan = copy.copy(self)
+        plan._choose([other for other in self.kernels if other is not kernel], self.declined | {kernel.name: reason})
+        self._without[kernel.name, reason] = plan
+        return plan
 
     @property
     def nbytes(self) -> int:
@@ -79,14 +100,14 @@ class Plan:
     def _reasons(self) -> str:
         return "".join(f"{os.linesep}  {name}: {reason}" for name, reason in self.declined.items())
 
-    def run(self, result: np.ndarray, arrays: Arrays, reads_result: bool) -> None:
-        """`reads_result` says that the old values in `result` are among the inputs."""
-        if self._untuned:
-            self._tune(result, arrays)
+    def run(self, results: Arrays, arrays: Arrays, reads_result: bool) -> None:
+        """`reads_result` says that the old values of the result are among the inputs."""
+        if self._untuned and len(self.kernels) > 1:
+            self._tune(results, arrays)
         while True:
             kernel, prepared = self._ready or self._prepare_best()
             try:
-                prepared.run(result, *arrays)
+                prepared.run(*results, *arrays)
                 return
             except MemoryError:
                 raise
@@ -115,15 +136,11 @@ class Plan:
             )
             raise RuntimeError(message) from error
         _warn(kernel, self.call, error)
-        self.declined = self.declined | {kernel.name: f"failed with {error!r}"}
-        self.kernels, self._ready = others, None
+        self._choose(others, self.declined | {kernel.name: f"failed with {error!r}"})
 
-    def _tune(self, result: np.ndarray, arrays: Arrays) -> None:
-        """Order the kernels by their time, on a stand-in for the result."""
-        low, high = np.lib.array_utils.byte_bounds(result)
-        trial = np.ndarray(
-            result.shape, result.dtype, np.zeros(high - low, np.uint8), result.ctypes.data - low, result.strides
-        )
+    def _tune(self, results: Arrays, arrays: Arrays) -> None:
+        """Order the kernels by their time, on stand-ins for the results."""
+        trial = [None if result is None else _stand_in(result) for result in results]
         seconds: dict[str, float] = {}
         for kernel in self.kernels:
             try:
@@ -136,10 +153,15 @@ class Plan:
         self._untuned, self._ready = False, None
 
 
-def _best_time(prepared: Prepared, result: np.ndarray, arrays: Arrays) -> float:
+def _stand_in(array: np.ndarray) -> np.ndarray:
+    low, high = np.lib.array_utils.byte_bounds(array)
+    return np.ndarray(array.shape, array.dtype, np.zeros(high - low, np.uint8), array.ctypes.data - low, array.strides)
+
+
+def _best_time(prepared: Prepared, results: Arrays, arrays: Arrays) -> float:
     times: list[float] = []
     while len(times) < _TUNING_RUNS and (len(times) < 2 or sum(times) < _TUNING_SECONDS):  # the first run may be cold
         start = time.perf_counter()
-        prepared.run(result, *arrays)
+        prepared.run(*results, *arrays)
         times.append(time.perf_counter() - start)
     return min(times)

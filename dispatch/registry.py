@@ -19,12 +19,12 @@ class Call:
 
     op: str
     device: str
-    dtype: np.dtype  # of the result
+    dtype: np.dtype  # of the first result
     shapes: tuple[tuple[int, ...], ...]  # of the array arguments that were given, in order
     attrs: Mapping[str, Any]  # the other arguments, by name
     threads: int = field(repr=False)
-    has_out: bool = field(repr=False)
-    result: Spec = field(repr=False)
+    given: frozenset[str] = field(repr=False)  # the names of the array arguments that are not None
+    results: tuple[Spec | None, ...] = field(repr=False)
     problem: Any = field(repr=False)
 
 
@@ -40,6 +40,7 @@ class Kernel:
     opt_in: bool = False
     requires: tuple[Precondition, ...] = ()
     pays_off: tuple[Precondition, ...] = ()  # guesses about speed, which `require` and `autotune` overrule
+    inspects: Callable[..., str | None] | None = None  # a precondition on the arrays' values, checked on every call
     writes_last: bool = False  # a failure leaves the result array untouched
 
     @property
@@ -54,16 +55,26 @@ class Outcome:
     result: Spec
     problem: Any
     layout: str | None = None  # the letters of the result's axes
+    more_results: tuple[Spec | None, ...] = ()
 
 
 class Op:
     """`rule(*the arrays' specs, out's spec, settings)` checks a call's arguments, or raises."""
 
     def __init__(
-        self, name: str, arrays: tuple[str, ...], rule: Callable[..., Outcome], *, elementwise: bool = False
+        self,
+        name: str,
+        arrays: tuple[str, ...],
+        rule: Callable[..., Outcome],
+        *,
+        elementwise: bool = False,
+        bundle: Callable[[list[Any]], tuple[Any, ...]] | None = None,
+        variadic: bool = False,
     ) -> None:
         self.name, self.arrays, self.rule = name, arrays, rule
         self.elementwise = elementwise  # so `out` may be an input itself
+        self.bundle = bundle  # makes the tuple in which several results are returned
+        self.variadic = variadic  # its one array argument is a list of arrays
         self.kernels: tuple[Kernel, ...] = ()  # by priority; a new tuple after each change
         self.version = 0
         OPS[name] = self
@@ -76,20 +87,10 @@ class Op:
             self.version += 1
 
     def add_tuned(
-        self,
-        name: str,
-        prepare: Callable[[Any, int], Prepared],
-        *,
-        priority: int = GENERAL,
-        requires: tuple[Precondition, ...] = (),
-        pays_off: tuple[Precondition, ...] = (),
+        self, name: str, prepare: Callable[[Any, int], Prepared], priority: int = GENERAL, **traits: Any
     ) -> None:
-        """`prepare` takes the problem and the number of threads."""
-        self.add(
-            Kernel(
-                name, priority, lambda call: prepare(call.problem, call.threads), requires=requires, pays_off=pays_off
-            )
-        )
+        """`prepare` takes the problem and the number of threads. `traits` are further fields of `Kernel`."""
+        self.add(Kernel(name, priority, lambda call: prepare(call.problem, call.threads), **traits))
 
     def add_reference(self, prepare: Callable[[Any], Prepared]) -> None:
         self.add(Kernel("reference", LAST_RESORT, lambda call: prepare(call.problem), writes_last=True))

@@ -1,5 +1,6 @@
 """What a kernel is asked to compute, with everything known but the values. Nothing here depends on the device."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
@@ -38,6 +39,10 @@ class Spec(NamedTuple):
         """The axes from the outermost to the innermost."""
         return sorted(range(len(self.shape)), key=lambda axis: (-abs(self.strides[axis]), self.shape[axis] == 1))
 
+    def is_dense(self, order: Iterable[int]) -> bool:
+        dense = Spec.dense(self.shape, self.dtype, order)
+        return all(size == 1 or a == b for size, a, b in zip(self.shape, self.strides, dense.strides, strict=True))
+
     def pick(self, axes: Iterable[int | None]) -> "Spec":
         """These axes in this order, with a new axis of length 1 for each None."""
         pairs = [(1, 0) if axis is None else (self.shape[axis], self.strides[axis]) for axis in axes]
@@ -52,6 +57,10 @@ class Spec(NamedTuple):
         members = self.shape[axis] // groups
         shape = (groups, *self.shape[:axis], members, *self.shape[axis + 1 :])
         return Spec(shape, (members * self.strides[axis], *self.strides), self.dtype)
+
+    def empty(self) -> np.ndarray:
+        """A new array, for a spec that is dense in some order."""
+        return np.ndarray(self.shape, self.dtype, None, 0, self.strides)
 
     def view(self, array: np.ndarray) -> np.ndarray:
         return np.lib.stride_tricks.as_strided(array, self.shape, self.strides)
@@ -105,6 +114,36 @@ class Conv(NamedTuple):
     flip: bool = False
 
 
+class Transposed(NamedTuple):
+    """The transpose of a convolution from y to x, which `axes` describe. K counts y's channels, as in `Conv`."""
+
+    x: Spec
+    w: Spec  # (*G, K, C, D, H, W)
+    bias: Spec | None
+    y: Spec
+    axes: tuple[Axis, ...]
+    epilogue: Epilogue
+    padding_mode: str = "zeros"
+    flip: bool = False
+    conjugate: bool = False  # w
+
+
+class WeightGrad(NamedTuple):
+    """The gradient of a `Conv` for its weights. It conjugates x."""
+
+    dy: Spec
+    x: Spec
+    dw: Spec
+    axes: tuple[Axis, ...]
+    epilogue: Epilogue
+    padding_mode: str = "zeros"
+    flip: bool = False
+
+    @property
+    def forward(self) -> Conv:
+        return Conv(self.x, self.dw, None, self.dy, self.axes, Epilogue(), self.padding_mode, self.flip)
+
+
 class Gemm(NamedTuple):
     a: Spec  # (*batch, M, K)
     b: Spec  # (*batch, K, N)
@@ -127,6 +166,21 @@ class Reduce(NamedTuple):
     mode: str
 
 
+class Backward(NamedTuple):
+    """All three gradients of a convolution."""
+
+    dx: Transposed
+    dw: WeightGrad
+    db: Reduce
+
+
+class PoolGrad(NamedTuple):
+    pool: Pool  # with dy as its y
+    dx: Spec
+    all_ties: bool
+    beta: float
+
+
 class Pointwise(NamedTuple):
     """y = activation(x + addend), with everything broadcast to y's shape."""
 
@@ -138,9 +192,62 @@ class Pointwise(NamedTuple):
 
 class BatchNorm(NamedTuple):
     x: Spec
-    y: Spec
-    statistics_shape: tuple[int, ...]  # what scale, shift, mean and var are reshaped to, to broadcast against x
+    y: Spec  # or dx, for the gradient
+    axes: tuple[int, ...]  # those that scale, shift, mean and var have
     eps: float
+    momentum: float = 0.0
+    dy: Spec | None = None
+
+    @property
+    def statistics_shape(self) -> tuple[int, ...]:
+        """The shape in which they broadcast against x."""
+        return tuple(size if axis in self.axes else 1 for axis, size in enumerate(self.x.shape))
+
+    @property
+    def other_axes(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(len(self.x.shape)) if axis not in self.axes)
+
+    @property
+    def samples(self) -> int:
+        """The number of values behind one statistic."""
+        return self.x.pick(self.other_axes).size
+
+
+class ReluGrad(NamedTuple):
+    dy: Spec
+    x: Spec
+    dx: Spec
+    slope: float
+
+
+class Pieces(NamedTuple):
+    """Arrays that lie one after the other along an axis of a whole."""
+
+    whole: Spec
+    pieces: tuple[Spec, ...]
+    axis: int
+
+    def places(self) -> list[tuple[slice, ...]]:
+        """The index of each piece in the whole."""
+        ends = itertools.accumulate((piece.shape[self.axis] for piece in self.pieces), initial=0)
+        return [(slice(None),) * self.axis + (slice(first, end),) for first, end in itertools.pairwise(ends)]
+
+
+class Lrn(NamedTuple):
+    x: Spec  # (*others, channels)
+    dy: Spec | None  # if it is given, the result is the gradient
+    result: Spec
+    size: int
+    alpha: float
+    beta: float
+    k: float
+
+
+class CrossEntropy(NamedTuple):
+    logits: Spec  # (*the labels' axes, classes)
+    dtype: np.dtype  # of the loss
+    ignore_index: int
+    reduction: str
 
 
 class Softmax(NamedTuple):
@@ -152,5 +259,5 @@ class Softmax(NamedTuple):
 class Prepared(NamedTuple):
     """A kernel made ready for one problem."""
 
-    run: Callable[..., None]  # takes the result, then the op's arrays
+    run: Callable[..., None]  # takes the results, then the op's arrays
     nbytes: int = 0  # what it keeps alive

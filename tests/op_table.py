@@ -1,6 +1,7 @@
 """Every op's cases, and the calls that it must refuse."""
 
-from support import random
+import numpy as np
+from support import expected_of, random
 
 
 class Case:
@@ -13,17 +14,41 @@ class Case:
         return f"{self.op}-{self.name}"
 
     def args(self, dtype, form=lambda array: array):
-        arrays = [random(arg, dtype, seed) if isinstance(arg, list) else arg for seed, arg in enumerate(self._args)]
-        if self.op == "batch_norm":
-            arrays[4] = abs(arrays[4]) + arrays[4].dtype.type(1)
-        return [form(array) if isinstance(arg, list) else array for arg, array in zip(self._args, arrays, strict=True)]
+        def make(seed, arg):
+            if not isinstance(arg, list):
+                return arg
+            if arg and isinstance(arg[0], list):
+                return [make(*each) for each in enumerate(arg)]
+            array = random(arg, dtype, seed)
+            is_variance = self.op.startswith("batch_norm") and seed == 4
+            return form(np.asarray(abs(array) + array.dtype.type(1), dtype) if is_variance else array)
+
+        return [make(*each) for each in enumerate(self._args)]
+
+    def gradients(self):
+        """The cases of the ops that go backwards through this one."""
+        (x, *rest), keep = self._args, ("activation", "alpha") if self.op == "conv" else ()
+        settings = {key: value for key, value in self.kwargs.items() if key not in keep}
+        if self.op not in ("conv", "pool", "lrn") or "activation" in self.kwargs:
+            return []
+        dy = list(expected_of(self.op, *self.args("float64"), **self.kwargs).shape)
+        if self.op != "conv":
+            return [Case(f"{self.op}_grad", self.name, dy, x, *rest, **settings)]
+        alpha = self.kwargs.get("alpha", 1)
+        return [
+            Case("conv_grad_input", self.name, dy, rest[0], tuple(x), alpha=alpha, **settings),
+            Case("conv_grad_weight", self.name, dy, x, tuple(rest[0]), alpha=alpha, **settings),
+            Case("conv_backward", self.name, dy, x, rest[0], **settings),
+        ]
 
 
 ACTIVATIONS = ["relu", "relu6", "sigmoid", "tanh", "gelu", "silu", "hardswish"]
 POOL_MODES = ["max", "min", "sum", "mean"]
 PADDING_MODES = ["zeros", "reflect", "symmetric", "replicate", "circular"]
-TAKE_OUT = {"conv", "pool", "batch_norm", "gemm", "add", *ACTIVATIONS}
-TAKE_COMPLEX = {"conv", "gemm", "linear"}
+TAKE_BETA = {"conv", "conv_grad_input", "conv_grad_weight", "gemm", "pool_grad"}
+TAKE_OUT = {*TAKE_BETA, "conv_transpose", "pool", "batch_norm", "add", "relu_grad", *ACTIVATIONS}
+TAKE_COMPLEX = {*TAKE_BETA - {"pool_grad"}, "conv_backward", "conv_transpose", "linear", "concat", "split"}
+LABELS = np.random.default_rng(0).integers(0, 21, (3, 5, 19))
 
 CASES = [
     Case("conv", "3x3", [2, 19, 11, 13], [70, 19, 3, 3], [70], padding=1),
@@ -104,7 +129,48 @@ CASES = [
     Case("softmax", "one_class", [5, 1]),
     Case("softmax", "one_value", [1]),
     Case("log_softmax", "empty", [0, 4]),
+    Case("conv", "depthwise_3x3", [2, 70, 9, 11], [70, 1, 3, 3], [70], groups=70, padding=1),
+    Case("conv", "depthwise_nhwc", [2, 9, 11, 70], [70, 1, 3, 3], [70], groups=70, stride=2, layout="NHWC"),
+    Case("conv", "small_groups", [2, 40, 6, 7], [60, 2, 2, 3], [60], groups=20, flip=True),
+    Case("conv", "bare_volume", [9, 10, 70], [3, 2, 4], padding="same", layout="DHW"),
+    Case("conv", "large_filter", [150, 700], [25, 31], padding="same", padding_mode="reflect", layout="HW"),
+    Case("conv_transpose", "upsample", [2, 19, 5, 6], [19, 20, 4, 4], [20], stride=2, padding=1),
+    Case("conv_transpose", "3x3", [2, 9, 8, 20], [20, 17, 3, 3], [17], padding="same", layout="NHWC"),
+    Case("conv_transpose", "gaps", [1, 4, 3, 4], [4, 3, 2, 1], [6], stride=3, groups=2, activation="relu"),
+    Case("conv_transpose", "output_size", [2, 3, 5], [3, 2, 3], [2], stride=2, dilation=2, output_size=(20,)),
+    Case("conv_transpose", "output_padding", [1, 2, 3, 4, 3], [2, 3, 3, 3, 2], stride=2, padding=1, output_padding=1),
+    Case("conv_transpose", "same", [5, 6], [3, 4], [], stride=(2, 3), padding="same", flip=True, layout="HW"),
+    Case(
+        "conv_transpose",
+        "reflect",
+        [1, 2, 5, 6],
+        [2, 3, 3, 3],
+        [3],
+        padding=1,
+        padding_mode="reflect",
+        activation="tanh",
+    ),
+    Case("pool", "all_ties", [2, 3, 8, 9], 3, stride=1, ties="all"),
+    Case("lrn", "nchw", [2, 19, 7, 45], alpha=0.5),
+    Case("lrn", "even_nhwc", [2, 5, 7, 33], 4, alpha=2, beta=0.6, k=2, layout="NHWC"),
+    Case("lrn", "wider_than_channels", [40, 3], 9, alpha=1),
+    Case("batch_norm_train", "nchw", [4, 5, 37, 41], *[[5]] * 4, momentum=0.3),
+    Case("batch_norm_train", "hwnc", [30, 31, 5, 19], [19], [19], layout="HWNC"),
+    Case("batch_norm_train", "per_activation", [9, 4, 5, 6], *[[4, 5, 6]] * 4, mode="per-activation", eps=0.1),
+    Case("batch_norm_grad", "nchw", [4, 5, 37, 41], [4, 5, 37, 41], *[[5]] * 3),
+    Case("batch_norm_grad", "nwc", [3, 700, 19], [3, 700, 19], *[[19]] * 3, layout="NWC"),
+    Case("batch_norm_grad", "per_activation", [9, 4, 5], [9, 4, 5], *[[4, 5]] * 3, mode="per-activation"),
+    Case("relu_grad", "plain", [3, 5, 37], [3, 5, 37]),
+    Case("relu_grad", "leaky", [70, 600], [70, 600], 0.2),
+    Case("concat", "channels", [[2, 3, 5, 7], [2, 0, 5, 7], [2, 20, 5, 7]], 1),
+    Case("concat", "last", [[40, 3], [40, 30]], -1),
+    Case("split", "channels", [2, 23, 5, 7], (0, 3, 20), 1),
+    Case("split", "equal", [4, 50], 16, -1),
+    Case("cross_entropy", "rows", [3, 5, 19, 21], LABELS, ignore_index=7),
+    Case("cross_entropy", "pixels", [3, 21, 5, 19], LABELS.astype("u1"), axis=1, reduction="none"),
+    Case("cross_entropy", "one", [300], np.array(299), reduction="sum"),
 ]
+CASES += [gradient for case in CASES for gradient in case.gradients()]
 
 X, W, NORM = [1, 4, 8, 8], [6, 4, 3, 3], [[4]] * 4
 
@@ -147,6 +213,30 @@ REFUSALS = [
     (Case("conv", "alpha_type", X, W, alpha="2"), TypeError, "alpha"),
     (Case("conv", "no_w", X, None), TypeError, "w is None"),
     (Case("conv", "text", X, "weights"), TypeError, "w has dtype"),
+    (Case("conv_grad_input", "dy", X, W, tuple(X)), ValueError, r"dy has shape \(1, 4, 8, 8\).*\(1, 6, 6, 6\)"),
+    (Case("conv_grad_input", "x_shape", X, W, 8), TypeError, "x_shape is 8"),
+    (Case("conv_grad_weight", "dy", X, X, tuple(W), stride=2), ValueError, r"dy has shape.*\(1, 6, 3, 3\)"),
+    (Case("conv_grad_weight", "w_shape", X, X, (6, 4, -3, 3)), ValueError, "w_shape.*negative"),
+    (Case("conv_backward", "dy", X, X, W), ValueError, r"dy has shape.*\(1, 6, 6, 6\)"),
+    (Case("conv_transpose", "channels", X, W), ValueError, r"x has 4 channels.*\(4, 4, 3, 3\)"),
+    (Case("conv_transpose", "bias", X, [4, 5, 3, 3], [4]), ValueError, r"b has shape \(4,\).*\(5,\)"),
+    (Case("conv_transpose", "output_size", X, [4, 5, 3, 3], output_size=(9, 10)), ValueError, r"at least \(10, 10\)"),
+    (Case("conv_transpose", "both_sizes", X, [4, 5, 3, 3], output_size=11, output_padding=1), ValueError, "only one"),
+    (Case("conv_transpose", "all_padding", X, [4, 5, 3, 3], padding=5), ValueError, "leaves nothing"),
+    (Case("pool_grad", "dy", X, X, 2), ValueError, r"dy has shape.*\(1, 4, 4, 4\)"),
+    (Case("pool_grad", "beta", X, X, 1, beta=1), ValueError, "beta is 1.*out"),
+    (Case("lrn", "size", X, 0), ValueError, "size is 0"),
+    (Case("lrn_grad", "dy", W, X), ValueError, r"dy has shape.*\(1, 4, 8, 8\)"),
+    (Case("relu_grad", "dy", W, X), ValueError, r"dy has shape.*\(1, 4, 8, 8\)"),
+    (Case("batch_norm_train", "one_value", [1, 4], *NORM), ValueError, "more than one value"),
+    (Case("batch_norm_train", "momentum", X, *NORM, momentum=2), ValueError, "momentum is 2"),
+    (Case("batch_norm_grad", "dy", W, X, *NORM[:3]), ValueError, r"dy has shape.*\(1, 4, 8, 8\)"),
+    (Case("concat", "shapes", [X, W], 1), ValueError, r"arrays\[1\] has shape \(6, 4, 3, 3\)"),
+    (Case("concat", "nothing", (), 0), ValueError, "at least one array"),
+    (Case("split", "sizes", X, (1, 2), 1), ValueError, "add up to 4"),
+    (Case("cross_entropy", "label", [2, 3], np.array([0, 3])), ValueError, "labels holds 3.*0 to 2"),
+    (Case("cross_entropy", "float_labels", [2, 3], [2]), TypeError, "labels has dtype float32"),
+    (Case("cross_entropy", "labels", [2, 3], np.array([0, 1, 2])), ValueError, r"labels has shape \(3,\).*\(2,\)"),
     (Case("gemm", "inner", [3, 4], [5, 6]), ValueError, r"4 rows.*\(5, 6\)"),
     (Case("gemm", "stacks", [2, 3, 4], [3, 4, 5]), ValueError, "broadcast"),
     (Case("gemm", "scalar", [], [3]), ValueError, "at least one axis"),

@@ -65,35 +65,104 @@ def finish(y, bias, activation, alpha, beta, out):
     return relu(y, activation[1]) if isinstance(activation, tuple) else globals()[activation](y)
 
 
-def conv(x, w, b=None, *, stride=1, padding=0, padding_mode="zeros", dilation=1, groups=1, flip=False, layout=None,
-         activation=None, alpha=1, beta=0, out=None):  # fmt: skip
-    x, back = to_standard(wide(x), layout)
-    rank = x.ndim - 2
-    w = wide(w) if np.ndim(w) > rank else wide(w)[None, None]
-    sizes, taps, strides, dilations = x.shape[2:], w.shape[2:], per_axis(stride, rank), per_axis(dilation, rank)
-    pairs = padding_pairs(padding, sizes, taps, strides, dilations)
-    outputs = [(sizes[i] + sum(pairs[i]) - dilations[i] * (taps[i] - 1) - 1) // strides[i] + 1 for i in range(rank)]
-    x = np.pad(x, [(0, 0), (0, 0)] + [(0, 1)] * rank)  # index -1 is a zero
-    y = np.zeros((len(x), len(w), *outputs), np.result_type(x, w))
-    filters, channels = len(w) // groups, w.shape[1]
+def conv_reads(
+    sizes, taps, stride=1, padding=0, padding_mode="zeros", dilation=1, flip=False, outputs=None, pairs=None
+):
+    """For each tap: its index in w, and the index of what each output reads, in which -1 is a zero."""
+    rank = len(sizes)
+    strides, dilations = per_axis(stride, rank), per_axis(dilation, rank)
+    pairs = pairs or padding_pairs(padding, sizes, taps, strides, dilations)
+    outputs = outputs or [
+        (sizes[i] + sum(pairs[i]) - dilations[i] * (taps[i] - 1) - 1) // strides[i] + 1 for i in range(rank)
+    ]
     for tap in np.ndindex(*taps):
-        seen = x
-        for i in range(rank):
-            at = [
+        at = [
+            [
                 source_index(o * strides[i] + tap[i] * dilations[i] - pairs[i][0], sizes[i], padding_mode)
                 for o in range(outputs[i])
             ]
-            seen = seen.take([-1 if index is None else index for index in at], axis=2 + i)
-        weights = w[:, :, *(k - 1 - t if flip else t for t, k in zip(tap, taps, strict=True))]
-        for g in range(groups):
-            mine = slice(g * filters, (g + 1) * filters)
-            y[:, mine] += np.einsum("nc...,kc->nk...", seen[:, g * channels : (g + 1) * channels], weights[mine])
-    bias = None if b is None else back(wide(b).reshape(1, len(w), *[1] * rank))
-    return finish(back(y), bias, activation, alpha, beta, out)
+            for i in range(rank)
+        ]
+        weight = [k - 1 - t if flip else t for t, k in zip(tap, taps, strict=True)]
+        yield (..., *weight), (..., *np.ix_(*([-1 if i is None else i for i in each] for each in at)))
 
 
-def pool(x, window, *, mode="max", stride=None, padding=0, dilation=1, ceil_mode=False, count_include_pad=True,
-         ties="first", layout=None):  # fmt: skip
+def with_a_zero(x):
+    return np.pad(x, [(0, 0), (0, 0)] + [(0, 1)] * (x.ndim - 2))
+
+
+def in_groups(array, groups, axis):
+    return array.reshape(*array.shape[:axis], groups, array.shape[axis] // groups, *array.shape[axis + 1 :])
+
+
+def as_one_group(y):
+    return y.reshape(y.shape[0], y.shape[1] * y.shape[2], *y.shape[3:])
+
+
+def full_weights(w, rank):
+    return wide(w) if np.ndim(w) > rank else wide(w)[None, None]
+
+
+def channel_bias(b, y, back):
+    return None if b is None else back(wide(b).reshape(1, y.shape[1], *[1] * (y.ndim - 2)))
+
+
+def conv(x, w, b=None, *, groups=1, layout=None, activation=None, alpha=1, beta=0, out=None, **geometry):
+    x, back = to_standard(wide(x), layout)
+    w, padded = in_groups(full_weights(w, x.ndim - 2), groups, 0), in_groups(with_a_zero(x), groups, 1)
+    reads = conv_reads(x.shape[2:], w.shape[3:], **geometry)
+    y = as_one_group(sum(np.einsum("ngc...,gkc->ngk...", padded[seen], w[tap]) for tap, seen in reads))
+    return finish(back(y), channel_bias(b, y, back), activation, alpha, beta, out)
+
+
+def scattered(dy, w, sizes, groups, geometry):
+    w, dy = in_groups(w, groups, 0), in_groups(dy, groups, 1)
+    dx = np.zeros((len(dy), groups, w.shape[2], *(size + 1 for size in sizes)), np.result_type(dy, w))
+    for tap, seen in conv_reads(sizes, w.shape[3:], **geometry):
+        np.add.at(dx, seen, np.einsum("ngk...,gkc->ngc...", dy, w[tap]))
+    return as_one_group(dx[..., *map(slice, sizes)])
+
+
+def conv_grad_input(dy, w, x_shape, *, groups=1, layout=None, alpha=1, beta=0, out=None, **geometry):
+    (dy, back), sizes = to_standard(wide(dy), layout), to_standard(np.empty(x_shape), layout)[0].shape[2:]
+    return finish(
+        back(scattered(dy, full_weights(w, len(sizes)).conj(), sizes, groups, geometry)), None, None, alpha, beta, out
+    )
+
+
+def conv_grad_weight(dy, x, w_shape, *, groups=1, layout=None, alpha=1, beta=0, out=None, **geometry):
+    dy, x = in_groups(to_standard(wide(dy), layout)[0], groups, 1), to_standard(wide(x), layout)[0]
+    rank, padded = x.ndim - 2, in_groups(with_a_zero(x.conj()), groups, 1)
+    dw, pixels = np.zeros((groups, dy.shape[2], padded.shape[2], *w_shape[-rank:]), np.result_type(dy, x)), "dhw"[:rank]
+    for tap, seen in conv_reads(x.shape[2:], w_shape[-rank:], **geometry):
+        dw[tap] = np.einsum(f"ngk{pixels},ngc{pixels}->gkc", dy, padded[seen])
+    return finish(dw.reshape(w_shape), None, None, alpha, beta, out)
+
+
+def conv_backward(dy, x, w, **geometry):
+    channel = (geometry.get("layout") or "NC").find("C")
+    db = wide(dy).sum(tuple(axis for axis in range(dy.ndim) if axis != channel))
+    return conv_grad_input(dy, w, x.shape, **geometry), conv_grad_weight(dy, x, w.shape, **geometry), db
+
+
+def conv_transpose(
+    x, w, b=None, *, groups=1, layout=None, output_padding=0, output_size=None, activation=None, **geometry
+):
+    x, back = to_standard(wide(x), layout)
+    rank, inputs, padding = x.ndim - 2, x.shape[2:], geometry.get("padding", 0)
+    w, (stride, dilation) = (
+        full_weights(w, rank),
+        (np.array(per_axis(geometry.get(key, 1), rank)) for key in ("stride", "dilation")),
+    )
+    pairs = padding_pairs(padding, inputs * stride, w.shape[2:], stride, dilation)
+    natural = (np.array(inputs) - 1) * stride + dilation * (np.array(w.shape[2:]) - 1) + 1 - np.sum(pairs, 1)
+    sizes = output_size or tuple((inputs * stride if padding == "same" else natural) + output_padding)
+    y = scattered(x, w, sizes, groups, geometry | {"outputs": inputs, "pairs": pairs})
+    return finish(back(y), channel_bias(b, y, back), activation, 1, 0, None)
+
+
+def pool_windows(x, window, stride=None, padding=0, dilation=1, ceil_mode=False, count_include_pad=True, layout=None):
+    """x with the pooled axes last, the way back, the output sizes, and each window's place, inputs and divisor."""
     plain = layout is None and isinstance(window, tuple)
     x, back = (wide(x), lambda y: y) if plain else to_standard(wide(x), layout)
     rank = len(window) if plain else x.ndim - 2
@@ -103,17 +172,46 @@ def pool(x, window, *, mode="max", stride=None, padding=0, dilation=1, ceil_mode
     for size, k, step, gap, (before, after) in zip(sizes, taps, strides, dilations, pairs, strict=True):
         count = (math.ceil if ceil_mode else math.floor)((size + before + after - gap * (k - 1) - 1) / step) + 1
         count = max(1, count - (ceil_mode and (count - 1) * step - before >= size))
-        windows = [range(o * step - before, o * step - before + k * gap, gap) for o in range(count)]
-        reads.append([([i for i in at if 0 <= i < size], sum(i < size + after for i in at)) for at in windows])
-    y = np.empty(x.shape[:-rank] + tuple(map(len, reads)))
-    for index, parts in zip(np.ndindex(y.shape[-rank:]), itertools.product(*reads), strict=True):
-        values, axes = x[..., *np.ix_(*(np.array(inside, int) for inside, _ in parts))], tuple(range(-rank, 0))
-        count = math.prod(padded if count_include_pad else len(inside) for inside, padded in parts)
-        if mode in ("max", "min"):
-            y[..., *index] = values.max(axes, initial=-np.inf) if mode == "max" else values.min(axes, initial=np.inf)
-        else:
-            y[..., *index] = values.sum(axes) / (count if mode == "mean" else 1)
+        spans = [range(o * step - before, o * step - before + k * gap, gap) for o in range(count)]
+        reads.append([([i for i in at if 0 <= i < size], sum(i < size + after for i in at)) for at in spans])
+    outputs = tuple(map(len, reads))
+    windows = [
+        (
+            (..., *index),
+            (..., *np.ix_(*(np.array(inside, int) for inside, _ in parts))),
+            math.prod(padded if count_include_pad else len(inside) for inside, padded in parts),
+        )
+        for index, parts in zip(np.ndindex(outputs), itertools.product(*reads), strict=True)
+    ]
+    return x, back, outputs, windows
+
+
+def extreme(values, mode, axes):
+    return values.max(axes, initial=-np.inf) if mode == "max" else values.min(axes, initial=np.inf)
+
+
+def pool(x, window, *, mode="max", ties="first", **geometry):
+    x, back, outputs, windows = pool_windows(x, window, **geometry)
+    y, axes = np.empty(x.shape[: -len(outputs)] + outputs), tuple(range(-len(outputs), 0))
+    for place, inputs, count in windows:
+        total = x[inputs].sum(axes) / (count if mode == "mean" else 1)
+        y[place] = extreme(x[inputs], mode, axes) if mode in ("max", "min") else total
     return back(y)
+
+
+def pool_grad(dy, x, window, *, mode="max", ties="first", beta=0, out=None, **geometry):
+    x, back, outputs, windows = pool_windows(x, window, **geometry)
+    dy, dx = pool_windows(dy, window, **geometry | {"ceil_mode": True})[0], np.zeros(x.shape)
+    for place, inputs, count in windows:
+        values = x[inputs].reshape(*x.shape[: -len(outputs)], math.prod(x[inputs].shape[-len(outputs) :]))
+        wins = np.ones(values.shape, bool)
+        if mode in ("max", "min"):
+            wins = np.isnan(values) | (values == extreme(values, mode, -1)[..., None])
+            wins &= (wins.cumsum(-1) == 1) | (ties == "all")
+        dx[inputs] += np.where(wins, dy[place][..., None] / (count if mode == "mean" else 1), 0).reshape(
+            x[inputs].shape
+        )
+    return finish(back(dx), None, None, 1, beta, out)
 
 
 def global_pool(x, *, mode="mean", layout=None):
@@ -122,11 +220,80 @@ def global_pool(x, *, mode="mean", layout=None):
     return y[tuple(slice(None) if letter in (layout or "NC") else 0 for letter in "NC")]
 
 
-def batch_norm(x, scale, shift, mean, var, *, eps=1e-5, mode="spatial", layout=None):
-    x, letters = wide(x), layout or "NC"
-    others = [a for a in range(x.ndim) if (a != letters.index("C") if mode == "spatial" else a == letters.find("N"))]
-    scale, shift, mean, var = (np.expand_dims(wide(each), others) for each in (scale, shift, mean, var))
-    return (x - mean) / np.sqrt(var + eps) * scale + shift
+def sample_axes(x, mode="spatial", layout=None):
+    letters = layout or "NC"
+    return tuple(a for a in range(x.ndim) if (a != letters.index("C") if mode == "spatial" else a == letters.find("N")))
+
+
+def batch_norm(x, scale, shift, mean, var, *, eps=1e-5, **axes):
+    scale, shift, mean, var = (np.expand_dims(wide(each), sample_axes(x, **axes)) for each in (scale, shift, mean, var))
+    return (wide(x) - mean) / np.sqrt(var + eps) * scale + shift
+
+
+def batch_norm_train(x, scale, shift, running_mean=None, running_var=None, *, momentum=0.1, eps=1e-5, **axes):
+    mean, var, unbiased = (
+        f(wide(x), sample_axes(x, **axes), **k)
+        for f, k in ((np.mean, {}), (np.var, {}), (np.var, {"ddof": running_var is not None}))
+    )
+    running = [
+        None if old is None else (1 - momentum) * wide(old) + momentum * new
+        for old, new in ((running_mean, mean), (running_var, unbiased))
+    ]
+    return batch_norm(x, scale, shift, mean, var, eps=eps, **axes), mean, var, *running
+
+
+def batch_norm_grad(dy, x, scale, mean, var, *, eps=1e-5, **axes):
+    dy, over, ones = wide(dy), sample_axes(x, **axes), np.ones(np.shape(scale))
+    normal = batch_norm(x, ones, 0 * ones, mean, var, eps=eps, **axes)
+    centred = dy - dy.mean(over, keepdims=True) - normal * (dy * normal).mean(over, keepdims=True)
+    return batch_norm(centred, scale, 0 * ones, 0 * ones, var, eps=eps, **axes), (dy * normal).sum(over), dy.sum(over)
+
+
+def lrn_windows(x, size=5, alpha=1e-4, beta=0.75, k=1.0, layout=None):
+    axis = (layout or "NC").index("C")
+    x = np.moveaxis(wide(x), axis, 0)
+    windows = [slice(max(0, c - size // 2), c + (size + 1) // 2) for c in range(len(x))]
+    return x, axis, windows, [k + alpha / size * (x[window] ** 2).sum(0) for window in windows], beta, alpha / size
+
+
+def lrn(x, *args, **settings):
+    x, axis, _, bases, beta, _ = lrn_windows(x, *args, **settings)
+    return np.moveaxis(x / np.array(bases) ** beta, 0, axis)
+
+
+def lrn_grad(dy, x, *args, **settings):
+    x, axis, windows, bases, beta, weight = lrn_windows(x, *args, **settings)
+    dy, dx = np.moveaxis(wide(dy), axis, 0), np.zeros(x.shape)
+    for c, (window, base) in enumerate(zip(windows, bases, strict=True)):
+        dx[c] += dy[c] / base**beta
+        dx[window] -= dy[c] * x[c] * beta / base ** (beta + 1) * 2 * weight * x[window]
+    return np.moveaxis(dx, 0, axis)
+
+
+def relu_grad(dy, x, slope=0.0):
+    return np.where(wide(x) <= 0, slope * wide(dy) if slope else 0, wide(dy))
+
+
+def concat(arrays, axis):
+    return np.concatenate([wide(array) for array in arrays], axis)
+
+
+def split(x, sizes, axis):
+    return tuple(
+        np.split(wide(x), range(sizes, x.shape[axis], sizes) if isinstance(sizes, int) else np.cumsum(sizes)[:-1], axis)
+    )
+
+
+def cross_entropy(logits, labels, *, axis=-1, ignore_index=-100, reduction="mean"):
+    logs = np.moveaxis(log_softmax(logits, axis), axis, -1)
+    losses = np.array(
+        [0 if labels[i] == ignore_index else -logs[i][labels[i]] for i in np.ndindex(labels.shape)], float
+    )
+    return (
+        losses.reshape(labels.shape)
+        if reduction == "none"
+        else losses.sum() / ((labels != ignore_index).sum() if reduction == "mean" else 1)
+    )
 
 
 def gemm(a, b, bias=None, *, activation=None, alpha=1, beta=0, out=None):

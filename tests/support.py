@@ -54,10 +54,17 @@ def expected_of(op, *args, **kwargs):
     if not kwargs.get("beta"):
         kwargs.pop("out", None)
     with np.errstate(all="ignore"):
-        return np.asarray(getattr(oracles, op)(*args, **kwargs))
+        expected = getattr(oracles, op)(*args, **kwargs)
+    return expected if isinstance(expected, tuple) else np.asarray(expected)
 
 
 def assert_close(actual, expected, tolerance=None):
+    if isinstance(expected, tuple):
+        for ours, theirs in zip(actual, expected, strict=True):
+            assert (ours is None) == (theirs is None)
+            if theirs is not None:
+                assert_close(ours, np.asarray(theirs), tolerance)
+        return
     assert actual.shape == expected.shape
     if tolerance is None:
         tolerance = TOLERANCES[actual.real.dtype.itemsize] if actual.dtype.kind in "fc" else 0
@@ -78,7 +85,7 @@ def accepting_kernels(op, *args, **kwargs):
 
 
 def check_every_kernel(op, *args, **kwargs):
-    """Each kernel that accepts the call gives the oracle's values and leaves the inputs alone. Returns a result."""
+    """Each accepting kernel gives the oracle's values and leaves the inputs alone. Returns the first result."""
     expected, out = expected_of(op, *args, **kwargs), kwargs.get("out")
     inputs = [
         (arg, arg.copy())
@@ -99,7 +106,7 @@ def check_every_kernel(op, *args, **kwargs):
             raise
         for array, before in inputs:
             np.testing.assert_array_equal(array, before)
-    return result
+    return result[0] if isinstance(result, tuple) else result
 
 
 def run_python(code, *arguments, check=True, **environment):

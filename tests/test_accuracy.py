@@ -94,3 +94,27 @@ def test_every_float16_is_read_and_rounded_as_numpy_does():
 def test_float16_is_summed_in_float32():
     ones = np.ones((1, 6000, 1), np.float16)
     assert nk.conv(ones, ones).item() == nk.gemm(ones[0].T, ones[0]).item() == 6000
+
+
+def test_winograd_weight_gradient_is_redone_when_its_sums_cancel():
+    x, dy = X.copy(), random((2, 80, 26, 28), seed=2)
+    x[1, :, 13, 6], dy[1, :, 11:14, 4:7] = 1e7, 0
+    assert nk.explain(nk.conv_grad_weight, dy, x, W.shape).steps[0].kernel == "winograd"
+    check_every_kernel("conv_grad_weight", dy, x, W.shape, beta=1, out=W.copy())
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_variance_survives_a_large_mean(layout):
+    signs, ones = np.resize([1.0, -1.0], (6, 100, 100)), np.ones(3, np.float32)
+    x = np.stack([30000 + signs / 2, -2e6 + 2 * signs, 54321.7 + 0 * signs], layout.index("C")).astype(np.float32)
+    y, mean, var, _, _ = nk.batch_norm_train(x, ones, 0 * ones, layout=layout)
+    np.testing.assert_allclose(mean, [30000, -2e6, 54321.7], rtol=1e-7)
+    np.testing.assert_allclose(var, [0.25, 4, 0], rtol=1e-5, atol=1e-8)
+    np.testing.assert_allclose(y, np.stack([signs, signs, 0 * signs], layout.index("C")), atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_lrn_at_every_magnitude(dtype):
+    x = (random((1, 3, 400), dtype) * 10 ** np.linspace(-17, 17, 400)).astype(dtype)
+    settings = {"alpha": 1, "beta": 0.75, "k": 0}
+    np.testing.assert_allclose(nk.lrn(x, **settings), expected_of("lrn", x, **settings), rtol=200 * np.finfo(dtype).eps)

@@ -27,7 +27,7 @@ def test_explain_describes_the_call():
     explanation, line = nk.explain(nk.conv, X, W, stride=2), inspect.currentframe().f_lineno
     (only,) = explanation.steps
     assert (only.op, only.kernel, only.layout, only.source) == ("conv", "gemm", "NCHW", f"{__file__}:{line}")
-    assert only.declined == {"winograd": "needs stride 1, got 2"} and "gemm" in only.tags
+    assert only.declined["winograd"] == "needs stride 1, got 2" and "gemm" in only.tags
     assert all(text in str(explanation) for text in ("kernel", "gemm", "winograd declined: needs stride 1"))
 
 
@@ -230,3 +230,41 @@ def test_plans_are_reused_and_bounded(monkeypatch):
         nk.relu(np.ones(size))
     nk.relu(X)
     assert plans.nbytes <= 100_000 and len(seen) == 101
+
+
+def test_fft_is_opt_in_and_declines_non_finite_values():
+    image, w = random((90, 100)), random((21, 21))
+    spoiled = image.copy()
+    spoiled[40, 50] = np.inf
+    assert step(nk.conv, image, w, layout="HW").kernel == "direct"
+    with nk.options(include="fft"):
+        assert step(nk.conv, image, w, layout="HW").kernel == "fft"
+        assert step(nk.conv, image, w[:3, :3], layout="HW").kernel == "direct"
+        assert "infinity" in step(nk.conv, spoiled, w, layout="HW").declined["fft"]
+        assert "overflow" in step(nk.conv, image * 1e36, w, layout="HW").declined["fft"]
+        assert_close(nk.conv(spoiled, w, layout="HW"), expected_of("conv", spoiled, w, layout="HW"))
+        assert step(nk.conv, image, w, layout="HW").kernel == "fft"
+    with nk.options(require="fft"), pytest.raises(ValueError, match="fft: needs finite values"):
+        nk.conv(spoiled, w, layout="HW")
+
+
+def test_default_kernels_of_the_gradients():
+    assert step(nk.conv_backward, X, X, W, padding=1).kernel == "winograd"
+    assert step(nk.conv_backward, X, X, W[:, :1], padding=1, groups=32).kernel == "direct"
+    assert step(nk.conv_transpose, X, W, stride=2).kernel == "gemm"
+
+
+def test_registered_kernels_with_several_inputs_or_results():
+    @nk.register(nk.concat, priority=0)
+    def backwards(arrays, axis):
+        return np.concatenate(arrays[::-1], axis)
+
+    @nk.register(nk.batch_norm_train, priority=0)
+    def of_doubled(x, scale, shift, **settings):
+        return nk.batch_norm_train(2 * x, scale, shift, **settings)
+
+    assert nk.concat([[1.0], [2.0]], 0).tolist() == [2, 1]
+    with nk.options(autotune=True):
+        assert nk.split([1.0, 2.0], 1, 0)[1] == 2
+    result = nk.batch_norm_train([[1.0], [3.0]], [1.0], [0.0])
+    assert result.mean == 4 and result.running_mean is None

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, mutually_broadcastable_shapes
-from op_table import ACTIVATIONS, PADDING_MODES, POOL_MODES
+from op_table import ACTIVATIONS, PADDING_MODES, POOL_MODES, TAKE_BETA
 from oracles import padding_pairs
 from support import FORMS, check_every_kernel, expected_of, random
 
@@ -41,34 +41,41 @@ def check(draw, op, *args, takes_out=True, **kwargs):
     if takes_out and draw(st.booleans()):
         dtype = np.result_type(*(arg for arg in args if isinstance(arg, np.ndarray))).newbyteorder("=")
         kwargs["out"] = array(draw, expected_of(op, *args, **kwargs).shape, dtype)
-        if op in ("conv", "gemm"):
+        if op in TAKE_BETA:
             kwargs["beta"] = draw(st.sampled_from([0, 1, 0.5 - 2j if dtype.kind == "c" else -0.5]))
     with nk.options(threads=draw(THREADS)):
         check_every_kernel(op, *args, **kwargs)
 
 
 def check_conv(draw, sizes, taps, stride, dilation):
-    rank, dtype, groups = len(sizes), draw(FLOATS), draw(st.sampled_from([1, 1, 2, 3]))
-    channels, filters = draw(st.sampled_from([1, 3, 8, 17, 40])), draw(st.sampled_from([1, 5, 16, 33, 70]))
+    """One of the five ops of a convolution."""
+    rank, dtype, groups = len(sizes), draw(FLOATS), draw(st.sampled_from([1, 1, 2, 3, 20]))
+    channels, filters = draw(st.tuples(*[st.sampled_from([1, 2] if groups == 20 else [1, 3, 16, 33, 70])] * 2))
     padding = draw(WORDS | st.tuples(*[each(2, 0, 6)] * rank))
     assume(fits(sizes, taps, stride, dilation, padding))
     layout, shape = images(draw, draw(st.integers(1, 3)), groups * channels, sizes)
-    check(
-        draw,
-        "conv",
-        array(draw, shape, draw(st.sampled_from([dtype, dtype, "float16", "uint8"]))),
+    geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups, "layout": layout}
+    geometry |= {"padding_mode": draw(st.sampled_from(PADDING_MODES)), "flip": draw(st.booleans())}
+    x, w = (
+        array(draw, shape, draw(st.sampled_from([dtype, "float16", "uint8"]))),
         array(draw, (groups * filters, channels, *taps), dtype),
-        array(draw, [groups * filters], dtype) if draw(st.booleans()) else None,
-        stride=stride,
-        padding=padding,
-        padding_mode=draw(st.sampled_from(PADDING_MODES)),
-        dilation=dilation,
-        groups=groups,
-        flip=draw(st.booleans()),
-        layout=layout,
-        activation=draw(st.sampled_from([None, ("relu", 0.5)])),
-        alpha=draw(st.sampled_from([1, -0.25])),
     )
+    dy = array(draw, expected_of("conv", x, w, **geometry).shape, dtype)
+    alpha, activation = draw(st.sampled_from([1, -0.25])), draw(st.sampled_from([None, ("relu", 0.5)]))
+    match draw(st.integers(0, 4)):
+        case 0:
+            b = array(draw, [groups * filters], dtype) if draw(st.booleans()) else None
+            check(draw, "conv", x, w, b, activation=activation, alpha=alpha, **geometry)
+        case 1:
+            check(draw, "conv_grad_input", dy, w, x.shape, alpha=alpha, **geometry)
+        case 2:
+            check(draw, "conv_grad_weight", dy, x, w.shape, alpha=alpha, **geometry)
+        case 3:
+            check(draw, "conv_backward", dy, x, w, takes_out=False, **geometry)
+        case 4:
+            size = None if padding == "same" else tuple(size + draw(st.integers(0, 4)) for size in sizes)
+            b = array(draw, [groups * channels], dtype)
+            check(draw, "conv_transpose", dy, w, b, output_size=size, activation=activation, **geometry)
 
 
 @given(st.data(), st.integers(1, 3))
@@ -103,14 +110,16 @@ def test_pool(data, rank, mode, ceil_mode, count_include_pad):
     assume(ceil_mode or fits(sizes, window, stride, dilation, padding))
     layout, shape = images(draw, draw(st.integers(1, 3)), draw(st.sampled_from([1, 3, 16, 37])), sizes)
     geometry = {"stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil_mode, "layout": layout}
+    settings = geometry | {
+        "mode": mode,
+        "count_include_pad": count_include_pad,
+        "ties": draw(st.sampled_from(["first", "all"])),
+    }
+    x = array(draw, shape, draw(FLOATS))
+    x[...] = np.round(2 * x)  # for ties
+    check(draw, "pool", x, window, **settings)
     check(
-        draw,
-        "pool",
-        array(draw, shape, draw(FLOATS)),
-        window,
-        mode=mode,
-        count_include_pad=count_include_pad,
-        **geometry,
+        draw, "pool_grad", array(draw, expected_of("pool", x, window, **settings).shape, x.dtype), x, window, **settings
     )
 
 
@@ -131,7 +140,22 @@ def test_batch_norm(data, rank, spatial):
     scale, shift, mean, var = (array(draw, each_of, dtype) for _ in range(4))
     var[...] = abs(var) + 0.5
     mode = "spatial" if spatial else "per-activation"
-    check(draw, "batch_norm", array(draw, shape, dtype), scale, shift, mean, var, mode=mode, layout=layout)
+    x, dy, settings = array(draw, shape, dtype), array(draw, shape, dtype), {"mode": mode, "layout": layout, "eps": 0.1}
+    check(draw, "batch_norm", x, scale, shift, mean, var, **settings)
+    check(draw, "batch_norm_train", x, scale, shift, takes_out=False, **settings)
+    check(draw, "batch_norm_grad", dy, x, scale, mean, var, takes_out=False, **settings)
+
+
+@given(st.data(), st.integers(1, 3), st.integers(1, 8), st.sampled_from([0.75, 0.5, 2.0, -0.3]))
+def test_lrn(data, rank, size, beta):
+    draw, dtype = data.draw, data.draw(FLOATS)
+    layout, shape = images(draw, draw(st.integers(1, 3)), draw(st.integers(1, 40)), draw(each(rank, 1, 12)))
+    x, settings = (
+        array(draw, shape, dtype),
+        {"alpha": 0.7, "beta": beta, "k": 1.5, "layout": layout, "takes_out": False},
+    )
+    check(draw, "lrn", x, size, **settings)
+    check(draw, "lrn_grad", array(draw, shape, dtype), x, size, **settings)
 
 
 @given(st.data(), mutually_broadcastable_shapes(num_shapes=2, max_dims=3, max_side=40), FLOATS)
@@ -155,4 +179,6 @@ def test_activations(data, shape, dtype, op):
 )
 def test_softmax(data, shape, dtype, op):
     axis = data.draw(st.integers(-len(shape), len(shape) - 1))
-    check(data.draw, op, array(data.draw, shape, dtype), axis, takes_out=False)
+    x, labels = array(data.draw, shape, dtype), random(np.delete(shape, axis), int) % shape[axis]
+    check(data.draw, op, x, axis, takes_out=False)
+    check(data.draw, "cross_entropy", x, labels, axis=axis, reduction="none", takes_out=False)

@@ -108,7 +108,7 @@ def test_an_edit_changes_the_keys_of_the_kernels_that_import_it(tmp_path):
         shutil.copytree(ROOT / part, tmp_path / "numkern" / part)
     code = """
         from numkern.kernels.cpu.runtime.cache import source_digest
-        print(*(source_digest(f"numkern.kernels.cpu.{name}").hex() for name in ("conv_gemm", "reduce")))
+        print(*(source_digest(f"numkern.kernels.cpu.{name}").hex() for name in ("conv.gemm", "reduce")))
     """
     conv, reduce = run_python(code, PYTHONPATH=str(tmp_path)).stdout.split()
     with (tmp_path / "numkern/kernels/cpu/activations.py").open("a") as file:

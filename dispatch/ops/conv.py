@@ -1,131 +1,138 @@
-"""Convolution."""
+"""Convolution, its gradients and its transpose."""
 
-import functools
 from typing import NamedTuple
 
+import numpy as np
+
+from numkern.dispatch.ops import conv_kernels
+from numkern.dispatch.ops.conv_geometry import Geometry, GeometrySettings, convolving, transposing
 from numkern.dispatch.ops.epilogue import Activation, epilogue_of
-from numkern.dispatch.ops.rules import Layout, check_choice, layout_of, promote, result_spec
-from numkern.dispatch.ops.windows import Padding, PerAxis, sliding, three
-from numkern.dispatch.registry import SPECIAL, Call, Op, Outcome
-from numkern.kernels.cpu import conv_gemm, conv_winograd
-from numkern.kernels.cpu.complex_parts import also_complex
-from numkern.kernels.cpu.schedule import simplified
-from numkern.kernels.problems import PADDING_MODES, Conv, Spec, working_dtype
+from numkern.dispatch.ops.rules import promote, result_spec
+from numkern.dispatch.ops.windows import PerAxis
+from numkern.dispatch.registry import Op, Outcome
+from numkern.kernels.problems import Backward, Conv, Epilogue, Reduce, Spec, Transposed, WeightGrad
 from numkern.kernels.reference import conv as reference
 
 
+class ConvGradients(NamedTuple):
+    dx: np.ndarray
+    dw: np.ndarray
+    db: np.ndarray
+
+
 class ConvSettings(NamedTuple):
-    stride: PerAxis
-    padding: Padding
-    padding_mode: str
-    dilation: PerAxis
-    groups: int
-    flip: bool
-    layout: str | None
+    geometry: GeometrySettings
     activation: Activation
     alpha: complex
     beta: complex
 
 
-def _filters(x: Spec, w: Spec, groups: int, layout: Layout) -> Spec:
-    """w as (out, in / groups, *kernel)."""
-    rank = len(layout.spatial)
-    bare = layout.channel is None and len(w.shape) == rank
-    if layout.channel is None and not bare:
-        raise ValueError(f"w has shape {w.shape}, but layout {layout.letters!r} needs a bare {rank}-D kernel")
-    if not bare and len(w.shape) != rank + 2:
-        raise ValueError(
-            f"w has shape {w.shape}, but layout {layout.letters!r} needs (out, in / groups) and {rank} kernel axes"
-        )
-    if 0 in w.shape[-rank:]:
-        raise ValueError(f"w has shape {w.shape}, but each kernel axis needs at least one tap")
-    filters = w.pick((None, None, *range(rank))) if bare else w
-    channels = 1 if layout.channel is None else x.shape[layout.channel]
-    if groups < 1 or channels % groups or filters.shape[0] % groups:
-        raise ValueError(
-            f"groups is {groups}, but must divide both x's {channels} channels and w's {filters.shape[0]} filters"
-        )
-    if filters.shape[1] * groups != channels:
-        fit = (w.shape[0], channels // groups, *w.shape[2:])
-        raise ValueError(
-            f"x has {channels} channels (shape {x.shape}, layout {layout.letters}), but w of shape {w.shape} with "
-            f"groups={groups} expects {w.shape[1] * groups}; w of shape {fit} would fit"
-        )
-    return filters
+class InputGradSettings(NamedTuple):
+    geometry: GeometrySettings
+    x_shape: tuple[int, ...]
+    alpha: complex
+    beta: complex
 
 
-def _rule(x: Spec, w: Spec, b: Spec | None, out: Spec | None, settings: ConvSettings) -> Outcome:
-    dtype = promote(x=x, w=w, b=b, allow_complex=True)
-    layout, groups = layout_of(x, settings.layout), settings.groups
-    w = _filters(x, w, groups, layout)
-    if b is not None and b.shape != w.shape[:1] and (b.shape or layout.channel is not None):
-        raise ValueError(f"b has shape {b.shape}, but must have one value for each filter: {w.shape[:1]}")
-    sizes = [x.shape[axis] for axis in layout.spatial]
-    axes = sliding(sizes, w.shape[2:], settings.stride, settings.dilation, settings.padding, what="w's kernel")
-    check_choice("padding_mode", settings.padding_mode, PADDING_MODES)
-    if settings.padding_mode != "zeros" and 0 in sizes:
-        raise ValueError(f"padding_mode is {settings.padding_mode!r}, but x of shape {x.shape} has nothing to pad with")
+class WeightGradSettings(NamedTuple):
+    geometry: GeometrySettings
+    w_shape: tuple[int, ...]
+    alpha: complex
+    beta: complex
+
+
+class TransposeSettings(NamedTuple):
+    geometry: GeometrySettings
+    output_padding: PerAxis
+    output_size: PerAxis | None
+    activation: Activation
+
+
+def _conv_rule(x: Spec, w: Spec, b: Spec | None, out: Spec | None, settings: ConvSettings) -> Outcome:
+    dtype, at = promote(x=x, w=w, b=b, allow_complex=True), convolving(x.shape, w.shape, settings.geometry)
     epilogue = epilogue_of(settings.activation, settings.alpha, settings.beta, dtype, out)
-    y = result_spec(layout.resized(x.shape, [axis.outputs for axis in axes], w.shape[0]), dtype, out, like=x)
-
-    images = (layout.batch, layout.channel, *layout.three_spatial)
-    bias = b and b.pick((None, 0 if b.shape else None, None, None, None)).broadcast(y.pick(images).shape)
+    y = result_spec(at.y_shape, dtype, out, like=x)
     problem = Conv(
-        x.pick(images).grouped(1, groups),
-        w.pick((0, 1, *[None] * (3 - len(axes)), *range(2, len(w.shape)))).grouped(0, groups),
-        bias and bias.grouped(1, groups),
-        y.pick(images).grouped(1, groups),
-        three(axes),
-        epilogue,
-        settings.padding_mode,
-        settings.flip,
+        at.images(x), at.filters(w), at.bias(b, y), at.images(y), at.axes, epilogue, at.padding_mode, at.flip
     )
-    return Outcome(y, problem, layout.letters)
+    return Outcome(y, problem, at.layout.letters)
 
 
-def _three_by_three(call: Call) -> str | None:
-    taps = tuple(axis.taps for axis in simplified(call.problem).axes[1:])
-    return (
-        None if taps == (3, 3) else f"needs a 3x3 kernel over the two innermost axes, got w of shape {call.shapes[1]}"
+def _transposed(
+    at: Geometry, x: Spec, w: Spec, b: Spec | None, y: Spec, epilogue: Epilogue, conjugate: bool
+) -> Transposed:
+    swapped = at.filters(w).pick((0, 2, 1, 3, 4, 5))
+    return Transposed(
+        at.images(x), swapped, at.bias(b, y), at.images(y), at.axes, epilogue, at.padding_mode, at.flip, conjugate
     )
 
 
-def _unit_steps(call: Call) -> str | None:
-    for name in ("stride", "dilation"):
-        if any(getattr(axis, name) != 1 for axis in call.problem.axes):
-            return f"needs {name} 1, got {call.attrs[name]}"
-    return None
+def _weight_grad(at: Geometry, dy: Spec, x: Spec, dw: Spec, epilogue: Epilogue) -> WeightGrad:
+    return WeightGrad(at.images(dy), at.images(x), at.filters(dw), at.axes, epilogue, at.padding_mode, at.flip)
 
 
-def _real(call: Call) -> str | None:
-    return f"needs real values, got {call.dtype}" if call.dtype.kind == "c" else None
+def _check_dy(dy: Spec, at: Geometry) -> None:
+    if dy.shape != at.y_shape:
+        raise ValueError(f"dy has shape {dy.shape}, but must have the shape of the convolution's result, {at.y_shape}")
 
 
-def _channels_fit(call: Call) -> str | None:
-    channels, taps = simplified(call.problem).w.shape[-4:-2]
-    most = conv_winograd.MOST_CHANNELS // taps
-    return None if 1 <= channels <= most else f"needs 1 to {most} channels in a group, got {channels}"
+def _grad_input_rule(dy: Spec, w: Spec, out: Spec | None, settings: InputGradSettings) -> Outcome:
+    dtype, at = promote(dy=dy, w=w, allow_complex=True), convolving(settings.x_shape, w.shape, settings.geometry)
+    _check_dy(dy, at)
+    epilogue, dx = (
+        epilogue_of(None, settings.alpha, settings.beta, dtype, out),
+        result_spec(settings.x_shape, dtype, out, like=dy),
+    )
+    return Outcome(dx, _transposed(at, dy, w, None, dx, epilogue, conjugate=True), at.layout.letters)
 
 
-def _single_precision(call: Call) -> str | None:
-    exact = working_dtype(call.dtype).itemsize > 4
-    return "float64 keeps the plain sum, which is exact on whole numbers" if exact else None
+def _grad_weight_rule(dy: Spec, x: Spec, out: Spec | None, settings: WeightGradSettings) -> Outcome:
+    dtype, at = promote(dy=dy, x=x, allow_complex=True), convolving(x.shape, settings.w_shape, settings.geometry)
+    _check_dy(dy, at)
+    epilogue, dw = (
+        epilogue_of(None, settings.alpha, settings.beta, dtype, out),
+        result_spec(settings.w_shape, dtype, out),
+    )
+    return Outcome(dw, _weight_grad(at, dy, x, dw, epilogue))
 
 
-def _saves_work(call: Call) -> str | None:
-    conv = simplified(call.problem)
-    if conv_winograd.estimated_cycles(conv) < conv_gemm.estimated_cycles(conv):
-        return None
-    return "too few channels or pixels to pay for its transforms"
+def _backward_rule(dy: Spec, x: Spec, w: Spec, out: None, geometry: GeometrySettings) -> Outcome:
+    dtype, at = promote(dy=dy, x=x, w=w, allow_complex=True), convolving(x.shape, w.shape, geometry)
+    _check_dy(dy, at)
+    channel = [] if at.layout.channel is None else [at.layout.channel]
+    dx, dw, db = (
+        result_spec(x.shape, dtype, None, like=x),
+        Spec.dense(w.shape, dtype),
+        Spec.dense(dy.pick(channel).shape, dtype),
+    )
+    problem = Backward(
+        _transposed(at, dy, w, None, dx, Epilogue(), conjugate=True),
+        _weight_grad(at, dy, x, dw, Epilogue()),
+        Reduce(dy.pick([*channel, *(axis for axis in range(len(dy.shape)) if axis not in channel)]), db, "sum"),
+    )
+    return Outcome(dx, problem, at.layout.letters, (dw, db))
 
 
-CONV = Op("conv", ("x", "w", "b"), _rule)
-CONV.add_tuned(
-    "winograd",
-    conv_winograd.prepare,
-    priority=SPECIAL,
-    requires=(_three_by_three, _unit_steps, _real, _channels_fit),
-    pays_off=(_single_precision, _saves_work),
-)
-CONV.add_tuned("gemm", functools.partial(also_complex, conv_gemm.prepare))
-CONV.add_reference(reference.prepare)
+def _transpose_rule(x: Spec, w: Spec, b: Spec | None, out: Spec | None, settings: TransposeSettings) -> Outcome:
+    dtype = promote(x=x, w=w, b=b, allow_complex=True)
+    at = transposing(x.shape, w.shape, settings.geometry, settings.output_padding, settings.output_size)
+    epilogue, y = epilogue_of(settings.activation, 1, 0, dtype, out), result_spec(at.y_shape, dtype, out, like=x)
+    return Outcome(y, _transposed(at, x, w, b, y, epilogue, conjugate=False), at.layout.letters)
+
+
+CONV = Op("conv", ("x", "w", "b"), _conv_rule)
+CONV_GRAD_INPUT = Op("conv_grad_input", ("dy", "w"), _grad_input_rule)
+CONV_GRAD_WEIGHT = Op("conv_grad_weight", ("dy", "x"), _grad_weight_rule)
+CONV_BACKWARD = Op("conv_backward", ("dy", "x", "w"), _backward_rule, bundle=ConvGradients._make)
+CONV_TRANSPOSE = Op("conv_transpose", ("x", "w", "b"), _transpose_rule)
+
+for _op, _reference in (
+    (CONV, reference.prepare),
+    (CONV_GRAD_INPUT, reference.prepare_transposed),
+    (CONV_GRAD_WEIGHT, reference.prepare_weight_grad),
+    (CONV_BACKWARD, reference.prepare_backward),
+    (CONV_TRANSPOSE, reference.prepare_transposed),
+):
+    conv_kernels.add_kernels(_op)
+    _op.add_reference(_reference)
+conv_kernels.add_fft(CONV)

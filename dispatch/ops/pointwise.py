@@ -1,14 +1,14 @@
-"""The activations and `add`."""
+"""The activations, relu's gradient and `add`."""
 
 import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from numkern.dispatch.ops.rules import promote, result_spec
+from numkern.dispatch.ops.rules import check_same_shape, promote, result_spec
 from numkern.dispatch.registry import Op, Outcome
-from numkern.kernels.cpu import pointwise
-from numkern.kernels.problems import ACTIVATIONS, Epilogue, Pointwise, Spec
+from numkern.kernels.cpu import pointwise, relu_grad
+from numkern.kernels.problems import ACTIVATIONS, Epilogue, Pointwise, ReluGrad, Spec
 from numkern.kernels.reference import pointwise as reference
 
 
@@ -34,6 +34,17 @@ def _add_rule(a: Spec, b: Spec, out: Spec | None, settings: NoSettings) -> Outco
     y = result_spec(shape, dtype, out, like=next((each for each in (a, b) if each.shape == shape), None))
     return Outcome(y, Pointwise(a.broadcast(shape), b.broadcast(shape), y, Epilogue()))
 
+
+def _relu_grad_rule(dy: Spec, x: Spec, out: Spec | None, settings: ReluSettings) -> Outcome:
+    dtype = promote(dy=dy, x=x)
+    check_same_shape(dy, x)
+    dx = result_spec(x.shape, dtype, out, like=x)
+    return Outcome(dx, ReluGrad(dy, x, dx, settings.slope))
+
+
+RELU_GRAD = Op("relu_grad", ("dy", "x"), _relu_grad_rule, elementwise=True)
+RELU_GRAD.add_tuned("simd", relu_grad.prepare)
+RELU_GRAD.add_reference(reference.prepare_relu_grad)
 
 ACTIVATION = {
     name: Op(name, ("x",), functools.partial(_activation_rule, name), elementwise=True) for name in ACTIVATIONS

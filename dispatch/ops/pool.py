@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from numkern.dispatch.ops.epilogue import epilogue_of
 from numkern.dispatch.ops.rules import Layout, check_choice, layout_of, promote, result_spec
 from numkern.dispatch.ops.windows import Padding, PerAxis, per_axis, sliding, three
 from numkern.dispatch.registry import Call, Op, Outcome
-from numkern.kernels.cpu import pool, reduce
-from numkern.kernels.problems import POOL_MODES, Pool, Reduce, Spec
+from numkern.kernels.cpu import pool, pool_grad, reduce
+from numkern.kernels.problems import POOL_MODES, Pool, PoolGrad, Reduce, Spec
 from numkern.kernels.reference import pool as reference
 
 
@@ -22,6 +23,11 @@ class PoolSettings(NamedTuple):
     count_include_pad: bool
     ties: str
     layout: str | None
+
+
+class PoolGradSettings(NamedTuple):
+    pool: PoolSettings
+    beta: float
 
 
 class GlobalPoolSettings(NamedTuple):
@@ -38,7 +44,7 @@ def _pooled_dtype(x: Spec, mode: str) -> np.dtype:
 def _pooled_axes(x: Spec, window: PerAxis, layout: str | None) -> Layout:
     rank = len(x.shape)
     if layout is not None or (isinstance(window, int) and rank in (4, 5)):
-        return layout_of(x, layout)
+        return layout_of(x.shape, layout)
     if isinstance(window, int):
         raise ValueError(f"window is {window}, which is ambiguous for x of shape {x.shape}; pass a tuple or a layout")
     if not 1 <= len(window) <= rank:
@@ -49,6 +55,10 @@ def _pooled_axes(x: Spec, window: PerAxis, layout: str | None) -> Layout:
 def _check_not_empty(x: Spec, layout: Layout) -> None:
     if 0 in x.pick(layout.spatial).shape:
         raise ValueError(f"x has shape {x.shape}, but each pooled axis needs at least one element")
+
+
+def _pooled_last(x: Spec, layout: Layout) -> list[int | None]:
+    return [*(axis for axis in range(len(x.shape)) if axis not in layout.spatial), *layout.three_spatial]
 
 
 def _pool_rule(x: Spec, out: Spec | None, settings: PoolSettings) -> Outcome:
@@ -62,13 +72,26 @@ def _pool_rule(x: Spec, out: Spec | None, settings: PoolSettings) -> Outcome:
         spans = tuple(axis.reach for axis in axes)
         raise ValueError(f"padding is {settings.padding}, but must be less than the window, which spans {spans}")
     y = result_spec(layout.resized(x.shape, [axis.outputs for axis in axes]), dtype, out, like=x)
-    order = [*(axis for axis in range(len(x.shape)) if axis not in layout.spatial), *layout.three_spatial]
+    order = _pooled_last(x, layout)
     problem = Pool(x.pick(order), y.pick(order), three(axes), settings.mode, settings.count_include_pad)
     return Outcome(y, problem, layout.letters or None)
 
 
+def _pool_grad_rule(dy: Spec, x: Spec, out: Spec | None, settings: PoolGradSettings) -> Outcome:
+    dtype, forward = promote(dy=dy, x=x), _pool_rule(x, None, settings.pool)
+    if dy.shape != forward.result.shape:
+        raise ValueError(
+            f"dy has shape {dy.shape}, but must have the shape of the pooled result, {forward.result.shape}"
+        )
+    epilogue_of(None, 1, settings.beta, dtype, out)
+    dx = result_spec(x.shape, dtype, out, like=x)
+    order = _pooled_last(x, _pooled_axes(x, settings.pool.window, settings.pool.layout))
+    pool = forward.problem._replace(y=dy.pick(order))
+    return Outcome(dx, PoolGrad(pool, dx.pick(order), settings.pool.ties == "all", settings.beta), forward.layout)
+
+
 def _global_pool_rule(x: Spec, out: None, settings: GlobalPoolSettings) -> Outcome:
-    dtype, layout = _pooled_dtype(x, settings.mode), layout_of(x, settings.layout)
+    dtype, layout = _pooled_dtype(x, settings.mode), layout_of(x.shape, settings.layout)
     _check_not_empty(x, layout)
     kept = [axis for axis in (layout.batch, layout.channel) if axis is not None]
     y = result_spec(x.pick(kept).shape, dtype, out)
@@ -81,12 +104,22 @@ def _floating(call: Call) -> str | None:
 
 
 def _three_axes(call: Call) -> str | None:
-    return None if len(call.problem.axes) == 3 else f"pools up to 3 axes, got {len(call.problem.axes)}"
+    axes = len(getattr(call.problem, "pool", call.problem).axes)
+    return None if axes == 3 else f"pools up to 3 axes, got {axes}"
+
+
+def _window_fits(call: Call) -> str | None:
+    span, most = pool_grad.window_span(call.problem), pool_grad.MOST_WINDOW
+    return None if span <= most else f"needs a window that spans at most {most} elements, got {span}"
 
 
 POOL = Op("pool", ("x",), _pool_rule)
 POOL.add_tuned("simd", pool.prepare, requires=(_floating, _three_axes))
 POOL.add_reference(reference.prepare)
+
+POOL_GRAD = Op("pool_grad", ("dy", "x"), _pool_grad_rule)
+POOL_GRAD.add_tuned("simd", pool_grad.prepare, requires=(_three_axes, _window_fits))
+POOL_GRAD.add_reference(reference.prepare_grad)
 
 GLOBAL_POOL = Op("global_pool", ("x",), _global_pool_rule)
 GLOBAL_POOL.add_tuned("simd", reduce.prepare, requires=(_floating,))

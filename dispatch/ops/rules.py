@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from numkern.dispatch.registry import Call
 from numkern.kernels.problems import Spec
 
 _DEFAULT_LAYOUTS = {3: "NCW", 4: "NCHW", 5: "NCDHW"}
@@ -25,11 +26,6 @@ def promote(*, allow_complex: bool = False, **arrays: Spec | None) -> np.dtype:
     return dtype.newbyteorder("=") if dtype.kind in "fc" else np.dtype(np.float64)
 
 
-def _is_dense(array: Spec, order: Sequence[int]) -> bool:
-    dense = Spec.dense(array.shape, array.dtype, order)
-    return all(size == 1 or a == b for size, a, b in zip(array.shape, array.strides, dense.strides, strict=True))
-
-
 def _overlaps_itself(array: Spec) -> bool:
     span = array.dtype.itemsize
     for axis in reversed(array.memory_order()):
@@ -44,8 +40,8 @@ def result_spec(shape: tuple[int, ...], dtype: np.dtype, out: Spec | None, like:
     if out is None:
         if math.prod(max(size, 1) for size in shape) * dtype.itemsize > _LARGEST_BYTES:
             raise ValueError(f"the result would have shape {shape}, which no array can")
-        ordered = like is not None and like.size > 0 and not _is_dense(like, range(len(shape)))
-        order = like.memory_order() if like and ordered and _is_dense(like, like.memory_order()) else None
+        ordered = like is not None and like.size > 0 and not like.is_dense(range(len(shape)))
+        order = like.memory_order() if like and ordered and like.is_dense(like.memory_order()) else None
         return Spec.dense(shape, dtype, order)
     if out.shape != shape:
         raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
@@ -79,17 +75,17 @@ class Layout(NamedTuple):
         return tuple(sizes.get(axis, size) for axis, size in enumerate(shape))
 
 
-def layout_of(x: Spec, layout: str | None, *, needs_spatial: bool = True) -> Layout:
-    rank = len(x.shape)
+def layout_of(shape: tuple[int, ...], layout: str | None, *, needs_spatial: bool = True) -> Layout:
+    rank = len(shape)
     if layout is None and rank not in _DEFAULT_LAYOUTS:
-        raise ValueError(f"x has shape {x.shape}, but without a layout it must be NCW, NCHW or NCDHW")
+        raise ValueError(f"x has shape {shape}, but without a layout it must be NCW, NCHW or NCDHW")
     letters = _DEFAULT_LAYOUTS[rank] if layout is None else layout
     spatial = tuple(axis for axis, letter in enumerate(letters) if letter in "DHW")
     if set(letters) - set("NCDHW") or len(set(letters)) < len(letters) or (needs_spatial and not spatial):
         wanted = ", with at least one of D, H and W" if needs_spatial else ""
         raise ValueError(f"layout is {layout!r}, but must be different letters out of N, C, D, H and W{wanted}")
     if len(letters) != rank:
-        raise ValueError(f"layout {layout!r} names {len(letters)} axes, but x has shape {x.shape}")
+        raise ValueError(f"layout {layout!r} names {len(letters)} axes, but x has shape {shape}")
     batch, channel = (letters.index(letter) if letter in letters else None for letter in "NC")
     return Layout(letters, batch, channel, spatial)
 
@@ -97,3 +93,25 @@ def layout_of(x: Spec, layout: str | None, *, needs_spatial: bool = True) -> Lay
 def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
     if value not in choices:
         raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
+
+
+def axis_of(axis: int, shape: tuple[int, ...], name: str) -> int:
+    rank = len(shape)
+    if not -rank <= axis < rank:
+        fits = f"must be from {-rank} to {rank - 1}" if rank else "there is none"
+        raise ValueError(f"axis is {axis}, but {fits} for {name} of shape {shape}")
+    return axis % rank
+
+
+def check_same_shape(dy: Spec, x: Spec) -> None:
+    if dy.shape != x.shape:
+        raise ValueError(f"dy has shape {dy.shape}, but must have x's, {x.shape}")
+
+
+def has_elements(call: Call) -> str | None:
+    shapes = [*call.shapes, *(result.shape for result in call.results if result)]
+    return "there is nothing to compute with an empty array" if any(0 in shape for shape in shapes) else None
+
+
+def real_result(call: Call) -> str | None:
+    return f"needs real values, got {call.dtype}" if call.dtype.kind == "c" else None

@@ -11,12 +11,12 @@ Padding = int | str | tuple[int | tuple[int, ...], ...]
 _LARGEST = (1 << 31) - 1  # of a setting, so that no offset can overflow
 
 
-def per_axis(name: str, value: PerAxis, rank: int) -> tuple[int, ...]:
+def per_axis(name: str, value: PerAxis, rank: int, least: int = 1) -> tuple[int, ...]:
     values = (value,) * rank if isinstance(value, int) else value
     if len(values) != rank:
         raise ValueError(f"{name} is {value}, but must be an int or one for each of the {rank} spatial axes")
-    if not all(1 <= each <= _LARGEST for each in values):
-        raise ValueError(f"{name} is {value}, but must be from 1 to {_LARGEST}")
+    if not all(least <= each <= _LARGEST for each in values):
+        raise ValueError(f"{name} is {value}, but must be from {least} to {_LARGEST}")
     return values
 
 
@@ -31,13 +31,21 @@ def _worded(word: str, axis: Axis) -> tuple[int, int]:
 
 def _pairs(padding: Padding, axes: Sequence[Axis]) -> list[tuple[int, ...]]:
     if isinstance(padding, str):
-        return [_worded(padding, axis) for axis in axes]
-    entries = (padding,) * len(axes) if isinstance(padding, int) else padding
+        entries: Sequence[int | tuple[int, ...]] = [_worded(padding, axis) for axis in axes]
+    else:
+        entries = (padding,) * len(axes) if isinstance(padding, int) else padding
     pairs = [(entry, entry) if isinstance(entry, int) else entry for entry in entries]
     if len(pairs) != len(axes) or any(len(pair) != 2 for pair in pairs):
         fits = f"an int, a word, or an int or a (before, after) pair for each of the {len(axes)} spatial axes"
         raise ValueError(f"padding is {padding}, but must be {fits}")
+    if not all(0 <= side <= _LARGEST for pair in pairs for side in pair):
+        raise ValueError(f"padding is {padding!r}, but each side must be from 0 to {_LARGEST}")
     return pairs
+
+
+def _unpadded(sizes: Sequence[int], taps: Sequence[int], stride: PerAxis, dilation: PerAxis) -> list[Axis]:
+    strides, dilations = per_axis("stride", stride, len(sizes)), per_axis("dilation", dilation, len(sizes))
+    return [Axis(size, 0, *rest) for size, *rest in zip(sizes, taps, strides, dilations, strict=True)]
 
 
 def sliding(
@@ -51,11 +59,8 @@ def sliding(
     ceil: bool = False,
 ) -> tuple[Axis, ...]:
     """`what` names the window in messages."""
-    strides, dilations = per_axis("stride", stride, len(sizes)), per_axis("dilation", dilation, len(sizes))
-    bare = [Axis(size, 0, *rest) for size, *rest in zip(sizes, taps, strides, dilations, strict=True)]
+    bare = _unpadded(sizes, taps, stride, dilation)
     pairs = _pairs(padding, bare)
-    if not all(0 <= side <= _LARGEST for pair in pairs for side in pair):
-        raise ValueError(f"padding is {padding!r}, but each side must be from 0 to {_LARGEST}")
     padded = tuple(size + sum(pair) for size, pair in zip(sizes, pairs, strict=True))
     reach = tuple(axis.reach for axis in bare)
     if not ceil and any(window > size for window, size in zip(reach, padded, strict=True)):
@@ -69,6 +74,24 @@ def sliding(
         return axis._replace(outputs=max(outputs, 1), before=before, after=after)
 
     return tuple(counted(axis, *pair) for axis, pair in zip(bare, pairs, strict=True))
+
+
+def unsliding(
+    outputs: Sequence[int], taps: Sequence[int], stride: PerAxis, dilation: PerAxis, padding: Padding
+) -> tuple[Axis, ...]:
+    """The axes that have these outputs and their natural size: the smallest, or for "same" `outputs * stride`."""
+    bare = [
+        axis._replace(size=axis.size * axis.stride, outputs=axis.size)
+        for axis in _unpadded(outputs, taps, stride, dilation)
+    ]
+    return tuple(
+        axis._replace(
+            size=axis.size if padding == "same" else axis.size - axis.stride + axis.reach - before - after,
+            before=before,
+            after=after,
+        )
+        for axis, (before, after) in zip(bare, _pairs(padding, bare), strict=True)
+    )
 
 
 def three(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:

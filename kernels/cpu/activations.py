@@ -1,21 +1,15 @@
-"""The activation functions, and the exponential under them, on vectors. Each passes NaN through."""
+"""The activation functions, on vectors. Each passes NaN through."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from numkern.kernels.cpu.simd import Vector, constant, inline, polynomial, power_of_two, where
+from numkern.kernels.cpu.exponential import exp_of_negative, split_exp
+from numkern.kernels.cpu.simd import Vector, inline, polynomial, where
 
-_LN2_HIGH = 0.693145751953125  # short enough that its product with an exponent is exact
-_LN2_LOW = 1.4286068203094172e-06
-_LOG2_E = 1 / math.log(2)
 _SQRT_HALF = math.sqrt(0.5)
 _ERFC_SCALE = 3.0
-
-_rounder = constant(lambda info: 1.5 * 2.0**info.nmant)  # adding it pushes the fraction out of the mantissa
-_underflow = constant(lambda info: math.log(info.tiny))
-_expm1_over_x = polynomial(lambda info: [1 / math.factorial(n + 1) for n in range(7 if info.bits == 32 else 13)])
 
 
 def _fit_erfc(info: np.finfo[Any]) -> list[float]:
@@ -32,22 +26,6 @@ def _fit_erfc(info: np.finfo[Any]) -> list[float]:
 
 
 _scaled_erfc = polynomial(_fit_erfc)
-
-
-@inline
-def _split_exp(x: Vector) -> tuple[Vector, Vector]:
-    """(p, m) such that exp(x) = p * (1 + m), for x <= 0."""
-    x = where(x < _underflow(x), _underflow(x), x)
-    exponent = (x * _LOG2_E + _rounder(x)) - _rounder(x)
-    rest = x - exponent * _LN2_HIGH - exponent * _LN2_LOW
-    return power_of_two(exponent), rest * _expm1_over_x(rest)
-
-
-@inline
-def exp_of_negative(x: Vector) -> Vector:
-    """exp(x) for x <= 0. What would be subnormal is 0."""
-    power, more = _split_exp(x)
-    return where(x < _underflow(x), 0.0, power * more + power)
 
 
 @inline
@@ -73,7 +51,7 @@ def sigmoid(x: Vector, slope: float) -> Vector:
 
 @inline
 def tanh(x: Vector, slope: float) -> Vector:
-    power, more = _split_exp(-2.0 * abs(x))
+    power, more = split_exp(-2.0 * abs(x))
     rise = (1.0 - power) - power * more  # 1 - exp(-2|x|), without cancelling near 0
     magnitude = rise / (2.0 - rise)
     return where(x < 0.0, -magnitude, magnitude)

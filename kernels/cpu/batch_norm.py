@@ -1,57 +1,146 @@
-"""Batch norm with given statistics."""
+"""Batch norm: with given statistics, with the batch's own, and the gradient of that."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from numkern.kernels.cpu import moments, reduce
 from numkern.kernels.cpu.grid import Grid, cell_at, elementwise_grid, matrix_in
-from numkern.kernels.cpu.matrix import copy, has_rows, matrix_of, readable, row_of, vector_at
+from numkern.kernels.cpu.matrix import finish_writing, readable, row_of, vector_at, writable
 from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.tasks import Tasks
 from numkern.kernels.cpu.simd import Bytes, Floats, lanes, store
-from numkern.kernels.problems import BatchNorm, Prepared, Spec, working_dtype
+from numkern.kernels.problems import BatchNorm, Prepared, Reduce, Spec, working_dtype
+from numkern.kernels.reference.norm import write_statistics
+from numkern.kernels.reference.pointwise import quietly
 
-_Y, _X, _CENTRE, _FACTOR, _SHIFT = range(5)
+_Y, _X, _CENTRE, _FACTOR, _SHIFT, _DY, _GAIN = _ARRAYS = range(7)
+
+
+class Plan(NamedTuple):
+    grid: Grid
+    has_dy: bool
 
 
 @Kernel
 def _normalise(
-    tasks: Tasks, scratch: Floats, grid: Grid, y: Bytes, x: Bytes, centre: Bytes, factor: Bytes, shift: Bytes
+    tasks: Tasks,
+    scratch: Floats,
+    plan: Plan,
+    y: Bytes,
+    x: Bytes,
+    centre: Bytes,
+    factor: Bytes,
+    shift: Bytes,
+    dy: Bytes,
+    gain: Bytes,
 ) -> None:
+    """y = (x - centre) * factor + shift + dy * gain"""
+    grid = plan.grid
     for task in tasks:
         cell = cell_at(grid, task)
         rows, columns, room = cell.rows, cell.columns, cell.rows * cell.columns
-        values = readable(matrix_in(grid, cell, _X, x), rows, columns, scratch)
-        centres = readable(matrix_in(grid, cell, _CENTRE, centre), rows, columns, scratch + room)
-        factors = readable(matrix_in(grid, cell, _FACTOR, factor), rows, columns, scratch + 2 * room)
-        shifts = readable(matrix_in(grid, cell, _SHIFT, shift), rows, columns, scratch + 3 * room)
+        values = readable(matrix_in(grid, cell, _X, x), rows, columns, scratch + _X * room)
+        centres = readable(matrix_in(grid, cell, _CENTRE, centre), rows, columns, scratch + _CENTRE * room)
+        factors = readable(matrix_in(grid, cell, _FACTOR, factor), rows, columns, scratch + _FACTOR * room)
+        shifts = readable(matrix_in(grid, cell, _SHIFT, shift), rows, columns, scratch + _SHIFT * room)
+        gradients = readable(matrix_in(grid, cell, _DY, dy), rows, columns, scratch + _DY * room)
+        gains = readable(matrix_in(grid, cell, _GAIN, gain), rows, columns, scratch + _GAIN * room)
         target = matrix_in(grid, cell, _Y, y)
-        result = target if has_rows(target, scratch) else matrix_of(scratch + 4 * room, columns)
+        result = writable(target, columns, scratch)
         for row in range(rows):
             for i in range(0, columns, lanes(scratch)):
                 count = columns - i
                 # Centring first keeps the spread of values that lie far from zero.
                 centred = vector_at(values, row, i, count, scratch) - vector_at(centres, row, i, count, scratch)
-                scaled = centred * vector_at(factors, row, i, count, scratch)
-                store(row_of(result, row, scratch) + i, scaled + vector_at(shifts, row, i, count, scratch), count)
-        if not has_rows(target, scratch):
-            copy(result, target, rows, columns, scratch)
+                total = centred * vector_at(factors, row, i, count, scratch) + vector_at(shifts, row, i, count, scratch)
+                if plan.has_dy:
+                    total += vector_at(gradients, row, i, count, scratch) * vector_at(gains, row, i, count, scratch)
+                store(row_of(result, row, scratch) + i, total, count)
+        finish_writing(result, target, rows, columns, scratch)
+
+
+def _normaliser(problem: BatchNorm, threads: int) -> Callable[..., None]:
+    """A function of (y, x, mean, factor, shift, dy, gain). The statistics may be more precise than the kernel."""
+    dtype = working_dtype(problem.y.dtype)
+    statistic = Spec.dense(problem.statistics_shape, dtype).broadcast(problem.y.shape)
+    grid = elementwise_grid(
+        [problem.y, problem.x, statistic, statistic, statistic, problem.dy, problem.dy and statistic], dtype
+    )
+    plan, scratch = Plan(grid, problem.dy is not None), len(_ARRAYS) * grid.cell_values * dtype.itemsize
+    job = Job(_normalise, dtype, plan, tasks=grid.cells, cycles=problem.y.size / 2, threads=threads, scratch=scratch)
+
+    def normalise(
+        y: np.ndarray,
+        x: np.ndarray,
+        mean: np.ndarray,
+        factor: np.ndarray,
+        shift: np.ndarray,
+        dy: np.ndarray | None = None,
+        gain: np.ndarray | None = None,
+    ) -> None:
+        centre = np.asarray(mean, dtype, "C")
+        if not np.can_cast(mean.dtype, dtype):
+            shift = shift + np.where(
+                np.isfinite(centre), (centre - mean) * factor, 0
+            )  # what rounding took from the mean
+        gain = None if gain is None else np.asarray(gain, dtype, "C")
+        job(y, x, centre, np.asarray(factor, dtype, "C"), np.asarray(shift, dtype, "C"), dy, gain)
+
+    return normalise
+
+
+def _inverse_deviation(var: np.ndarray, eps: float) -> np.ndarray:
+    return 1 / np.sqrt(np.add(var, eps, dtype=np.float64))
 
 
 def prepare(problem: BatchNorm, threads: int) -> Prepared:
-    dtype = working_dtype(problem.y.dtype)
-    statistic = Spec.dense(problem.statistics_shape, dtype).broadcast(problem.y.shape)
-    grid = elementwise_grid([problem.y, problem.x, statistic, statistic, statistic], dtype)
-    scratch = 5 * grid.cell_values * dtype.itemsize
-    job = Job(_normalise, dtype, grid, tasks=grid.cells, cycles=problem.y.size / 2, threads=threads, scratch=scratch)
+    normalise = _normaliser(problem, threads)
 
-    @np.errstate(all="ignore")
+    @quietly
     def run(
         y: np.ndarray, x: np.ndarray, scale: np.ndarray, shift: np.ndarray, mean: np.ndarray, var: np.ndarray
     ) -> None:
-        factor, centre = scale / np.sqrt(var.astype(np.float64) + problem.eps), mean.astype(dtype, order="C")
-        if not np.can_cast(mean.dtype, dtype):
-            shift = (
-                shift + np.nan_to_num(centre - mean, posinf=0, neginf=0) * factor
-            )  # what rounding took from the mean
-        job(y, x, centre, factor.astype(dtype, order="C"), shift.astype(dtype, order="C"))
+        normalise(y, x, mean, scale * _inverse_deviation(var, problem.eps), shift)
 
-    return Prepared(run, job.nbytes)
+    return Prepared(run)
+
+
+def prepare_train(problem: BatchNorm, threads: int) -> Prepared:
+    """The sums are taken about a first estimate of the mean, so that a large mean does not swamp the variance."""
+    estimates = Spec.dense(problem.x.pick(problem.axes).shape, working_dtype(problem.y.dtype))
+    estimate = reduce.prepare(Reduce(problem.x.pick(problem.axes + problem.other_axes), estimates, "mean"), threads)
+    sums, normalise, samples = moments.prepare(problem, threads), _normaliser(problem, threads), problem.samples
+
+    @quietly
+    def run(y: np.ndarray, *arrays: np.ndarray) -> None:
+        *statistics, x, scale, shift, running_mean, running_var = arrays
+        centre = estimates.empty()
+        estimate.run(centre, x)
+        off, square = sums(x, None, centre) / samples
+        mean, var = np.where(np.isfinite(centre), centre + off, centre), np.maximum(square - off * off, 0)
+        normalise(y, x, mean, scale * _inverse_deviation(var, problem.eps), shift)
+        write_statistics(problem, statistics, mean, var, running_mean, running_var)
+
+    return Prepared(run)
+
+
+def prepare_grad(problem: BatchNorm, threads: int) -> Prepared:
+    dtype, sums, normalise = (
+        working_dtype(problem.y.dtype),
+        moments.prepare(problem, threads),
+        _normaliser(problem, threads),
+    )
+    samples = problem.samples
+
+    @quietly
+    def run(*arrays: np.ndarray) -> None:
+        dx, dscale, dshift, dy, x, scale, mean, var = arrays
+        centre, inverse = mean.astype(dtype), _inverse_deviation(var, problem.eps)
+        total, product = sums(x, dy, centre)
+        along_x, gain = (product + np.where(centre == mean, 0, (centre - mean) * total)) * inverse, scale * inverse
+        dscale[...], dshift[...] = along_x, total
+        normalise(dx, x, mean, gain * inverse * along_x / -samples, gain * total / -samples, dy, gain)
+
+    return Prepared(run)

@@ -99,6 +99,19 @@ def in_elements(array: Spec, dtype: np.dtype) -> Strides | None:
 
 
 @inline
+def dense_pitch(box: Box, pixel: int) -> Strides:
+    """Of a buffer that holds just this box, with channels last and `pixel` elements for each pixel."""
+    row = box.w.length * pixel
+    return Strides(box.d.length * box.h.length * row, 1, box.h.length * row, row, pixel)
+
+
+@inline
+def by_value(strides: Strides) -> Strides:
+    """Strides out of a plan, as the same compiled type as those that a kernel works out."""
+    return Strides(strides.n, strides.c, strides.d, strides.h, strides.w)
+
+
+@inline
 def corner(strides: Strides, box: Box) -> int:
     return box.n.first * strides.n + box.d.first * strides.d + box.h.first * strides.h + box.w.first * strides.w
 

@@ -58,7 +58,7 @@ def elementwise_grid(specs: Sequence[Spec | None], dtype: np.dtype) -> Grid:
     width = min(columns.size, CELL_VALUES)
     # An input in another order is transposed a square at a time, so its contiguous axis has to be in the cell.
     for array, stride in enumerate(columns.strides):
-        closer = [loop for loop in outer if 0 < abs(loop.strides[array]) < abs(stride)]
+        closer = [loop for loop in outer if 0 < abs(loop.strides[array]) < abs(stride) and loop.size > 3]
         if closer:
             rows = min(closer, key=lambda loop: abs(loop.strides[array]))
             outer.append(outer.pop(outer.index(rows)))

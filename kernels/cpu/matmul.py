@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from numkern.kernels.cpu import conv_gemm
-from numkern.kernels.cpu.complex_parts import also_complex
+from numkern.kernels.cpu.conv import gemm as conv_gemm
+from numkern.kernels.cpu.conv.complex_parts import also_complex
 from numkern.kernels.cpu.simd import VECTOR_BYTES
 from numkern.kernels.problems import Axis, Conv, Gemm, Prepared, Spec, working_dtype
 

@@ -13,6 +13,7 @@ from numkern.kernels.cpu.simd import (
     decode_vector,
     encode_one,
     encode_vector,
+    even_lanes,
     inline,
     itemsize,
     lanes,
@@ -74,6 +75,18 @@ def readable(matrix: Matrix, rows: int, columns: int, spare: Floats) -> Matrix:
 
 
 @inline
+def writable(target: Matrix, columns: int, spare: Floats) -> Matrix:
+    """The matrix itself if vectors can be stored to it, or else a stand-in for `finish_writing` to copy."""
+    return target if has_rows(target, spare) else matrix_of(spare, columns)
+
+
+@inline
+def finish_writing(written: Matrix, target: Matrix, rows: int, columns: int, like: Floats) -> None:
+    if not has_rows(target, like):
+        copy(written, target, rows, columns, like)
+
+
+@inline
 def vector_at(matrix: Matrix, row: int, column: int, count: int, like: Floats) -> Vector:
     values = row_of(matrix, row, like)
     return splat(values[0], like) if matrix.column == 0 else load(values + column, count)
@@ -113,7 +126,13 @@ def _copy_rows(source: Matrix, target: Matrix, rows: int, columns: int, like: Fl
 def _copy_elements(source: Matrix, target: Matrix, rows: int, columns: int, like: Floats) -> None:
     for row in range(rows):
         a, b = source.data + row * source.row, target.data + row * target.row
-        for i in range(columns):
+        done = 0
+        if source.column == 2 * itemsize(like) and has_rows(target, like):
+            while done + lanes(like) < columns:
+                pair = cast(a, like) + 2 * done
+                store(cast(b, like) + done, even_lanes(load(pair), load(pair + lanes(like))))
+                done += lanes(like)
+        for i in range(done, columns):
             cast(b + i * target.column, like)[0] = cast(a + i * source.column, like)[0]
 
 

@@ -17,7 +17,7 @@ from numkern.kernels.problems import Gemm, Prepared, Spec
 MOST_ROWS = 4
 _Y, _A, _B, _BIAS = range(4)
 _CELL_COLUMNS = 64
-_TERMS = 4096  # summed before they join the total, so that long sums stay accurate
+_TERMS = 128  # vectors summed before they join the total, so that long sums stay accurate
 
 
 class Plan(NamedTuple):
@@ -51,16 +51,16 @@ def _dot(tasks: Tasks, scratch: Floats, plan: Plan, y: Bytes, a: Bytes, b: Bytes
 
 @inline
 def _four_dots(a: Floats, b0: Floats, b1: Floats, b2: Floats, b3: Floats, depth: int, sums: Floats) -> None:
-    t0 = t1 = t2 = t3 = splat(0.0, a)
-    for first in range(0, depth, _TERMS):
+    t0 = t1 = t2 = t3 = 0.0  # in float64
+    for first in range(0, depth, _TERMS * lanes(a)):
         s0 = s1 = s2 = s3 = splat(0.0, a)
-        for k in range(first, min(first + _TERMS, depth), lanes(a)):
+        for k in range(first, min(first + _TERMS * lanes(a), depth), lanes(a)):
             count = depth - k
             x = load(a + k, count)
             s0, s1 = s0 + x * load(b0 + k, count), s1 + x * load(b1 + k, count)
             s2, s3 = s2 + x * load(b2 + k, count), s3 + x * load(b3 + k, count)
-        t0, t1, t2, t3 = t0 + s0, t1 + s1, t2 + s2, t3 + s3
-    sums[0], sums[1], sums[2], sums[3] = lane_sum(t0), lane_sum(t1), lane_sum(t2), lane_sum(t3)
+        t0, t1, t2, t3 = t0 + lane_sum(s0), t1 + lane_sum(s1), t2 + lane_sum(s2), t3 + lane_sum(s3)
+    sums[0], sums[1], sums[2], sums[3] = t0, t1, t2, t3
 
 
 def prepare(gemm: Gemm, threads: int) -> Prepared:

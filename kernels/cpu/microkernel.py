@@ -1,7 +1,7 @@
 """The register-tile matrix product under convolution, Winograd and gemm."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numkern.kernels.cpu.lookahead import take
 from numkern.kernels.cpu.simd import (
@@ -10,6 +10,8 @@ from numkern.kernels.cpu.simd import (
     Floats,
     Table,
     add_rows,
+    inline,
+    lane_products,
     lanes,
     one_of,
     prefetch,
@@ -38,7 +40,11 @@ class Panel(NamedTuple):
     columns: int
 
 
-def _tile_product(rows: int, vectors: int) -> Callable[..., None]:
+Tile = Any
+Step = Callable[[Tile, Gathered, Panel, int], Tile]
+
+
+def _tile_product(step: Step, rows: int, vectors: int) -> Callable[..., None]:
     zeros = zero_tile(rows, vectors)
 
     @routine
@@ -47,28 +53,50 @@ def _tile_product(rows: int, vectors: int) -> Callable[..., None]:
         lines, count = take(ahead, b.depth)
         for k in range(count):
             prefetch(lines[k])
-            sums = rank_one(sums, a.data, a.rows, a.columns[k], b.data + k * b.pitch)
+            sums = step(sums, a, b, k)
         for k in range(count, b.depth):
-            sums = rank_one(sums, a.data, a.rows, a.columns[k], b.data + k * b.pitch)
+            sums = step(sums, a, b, k)
         # Adding the old values last keeps long sums accurate: each part of the depth starts from zero.
         store_rows(add_rows(sums, c, c_rows) if accumulate else sums, c, c_rows)
 
     return product
 
 
-_product_of_shape = one_of([_tile_product(r + 1, v + 1) for v in range(TILE_VECTORS) for r in range(TILE_ROWS)])
+def _summed(step: Step) -> Callable[[Gathered, int, Panel, Floats, Table, bool, Table], None]:
+    """Turns one step of a tile's sum into the whole product, for any number of rows and up to a panel's columns.
+
+    The product sets or adds to each row `c[c_rows[r] :]`, in whole vectors, and prefetches from the queue `ahead`.
+    """
+    inline(step)
+    of_shape = one_of([_tile_product(step, r + 1, v + 1) for v in range(TILE_VECTORS) for r in range(TILE_ROWS)])
+
+    @routine
+    def multiply(a: Gathered, rows: int, b: Panel, c: Floats, c_rows: Table, accumulate: bool, ahead: Table) -> None:
+        shapes = (ceil_div(b.columns, lanes(c)) - 1) * TILE_ROWS - 1
+        row = 0
+        while row < rows:
+            left = rows - row
+            # Two middling tiles are faster than a full one and a sliver.
+            height = left if left <= TILE_ROWS else min(TILE_ROWS, (left + 1) // 2)
+            of_shape(shapes + height, Gathered(a.data, a.rows + row, a.columns), b, c, c_rows + row, accumulate, ahead)
+            row += height
+
+    return multiply
 
 
-@routine
-def multiply(a: Gathered, rows: int, b: Panel, c: Floats, c_rows: Table, accumulate: bool, ahead: Table) -> None:
-    """Set or add to each row `c[c_rows[r] :]` the product of a's row r and b. Whole vectors are written."""
-    shapes = (ceil_div(b.columns, lanes(c)) - 1) * TILE_ROWS - 1
-    row = 0
-    while row < rows:
-        left = rows - row
-        # Two middling tiles are faster than a full one and a sliver.
-        height = left if left <= TILE_ROWS else min(TILE_ROWS, (left + 1) // 2)
-        _product_of_shape(
-            shapes + height, Gathered(a.data, a.rows + row, a.columns), b, c, c_rows + row, accumulate, ahead
-        )
-        row += height
+@_summed
+def multiply(sums: Tile, a: Gathered, b: Panel, k: int) -> Tile:
+    """The matrix product."""
+    return rank_one(sums, a.data, a.rows, a.columns[k], b.data + k * b.pitch)
+
+
+@_summed
+def multiply_windows(sums: Tile, a: Gathered, b: Panel, k: int) -> Tile:
+    """The matrix product, with a's columns in order. Their table places b's rows instead, which may overlap."""
+    return rank_one(sums, a.data, a.rows, k, b.data + a.columns[k])
+
+
+@_summed
+def multiply_lanes(sums: Tile, a: Gathered, b: Panel, k: int) -> Tile:
+    """A separate product for each of b's columns: an element of a is the start of a row as wide as b's."""
+    return lane_products(sums, a.data, a.rows, a.columns[k], b.data + k * b.pitch)

@@ -1,4 +1,4 @@
-"""Writes a box of convolution results into the output array, through the epilogue."""
+"""Writes a box of results into the output array, through the epilogue."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from numkern.kernels.cpu.epilogue import SPARE_BLOCKS, Steps, finish, steps_of
 from numkern.kernels.cpu.matrix import Matrix, matrix_of
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at
 from numkern.kernels.cpu.simd import NATIVE, Bytes, Floats, routine, storage_of
-from numkern.kernels.problems import Conv
+from numkern.kernels.problems import Epilogue, Spec
 
 
 class Output(NamedTuple):
@@ -21,11 +21,10 @@ class Output(NamedTuple):
     spare: Region
 
 
-def plan_output(conv: Conv, values: int, dtype: np.dtype, layout: Layout) -> Output:
+def plan_output(y: Spec, bias: Spec | None, epilogue: Epilogue, values: int, dtype: np.dtype, layout: Layout) -> Output:
     """For boxes of up to that many values."""
-    y, bias = conv.y, conv.bias
     return Output(
-        steps_of(conv.epilogue, bias is not None),
+        steps_of(epilogue, bias is not None),
         storage_of(y.dtype, dtype),
         Strides(*y.strides[-5:]),
         storage_of(bias.dtype, dtype) if bias else NATIVE,
@@ -54,4 +53,25 @@ def write_box(
                     rows_at_once * width,
                     channels,
                     floats_at(scratch, output.spare),
+                )
+
+
+@routine
+def write_planes(
+    output: Output, values: Floats, pitch: Strides, box: Box, channels: int, bias: Bytes, y: Bytes, scratch: Floats
+) -> None:
+    """The same for `values` that keep each channel's rows together."""
+    to, add, spare = output.y, output.bias, floats_at(scratch, output.spare)
+    y, bias = y + corner(to, box), bias + corner(add, box)
+    for n in range(box.n.length):
+        for c in range(channels):
+            for d in range(box.d.length):
+                finish(
+                    output.steps,
+                    matrix_of(values + (n * pitch.n + c * pitch.c + d * pitch.d), pitch.h),
+                    Matrix(bias + (n * add.n + c * add.c + d * add.d), output.bias_storage, add.h, add.w),
+                    Matrix(y + (n * to.n + c * to.c + d * to.d), output.storage, to.h, to.w),
+                    box.h.length,
+                    box.w.length,
+                    spare,
                 )

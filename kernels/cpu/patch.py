@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numkern.kernels.cpu.blocks import Box, Span, Strides, in_elements
-from numkern.kernels.cpu.matrix import Matrix, copy, fill, shifted
+from numkern.kernels.cpu.blocks import Box, Span, Strides, corner, in_elements
+from numkern.kernels.cpu.matrix import Matrix, copy, fill, matrix_of, shifted
 from numkern.kernels.cpu.runtime.scratch import LINE, Layout, Region, table_at
 from numkern.kernels.cpu.simd import NATIVE, Bytes, Floats, Table, as_bytes, inline, itemsize, routine, storage_of
 from numkern.kernels.problems import PADDING_MODES, Axis, Spec
@@ -93,14 +93,16 @@ def plan_patch(
     mode: str = "zeros",
     constant: float = 0.0,
     longest_step: float = math.inf,
+    tight: bool = False,
 ) -> Patch:
     """For boxes of up to `box` outputs. `planar` keeps each channel together; otherwise channels come last.
 
-    In a planar patch, the windows of a row are at most `longest_step` elements apart.
+    In a planar patch, the windows of a row are at most `longest_step` elements apart. With `tight`, those of
+    neighbouring rows are one row of the patch apart.
     """
     # A contiguous row is copied with vectors, which is worth some unused values.
     row_waste = 1 if not planar else 4 if axes[2].stride <= longest_step else 0
-    d, h, w = map(_plan_axis, axes, box[1:], (1, 1, row_waste), [layout] * 3)
+    d, h, w = map(_plan_axis, axes, box[1:], (1, 0 if tight and axes[1].stride > 1 else 1, row_waste), [layout] * 3)
     depth, height, width = (axis.segments * axis.length for axis in (d, h, w))
     pixel = 1 if planar else odd_lines(channels, dtype)
     image = depth * height * width * pixel
@@ -117,8 +119,14 @@ def _plan_axis(axis: Axis, outputs: int, waste: int, layout: Layout) -> PatchAxi
     segments, step, advance, reach, length = (
         (1, 1, axis.stride, axis.reach, span) if whole else (axis.taps, axis.stride, 1, 1, outputs)
     )
-    runs = layout.table(_RUN * segments * min(length, 1 + axis.before + axis.overhang))
+    runs = layout.table(_RUN * segments * min(length, 1 + max(axis.before, 0) + axis.overhang))
     return PatchAxis(axis.size, axis.stride, axis.before, segments, axis.dilation, step, advance, reach, length, runs)
+
+
+def tap_offsets(axes: Sequence[Axis], taps: Strides, channels: int, flip: bool) -> np.ndarray:
+    """Where the input of each weight lies in a window, as a (channel, d, h, w) array."""
+    steps = [np.arange(axis.taps)[:: -1 if flip else 1] * gap for axis, gap in zip(axes, taps[2:], strict=True)]
+    return np.asarray(sum(np.ix_(np.arange(channels) * taps.c, *steps)))
 
 
 @inline
@@ -155,6 +163,24 @@ def stage(patch: Patch, x: Bytes, box: Box, channels: int, target: Floats, scrat
                 for h in range(h_runs):
                     for w in range(w_runs):
                         _copy_rectangle(patch, source, plane, rows + h * _RUN, columns + w * _RUN, channels)
+
+
+@routine
+def read_box(array: Bytes, storage: int, at: Strides, box: Box, channels: int, target: Floats, pitch: Strides) -> None:
+    """Copy a box of an array, as it is, to a buffer with channels last."""
+    rows_at_once = box.h.length if pitch.h == box.w.length * pitch.w and at.h == box.w.length * at.w else 1
+    source = Matrix(array + corner(at, box), storage, at.w, at.c)
+    for n in range(box.n.length):
+        for d in range(box.d.length):
+            for h in range(0, box.h.length, rows_at_once):
+                pixels = matrix_of(target + (n * pitch.n + d * pitch.d + h * pitch.h), pitch.w)
+                copy(
+                    shifted(source, n * at.n + d * at.d + h * at.h),
+                    pixels,
+                    rows_at_once * box.w.length,
+                    channels,
+                    target,
+                )
 
 
 @inline

@@ -7,7 +7,7 @@ from numkern.kernels.cpu.grid import Grid, cell_at, elementwise_grid, matrix_in
 from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.tasks import Tasks
 from numkern.kernels.cpu.simd import Bytes, Floats
-from numkern.kernels.problems import Pointwise, Prepared, working_dtype
+from numkern.kernels.problems import Epilogue, Pointwise, Prepared, Spec, working_dtype
 
 _Y, _X, _ADDEND = range(3)
 
@@ -34,3 +34,8 @@ def prepare(problem: Pointwise, threads: int) -> Prepared:
     scratch = SPARE_BLOCKS * grid.cell_values * dtype.itemsize
     job = Job(_map, dtype, plan, tasks=grid.cells, cycles=cycles, threads=threads, scratch=scratch)
     return Prepared(job, job.nbytes)
+
+
+def prepare_copy(source: Spec, target: Spec, threads: int) -> Prepared:
+    """Its run takes the target, which must be floating, and then the source."""
+    return prepare(Pointwise(source, None, target, Epilogue()), threads)

@@ -1,7 +1,7 @@
 """Max, min, sum and mean over sliding windows. Vectors run along the channels if they are last, or else along rows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -179,25 +179,21 @@ _fold_lines = one_of([_line_folder(how, step) for how in (MAX, MIN, SUM) for ste
 def prepare(pool: Pool, threads: int) -> Prepared:
     dtype, how = working_dtype(pool.y.dtype), FOLDS[pool.mode]
     vector = VECTOR_BYTES // dtype.itemsize
-    *images, channel = loops_over([pool.x, pool.y], range(len(pool.x.shape) - 3), at_least=1)
     order = sorted((-3, -2, -1), key=lambda i: (pool.axes[i] != Axis(), -abs(pool.x.strides[i])))
-    axes = [_without_idle_taps(pool.axes[i]) for i in order]
-    x, y = (
-        Spec((1, channel.size, *spatial.shape), (0, stride, *spatial.strides), spatial.dtype)
-        for spatial, stride in zip((pool.x.pick(order), pool.y.pick(order)), channel.strides, strict=True)
-    )
-    planar = is_planar(x) or channel.size < vector // 2
+    images, (x, y), axes = as_images([pool.x, pool.y], pool.axes, order)
+    all_channels = x.shape[1]
+    planar = is_planar(x) or all_channels < vector // 2
 
     # What one output reads that its neighbour did not decides how many outputs a task takes.
     inputs = math.prod(min(axis.stride, axis.reach) for axis in axes)
     window = math.prod(axis.taps for axis in axes)
     fewest = (
-        1 if planar else round_up(even_part(channel.size, min(_MOST_CHANNELS, 16 * _PATCH_VALUES // window)), vector)
+        1 if planar else round_up(even_part(all_channels, min(_MOST_CHANNELS, 16 * _PATCH_VALUES // window)), vector)
     )
     blocks = cut_into((1, *y.shape[-3:]), max(_PATCH_VALUES * (1 if planar else 4) // (inputs * fewest), 1))
     box, layout = blocks.shape, Layout(dtype)
     one_channel = max(math.prod(box) * inputs, window)
-    channels = min(channel.size, even_part(channel.size, _PATCH_VALUES // one_channel) if planar else fewest)
+    channels = min(all_channels, even_part(all_channels, _PATCH_VALUES // one_channel) if planar else fewest)
     patch = plan_patch(x, axes, box, channels, dtype, layout, planar=planar, constant=neutral(how), longest_step=2)
 
     direct = windows_in(x, axes, dtype)
@@ -209,9 +205,9 @@ def prepare(pool: Pool, threads: int) -> Prepared:
         _counted(axis, pool.count_include_pad, layout.floats(size)) for axis, size in zip(axes, box[1:], strict=True)
     )
     plan = Plan(
-        walk_of(images),
+        images,
         blocks,
-        channel.size,
+        all_channels,
         channels,
         patch,
         in_place=direct is not None,
@@ -230,10 +226,20 @@ def prepare(pool: Pool, threads: int) -> Prepared:
         patch_room=layout.floats(0 if direct else patch.size),
         result_room=layout.floats(box[3] * (box[2] if planar else channels)),
     )
-    tasks = plan.images.steps * ceil_div(channel.size, channels) * blocks.total
+    tasks = plan.images.steps * ceil_div(all_channels, channels) * blocks.total
     cycles = pool.y.size * (window + 4) / 4
     job = Job(_pool, dtype, plan, tasks=tasks, cycles=cycles, threads=threads, scratch=layout.size)
     return Prepared(job, job.nbytes)
+
+
+def as_images(arrays: list[Spec], axes: tuple[Axis, ...], order: Sequence[int]) -> tuple[Walk, list[Spec], list[Axis]]:
+    """Each array as (1, C, D, H, W), with the pooled axes in that order. C is the innermost axis that is not pooled."""
+    *images, channel = loops_over(arrays, range(len(arrays[0].shape) - 3), at_least=1)
+    specs = [
+        Spec((1, channel.size, *spatial.shape), (0, stride, *spatial.strides), spatial.dtype)
+        for spatial, stride in zip((array.pick(order) for array in arrays), channel.strides, strict=True)
+    ]
+    return walk_of(images), specs, [_without_idle_taps(axes[i]) for i in order]
 
 
 def _without_idle_taps(axis: Axis) -> Axis:

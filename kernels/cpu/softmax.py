@@ -1,14 +1,17 @@
-"""Softmax and its logarithm. Vectors run along the normalised axis if that is contiguous, and otherwise across it."""
+"""Softmax, its logarithm and cross entropy. Vectors run along the classes if those are contiguous, or across."""
 
 import math
 from typing import NamedTuple
 
-from numkern.kernels.cpu.activations import exp_of_negative
+import numpy as np
+
+from numkern.kernels.cpu.exponential import exp_of_negative
 from numkern.kernels.cpu.grid import CELL_VALUES, Grid, cell_at, grid_of, matrix_in
-from numkern.kernels.cpu.matrix import copy, has_rows, matrix_of, row_of
+from numkern.kernels.cpu.matrix import copy, finish_writing, has_rows, matrix_of, row_of, writable
 from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.tasks import Tasks
 from numkern.kernels.cpu.simd import (
+    VECTOR_BYTES,
     Bytes,
     Floats,
     Vector,
@@ -24,7 +27,8 @@ from numkern.kernels.cpu.simd import (
     where,
 )
 from numkern.kernels.cpu.walk import ceil_div, loops_over
-from numkern.kernels.problems import Prepared, Softmax, working_dtype
+from numkern.kernels.problems import CrossEntropy, Prepared, Softmax, Spec, working_dtype
+from numkern.kernels.reference.norm import write_loss
 
 _Y, _X = range(2)
 _TERMS = 128  # summed before they join the total, so that long axes stay accurate
@@ -51,7 +55,7 @@ def _softmax(tasks: Tasks, scratch: Floats, plan: Plan, y: Bytes, x: Bytes) -> N
     for task in tasks:
         cell = cell_at(grid, task)
         values, target = matrix_in(grid, cell, _X, x), matrix_in(grid, cell, _Y, y)
-        result = target if has_rows(target, scratch) else matrix_of(scratch + side, cell.columns)
+        result = writable(target, cell.columns, scratch + side)
         if not has_rows(values, scratch) or values.row != result.row:
             copy(values, result, cell.rows, cell.columns, scratch)
             values = result
@@ -65,8 +69,28 @@ def _softmax(tasks: Tasks, scratch: Floats, plan: Plan, y: Bytes, x: Bytes) -> N
                 _normalise(
                     row_of(values, 0, scratch) + i, row_of(result, 0, scratch) + i, line, False, plan.log, scratch
                 )
-        if not has_rows(target, scratch):
-            copy(result, target, cell.rows, cell.columns, scratch)
+        finish_writing(result, target, cell.rows, cell.columns, scratch)
+
+
+@Kernel
+def _totals(tasks: Tasks, scratch: Floats, plan: Plan, peaks: Bytes, totals: Bytes, x: Bytes) -> None:
+    grid, side = plan.grid, lanes(scratch)
+    for task in tasks:
+        cell = cell_at(grid, task)
+        values = matrix_in(grid, cell, _X, x)
+        if not has_rows(values, scratch) or values.row % itemsize(scratch):
+            converted = matrix_of(scratch, cell.columns)
+            copy(values, converted, cell.rows, cell.columns, scratch)
+            values = converted
+        for i in range(0, cell.rows if plan.along else cell.columns, 1 if plan.along else side):
+            if plan.along:
+                row, column, count, line = i, 0, 1, Line(ceil_div(cell.columns, side), side, cell.columns, side)
+            else:
+                row, column, count = 0, i, cell.columns - i
+                line = Line(cell.rows, values.row // itemsize(scratch), count, 0)
+            peak, total = _peak_and_total(row_of(values, row, scratch) + column, scratch, line, plan.along, False)
+            store(row_of(matrix_in(grid, cell, _Y, peaks), row, scratch) + column, peak, count)
+            store(row_of(matrix_in(grid, cell, _Y, totals), row, scratch) + column, total, count)
 
 
 @inline
@@ -77,7 +101,8 @@ def _logits(x: Floats, line: Line, i: int) -> Vector:
 
 
 @inline
-def _normalise(x: Floats, y: Floats, line: Line, along: bool, log: bool, spare: Floats) -> None:
+def _peak_and_total(x: Floats, y: Floats, line: Line, along: bool, keep_terms: bool) -> tuple[Vector, Vector]:
+    """The largest logit, and the sum of exp(logit - it). The terms of that sum can be kept in y."""
     peak = splat(-math.inf, x)
     for i in range(line.vectors):
         logits = _logits(x, line, i)
@@ -90,11 +115,15 @@ def _normalise(x: Floats, y: Floats, line: Line, along: bool, log: bool, spare: 
         for i in range(first, min(first + _TERMS, line.vectors)):
             term = exp_of_negative(_logits(x, line, i) - peak)
             part += term
-            if not log:
+            if keep_terms:
                 store(y + i * line.step, term, line.used - i * line.fewer)
         total += part
-    total = splat(lane_sum(total), x) if along else total
+    return peak, splat(lane_sum(total), x) if along else total
 
+
+@inline
+def _normalise(x: Floats, y: Floats, line: Line, along: bool, log: bool, spare: Floats) -> None:
+    peak, total = _peak_and_total(x, y, line, along, not log)
     if log:
         log_total = _logarithm(total, along, spare)
         for i in range(line.vectors):
@@ -115,17 +144,38 @@ def _logarithm(total: Vector, all_equal: bool, spare: Floats) -> Vector:
     return load(spare)
 
 
-def prepare(problem: Softmax, threads: int) -> Prepared:
-    dtype, specs, last = working_dtype(problem.y.dtype), [problem.y, problem.x], len(problem.y.shape) - 1
-    (axis,) = loops_over(specs, [last], at_least=1)
-    *outer, other = loops_over(specs, range(last), at_least=1)
-    along = other.size == 1 or (axis.size > 1 and axis.strides[_Y] < other.strides[_Y])
+def _plan(y: Spec, x: Spec, leader: int, dtype: np.dtype, log: bool) -> Plan:
+    """The classes are the last axis. The array `leader` decides which way the vectors run."""
+    specs, last = [y, x], len(x.shape) - 1
+    (axis,), (*outer, other) = loops_over(specs, [last], at_least=1), loops_over(specs, range(last), at_least=1)
+    along = other.size == 1 or (axis.size > 1 and abs(axis.strides[leader]) < abs(other.strides[leader]))
     lines = max(1, CELL_VALUES // axis.size)
     if along:
-        grid = grid_of(specs, [*outer, other, axis], lines, axis.size, dtype)
-    else:
-        grid = grid_of(specs, [*outer, axis, other], axis.size, max(lines, 64), dtype)
-    scratch = 64 + (0 if problem.y.dtype == dtype and problem.y.size > 1 else grid.cell_values * dtype.itemsize)
-    plan = Plan(grid, along, problem.log)
-    job = Job(_softmax, dtype, plan, tasks=grid.cells, cycles=2 * problem.y.size, threads=threads, scratch=scratch)
+        return Plan(grid_of(specs, [*outer, other, axis], lines, axis.size, dtype), along, log)
+    return Plan(grid_of(specs, [*outer, axis, other], axis.size, max(lines, 64), dtype), along, log)
+
+
+def _job(kernel: Kernel, plan: Plan, x: Spec, dtype: np.dtype, threads: int, *, in_place: bool) -> Job:
+    scratch = VECTOR_BYTES + (0 if in_place and x.size > 1 else plan.grid.cell_values * dtype.itemsize)
+    return Job(kernel, dtype, plan, tasks=plan.grid.cells, cycles=2 * x.size, threads=threads, scratch=scratch)
+
+
+def prepare(problem: Softmax, threads: int) -> Prepared:
+    dtype = working_dtype(problem.y.dtype)
+    plan = _plan(problem.y, problem.x, _Y, dtype, problem.log)
+    job = _job(_softmax, plan, problem.x, dtype, threads, in_place=problem.y.dtype == dtype)
     return Prepared(job, job.nbytes)
+
+
+def prepare_cross_entropy(problem: CrossEntropy, threads: int) -> Prepared:
+    logits, dtype = problem.logits, working_dtype(problem.dtype)
+    each = Spec.dense((*logits.shape[:-1], 1), dtype, logits.memory_order())
+    plan = _plan(each.broadcast(logits.shape), logits, _X, dtype, log=True)
+    job = _job(_totals, plan, logits, dtype, threads, in_place=logits == Spec.dense(logits.shape, dtype))
+
+    def run(loss: np.ndarray, x: np.ndarray, labels: np.ndarray) -> None:
+        peaks, totals = each.empty(), each.empty()
+        job(peaks, totals, x)
+        write_loss(problem, loss, x, labels, peaks[..., 0], totals[..., 0])
+
+    return Prepared(run, job.nbytes)

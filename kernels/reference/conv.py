@@ -1,12 +1,18 @@
-"""Convolution and matrix products."""
+"""Convolution, its gradients and matrix products."""
 
 import numpy as np
 
-from numkern.kernels.problems import Conv, Gemm, Prepared, working_dtype
-from numkern.kernels.reference.pointwise import finish, quietly
+from numkern.kernels.padding import fold_axis
+from numkern.kernels.problems import Backward, Conv, Gemm, Prepared, Transposed, WeightGrad, working_dtype
+from numkern.kernels.reference.pointwise import finish, optional_view, quietly
+from numkern.kernels.reference.pool import prepare_reduce
 from numkern.kernels.reference.windows import each_tap, padded
 
 _NUMPY_MODES = {"zeros": "constant", "replicate": "edge", "circular": "wrap"}
+
+
+def _pixels(images: np.ndarray) -> np.ndarray:
+    return images.reshape(*images.shape[:-3], np.prod(images.shape[-3:]))
 
 
 def prepare(conv: Conv) -> Prepared:
@@ -18,11 +24,57 @@ def prepare(conv: Conv) -> Prepared:
         w = np.flip(w, (-3, -2, -1)) if conv.flip else w
         total = np.zeros(conv.y.shape, dtype)
         for tap, inputs in each_tap(x, conv.axes):
-            pixels = inputs.reshape(*inputs.shape[:-3], np.prod(inputs.shape[-3:]))
-            total += (w[..., None, :, :, *tap] @ pixels).reshape(total.shape)
-        finish(total, conv.epilogue, conv.bias, bias, conv.y.view(y))
+            total += (w[..., None, :, :, *tap] @ _pixels(inputs)).reshape(total.shape)
+        finish(total, conv.epilogue, optional_view(conv.bias, bias), conv.y.view(y))
 
     return Prepared(run)
+
+
+def prepare_transposed(problem: Transposed) -> Prepared:
+    dtype, axes = working_dtype(problem.y.dtype), problem.axes
+
+    @quietly
+    def run(y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> None:
+        x, w = _pixels(problem.x.view(x).astype(dtype)), problem.w.view(w).astype(dtype)
+        w = np.flip(w, (-3, -2, -1)) if problem.flip else w
+        total = padded(np.zeros(problem.y.shape, dtype), axes)
+        for tap, target in each_tap(total, axes):
+            target += ((w.conj() if problem.conjugate else w)[..., None, :, :, *tap] @ x).reshape(target.shape)
+        for position, axis in enumerate(axes, -3):
+            total = fold_axis(total, position, axis, problem.padding_mode)
+        finish(total, problem.epilogue, optional_view(problem.bias, bias), problem.y.view(y))
+
+    return Prepared(run)
+
+
+def prepare_weight_grad(problem: WeightGrad) -> Prepared:
+    dtype, mode = working_dtype(problem.dw.dtype), _NUMPY_MODES.get(problem.padding_mode, problem.padding_mode)
+
+    @quietly
+    def run(dw: np.ndarray, dy: np.ndarray, x: np.ndarray) -> None:
+        x, dy = (
+            padded(problem.x.view(x).astype(dtype).conj(), problem.axes, mode=mode),
+            _pixels(problem.dy.view(dy).astype(dtype)),
+        )
+        total = np.zeros(problem.dw.shape, dtype)
+        for tap, inputs in each_tap(x, problem.axes):
+            total[..., *tap] = (dy @ _pixels(inputs).mT).sum(-3)
+        finish(np.flip(total, (-3, -2, -1)) if problem.flip else total, problem.epilogue, None, problem.dw.view(dw))
+
+    return Prepared(run)
+
+
+def all_gradients(for_input: Prepared, for_weights: Prepared, for_bias: Prepared) -> Prepared:
+    def run(dx: np.ndarray, dw: np.ndarray, db: np.ndarray, dy: np.ndarray, x: np.ndarray, w: np.ndarray) -> None:
+        for_input.run(dx, dy, w)
+        for_weights.run(dw, dy, x)
+        for_bias.run(db, dy)
+
+    return Prepared(run, for_input.nbytes + for_weights.nbytes + for_bias.nbytes)
+
+
+def prepare_backward(problem: Backward) -> Prepared:
+    return all_gradients(prepare_transposed(problem.dx), prepare_weight_grad(problem.dw), prepare_reduce(problem.db))
 
 
 def prepare_gemm(gemm: Gemm) -> Prepared:
@@ -31,6 +83,6 @@ def prepare_gemm(gemm: Gemm) -> Prepared:
     @quietly
     def run(y: np.ndarray, a: np.ndarray, b: np.ndarray, bias: np.ndarray | None) -> None:
         product = np.matmul(gemm.a.view(a), gemm.b.view(b), dtype=dtype)
-        finish(product, gemm.epilogue, gemm.bias, bias, gemm.y.view(y))
+        finish(product, gemm.epilogue, optional_view(gemm.bias, bias), gemm.y.view(y))
 
     return Prepared(run)

@@ -1,10 +1,14 @@
-"""Activations, sums, batch norm and softmax."""
+"""Activations, sums, and joining and splitting arrays."""
 
 import numpy as np
 
-from numkern.kernels.problems import BatchNorm, Epilogue, Pointwise, Prepared, Softmax, Spec, working_dtype
+from numkern.kernels.problems import Epilogue, Pieces, Pointwise, Prepared, ReluGrad, Spec, working_dtype
 
 quietly = np.errstate(all="ignore")  # NaN and infinity are data here, as in the tuned kernels
+
+
+def optional_view(spec: Spec | None, array: np.ndarray | None) -> np.ndarray | None:
+    return None if spec is None or array is None else spec.view(array)
 
 
 def activate(x: np.ndarray, name: str | None, slope: float) -> np.ndarray:
@@ -24,13 +28,11 @@ def activate(x: np.ndarray, name: str | None, slope: float) -> np.ndarray:
     }[name]()
 
 
-def finish(
-    values: np.ndarray, epilogue: Epilogue, bias_spec: Spec | None, bias: np.ndarray | None, y: np.ndarray
-) -> None:
+def finish(values: np.ndarray, epilogue: Epilogue, bias: np.ndarray | None, y: np.ndarray) -> None:
     if epilogue.alpha != 1:
         values = epilogue.alpha * values
-    if bias_spec is not None and bias is not None:
-        values = values + bias_spec.view(bias)
+    if bias is not None:
+        values = values + bias
     if epilogue.beta != 0:
         values = values + epilogue.beta * y.astype(values.dtype)
     y[...] = activate(values, epilogue.activation, epilogue.slope)
@@ -39,26 +41,30 @@ def finish(
 def prepare(problem: Pointwise) -> Prepared:
     @quietly
     def run(y: np.ndarray, x: np.ndarray, addend: np.ndarray | None = None) -> None:
-        finish(problem.x.view(x).astype(working_dtype(y.dtype)), problem.epilogue, problem.addend, addend, y)
+        finish(problem.x.view(x).astype(working_dtype(y.dtype)), problem.epilogue, addend, y)
 
     return Prepared(run)
 
 
-def prepare_batch_norm(problem: BatchNorm) -> Prepared:
+def prepare_relu_grad(problem: ReluGrad) -> Prepared:
     @quietly
-    def run(y: np.ndarray, x: np.ndarray, *statistics: np.ndarray) -> None:
-        scale, shift, mean, var = (each.astype(np.float64).reshape(problem.statistics_shape) for each in statistics)
-        y[...] = (x - mean) * (scale / np.sqrt(var + problem.eps)) + shift
+    def run(dx: np.ndarray, dy: np.ndarray, x: np.ndarray) -> None:
+        dx[...] = np.where(x <= 0, dy.astype(working_dtype(dx.dtype)) * problem.slope if problem.slope else 0, dy)
 
     return Prepared(run)
 
 
-def prepare_softmax(problem: Softmax) -> Prepared:
-    @quietly
-    def run(y: np.ndarray, x: np.ndarray) -> None:
-        logits = problem.x.view(x).astype(working_dtype(y.dtype))
-        logits -= logits.max(-1, keepdims=True)
-        total = np.exp(logits).sum(-1, keepdims=True, dtype=np.float64)
-        problem.y.view(y)[...] = logits - np.log(total) if problem.log else np.exp(logits) / total
+def prepare_concat(problem: Pieces) -> Prepared:
+    def run(whole: np.ndarray, *pieces: np.ndarray) -> None:
+        np.concatenate(pieces, problem.axis, whole)
+
+    return Prepared(run)
+
+
+def prepare_split(problem: Pieces) -> Prepared:
+    def run(*arrays: np.ndarray) -> None:
+        *pieces, whole = arrays
+        for piece, place in zip(pieces, problem.places(), strict=True):
+            piece[...] = whole[place]
 
     return Prepared(run)

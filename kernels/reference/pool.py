@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
-from numkern.kernels.problems import Axis, Pool, Prepared, Reduce
-from numkern.kernels.reference.pointwise import quietly
+from numkern.kernels.problems import Axis, Epilogue, Pool, PoolGrad, Prepared, Reduce, Spec
+from numkern.kernels.reference.pointwise import finish, quietly
 from numkern.kernels.reference.windows import each_tap, padded
 
 _FOLDS = {"max": np.maximum, "min": np.minimum, "sum": np.add, "mean": np.add}
@@ -30,6 +30,10 @@ def _counts(axis: Axis, with_padding: bool) -> np.ndarray:
     return ((first <= reads) & (reads < end)).sum(1)
 
 
+def _divisors(pool: Pool) -> np.ndarray:
+    return functools.reduce(np.multiply.outer, (_counts(axis, pool.count_include_pad) for axis in pool.axes))
+
+
 def prepare(pool: Pool) -> Prepared:
     dtype, fold = pool.x.dtype if pool.mode in ("max", "min") else np.dtype(np.float64), _FOLDS[pool.mode]
 
@@ -42,17 +46,41 @@ def prepare(pool: Pool) -> Prepared:
         )
         total = functools.reduce(fold, (inputs for _, inputs in each_tap(x, pool.axes)))
         if pool.mode == "mean":
-            total = total / functools.reduce(
-                np.multiply.outer, (_counts(axis, pool.count_include_pad) for axis in pool.axes)
-            )
+            total = total / _divisors(pool)
         pool.y.view(y)[...] = total
+
+    return Prepared(run)
+
+
+def prepare_grad(problem: PoolGrad) -> Prepared:
+    pool = problem.pool
+    forward = prepare(pool._replace(y=Spec.dense(pool.y.shape, pool.x.dtype)))
+
+    @quietly
+    def run(dx: np.ndarray, dy: np.ndarray, x: np.ndarray) -> None:
+        values, real = padded(pool.x.view(x), pool.axes), padded(np.ones(pool.x.shape, bool), pool.axes)
+        gradient, sums = pool.y.view(dy).astype(np.float64), np.zeros(values.shape)
+        if pool.mode in ("max", "min"):
+            extremes = np.empty(pool.y.shape, x.dtype)
+            forward.run(extremes, x)
+        elif pool.mode == "mean":
+            gradient /= _divisors(pool)
+        for (_, seen), (_, inside), (_, target) in zip(
+            *(each_tap(each, pool.axes) for each in (values, real, sums)), strict=True
+        ):
+            wins = inside & ((seen == extremes) | (seen != seen)) if pool.mode in ("max", "min") else inside
+            target += np.where(wins, gradient, 0)
+            if pool.mode in ("max", "min") and not problem.all_ties:
+                gradient[wins] = 0
+        inner = (..., *(slice(axis.before, axis.before + axis.size) for axis in pool.axes))
+        finish(sums[inner], Epilogue(beta=problem.beta), None, problem.dx.view(dx))
 
     return Prepared(run)
 
 
 def prepare_reduce(problem: Reduce) -> Prepared:
     axes = tuple(range(len(problem.y.shape), len(problem.x.shape)))
-    precision = {} if problem.mode in ("max", "min") else {"dtype": np.float64}
+    precision = {} if problem.mode in ("max", "min") else {"dtype": np.promote_types(problem.y.dtype, np.float64)}
 
     @quietly
     def run(y: np.ndarray, x: np.ndarray) -> None:

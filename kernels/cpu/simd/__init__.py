@@ -24,12 +24,21 @@ from numkern.kernels.cpu.simd.storage import (
     storage_of,
     storage_size,
 )
-from numkern.kernels.cpu.simd.tile import add_rows, rank_one, store_rows, transpose_corner, transpose_square, zero_tile
+from numkern.kernels.cpu.simd.tile import (
+    add_rows,
+    lane_products,
+    rank_one,
+    store_rows,
+    transpose_corner,
+    transpose_square,
+    zero_tile,
+)
 from numkern.kernels.cpu.simd.vector import (
     Vector,
     any_lane,
     constant,
     even_lanes,
+    exponent_of,
     first_lanes,
     lane_max,
     lane_min,
@@ -65,11 +74,13 @@ __all__ = [
     "encode_one",
     "encode_vector",
     "even_lanes",
+    "exponent_of",
     "first_lanes",
     "inline",
     "itemsize",
     "lane_max",
     "lane_min",
+    "lane_products",
     "lane_sum",
     "lanes",
     "load",

@@ -52,11 +52,23 @@ def rank_one(code: Code, tile: Value, a: Value, a_rows: Value, column: Value, b:
         scalar = builder.load(element(code, moved(code, _row(code, a, a_rows, r), code.integer(column))), align=1)
         left = broadcast(code, scalar, kind.vector.lanes)
         for at, vector in enumerate(right, r * kind.vectors):
-            product = builder.fmul(left, vector, flags=CONTRACT)
-            sums = builder.insert_value(
-                sums, builder.fadd(builder.extract_value(sums, at), product, flags=CONTRACT), at
-            )
+            sums = _multiply_add(builder, sums, at, left, vector)
     return sums
+
+
+@primitive(like_first)
+def lane_products(code: Code, tile: Value, a: Value, a_rows: Value, column: Value, b: Value) -> Any:
+    """tile[r, :] + a[a_rows[r] + column :] * b[:], for every row r."""
+    builder, sums, kind = code.builder, tile.llvm, tile.type
+    right = [emit_load(code, moved(code, b, WORD(v * kind.vector.lanes))) for v in range(kind.vectors)]
+    for at, place in enumerate(_places(code, kind, moved(code, a, code.integer(column)), a_rows)):
+        sums = _multiply_add(builder, sums, at, emit_load(code, place), right[at % kind.vectors])
+    return sums
+
+
+def _multiply_add(builder: Any, sums: Any, at: int, left: Any, right: Any) -> Any:
+    product = builder.fmul(left, right, flags=CONTRACT)
+    return builder.insert_value(sums, builder.fadd(builder.extract_value(sums, at), product, flags=CONTRACT), at)
 
 
 def _places(code: Code, kind: TileType, c: Value, c_rows: Value) -> Iterator[Value]:

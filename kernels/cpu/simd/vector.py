@@ -27,6 +27,7 @@ class Vector(Protocol):
     def __truediv__(self, other: Self | float, /) -> Self: ...
     def __rtruediv__(self, other: float, /) -> Self: ...
     def __lt__(self, other: Self | float, /) -> Any: ...
+    def __le__(self, other: Self | float, /) -> Any: ...
     def __gt__(self, other: Self | float, /) -> Any: ...
     def __neg__(self) -> Self: ...
     def __abs__(self) -> Self: ...
@@ -195,9 +196,15 @@ _operator((operator.sub, operator.isub), _vector_among, lambda builder, a, b: bu
 _operator((operator.mul, operator.imul), _vector_among, lambda builder, a, b: builder.fmul(a, b, flags=CONTRACT))
 _operator((operator.truediv,), _vector_among, lambda builder, a, b: builder.fdiv(a, b))
 _operator((operator.lt,), _mask_of, lambda builder, a, b: builder.fcmp_ordered("<", a, b))
+_operator((operator.le,), _mask_of, lambda builder, a, b: builder.fcmp_ordered("<=", a, b))
 _operator((operator.gt,), _mask_of, lambda builder, a, b: builder.fcmp_ordered(">", a, b))
 _operator((operator.eq,), _mask_of, lambda builder, a, b: builder.fcmp_ordered("==", a, b))
 _operator((operator.ne,), _mask_of, lambda builder, a, b: builder.fcmp_unordered("!=", a, b))
+
+
+@primitive(like_first, implements=operator.or_, operands=(MaskType, MaskType))
+def _either(code: Code, a: Value, b: Value) -> Any:
+    return code.builder.or_(a.llvm, b.llvm)
 
 
 @primitive(like_first, implements=operator.neg, operands=(VectorType,))
@@ -254,6 +261,17 @@ def power_of_two(code: Code, exponent: Value) -> Any:
     low_bits = builder.fadd(exponent.llvm, kind.llvm(float(2**info.nmant + info.maxexp - 1)))
     integers = ir.VectorType(ir.IntType(info.bits), kind.lanes)
     return builder.bitcast(builder.shl(builder.bitcast(low_bits, integers), integers(info.nmant)), kind.llvm)
+
+
+@primitive(like_first)
+def exponent_of(code: Code, x: Value) -> Any:
+    """floor(log2(x)), for positive normal x."""
+    builder, kind = code.builder, x.type
+    info = np.finfo(str(kind.dtype))
+    integers = ir.VectorType(ir.IntType(info.bits), kind.lanes)
+    biased = builder.lshr(builder.bitcast(x.llvm, integers), integers(info.nmant))
+    in_low_bits = builder.or_(biased, builder.bitcast(kind.llvm(float(2**info.nmant)), integers))
+    return builder.fsub(builder.bitcast(in_low_bits, kind.llvm), kind.llvm(float(2**info.nmant + info.maxexp - 1)))
 
 
 def constant(compute: Callable[[np.finfo[Any]], Any]) -> Primitive:

@@ -5,16 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from numkern.kernels.cpu.blocks import Strides
+from numkern.kernels.cpu.conv.packing import pack_panel
+from numkern.kernels.cpu.conv.schedule import Schedule, W
+from numkern.kernels.cpu.conv.winograd_transforms import PLANES, lift_filter
 from numkern.kernels.cpu.matrix import Matrix, shifted
-from numkern.kernels.cpu.packing import pack_panel
 from numkern.kernels.cpu.patch import odd_lines
 from numkern.kernels.cpu.runtime.job import Kernel
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
-from numkern.kernels.cpu.schedule import Schedule, W
 from numkern.kernels.cpu.simd import Bytes, Floats, inline, lanes, routine, storage_of
 from numkern.kernels.cpu.walk import ceil_div, even_part, offset
-from numkern.kernels.cpu.winograd_transforms import PLANES, lift_filter
 from numkern.kernels.problems import Conv
 
 _CHANNELS_AT_ONCE = 16
@@ -96,6 +96,16 @@ def _pack_taps(lifted: Lifted, w: Bytes, channels: int, filters: int, target: Fl
     strides, width = lifted.w, lifted.schedule.width
     if strides.h == 3 * strides.w and strides.c == _TAPS * strides.w:
         pack_panel(Matrix(w, lifted.storage, strides.w, strides.n), channels * _TAPS, filters, target, width)
+        return
+    if strides.h == 3 * strides.w and strides.n == _TAPS * strides.w:  # as the transposed convolution sees them
+        for c in range(channels):
+            pack_panel(
+                Matrix(w + c * strides.c, lifted.storage, strides.w, strides.n),
+                _TAPS,
+                filters,
+                target + c * _TAPS * width,
+                width,
+            )
         return
     first_tap = Matrix(w, lifted.storage, strides.c, strides.n)
     for tap in range(_TAPS):

@@ -9,39 +9,39 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numkern.kernels.cpu.blocks import Box, Strides, box_at, corner, cut_into, in_elements, list_offsets, volume
-from numkern.kernels.cpu.epilogue import changes_values
-from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, clear, expect_box
-from numkern.kernels.cpu.matrix import Matrix
-from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply
-from numkern.kernels.cpu.output import Output, plan_output, write_box
-from numkern.kernels.cpu.packing import pack_panel
-from numkern.kernels.cpu.patch import Patch, inputs_of, is_planar, plan_patch, stage, windows_in
-from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
-from numkern.kernels.cpu.runtime.scratch import Layout, Region, borrow, floats_at, give_back, table_at
-from numkern.kernels.cpu.runtime.tasks import Tasks
-from numkern.kernels.cpu.schedule import (
+from numkern.kernels.cpu import pointwise
+from numkern.kernels.cpu.blocks import Strides, box_at, by_value, corner, dense_pitch, in_elements, list_offsets, volume
+from numkern.kernels.cpu.conv.packing import pack_panel
+from numkern.kernels.cpu.conv.schedule import (
     BIAS,
     Schedule,
     Task,
     W,
     X,
     Y,
+    fitting_pixels,
     flag_index,
+    in_weight_order,
     panel_width,
     quickest,
     simplified,
     task_after,
     task_at,
 )
+from numkern.kernels.cpu.epilogue import changes_values
+from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, clear, expect_box
+from numkern.kernels.cpu.matrix import Matrix
+from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply
+from numkern.kernels.cpu.output import Output, plan_output, write_box
+from numkern.kernels.cpu.patch import Patch, inputs_of, is_planar, plan_patch, stage, tap_offsets, windows_in
+from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
+from numkern.kernels.cpu.runtime.scratch import Layout, Region, borrow, floats_at, give_back, table_at
+from numkern.kernels.cpu.runtime.tasks import Tasks
 from numkern.kernels.cpu.simd import VECTOR_BYTES, Bytes, Floats, Table, cast, inline, lanes, storage_of
 from numkern.kernels.cpu.walk import ceil_div, even_part, loops_over, offset
 from numkern.kernels.problems import Conv, Prepared, Spec, working_dtype
 
 _BOX_PIXELS = 384
-_FEWEST_PIXELS = 48  # fewer, and fetching the weights takes longer than using them
-_PATCH_BYTES = 320 << 10  # with a piece of the panel and the sums, it stays in the second-level cache
-_LARGEST_PATCH_BYTES = 2 << 20
 _PIECE_DEPTH = 768  # of a panel: what is packed at once, and summed before it is added to the total
 _SWEEP_DEPTH = 8192  # a longer sum is made in sweeps over the channels, so that the patch and the table stay small
 _SHARED_BYTES = 32 << 20
@@ -122,26 +122,15 @@ def _convolve(
                     multiply(Gathered(a, window_rows, plan.columns + k), volume(box), b, c, c_rows, done + k > 0, ahead)
 
             if not in_place:
-                write_box(output, sums, _dense(box, schedule.width), box, filters, panel_bias, panel_y, scratch)
+                write_box(output, sums, dense_pitch(box, schedule.width), box, filters, panel_bias, panel_y, scratch)
             elif changes_values(output.steps):
-                write_box(output, c, _by_value(plan.y), box, filters, panel_bias, panel_y, scratch)
+                write_box(output, c, by_value(plan.y), box, filters, panel_bias, panel_y, scratch)
 
 
 @inline
 def _expect_inputs(plan: Plan, x: Bytes, task: Task, ahead: Table) -> None:
     inputs = inputs_of(plan.patch, box_at(plan.schedule.blocks, task.box))
     expect_box(ahead, x + offset(plan.schedule.groups, task.group, X), plan.patch.source, inputs, plan.sweep)
-
-
-@inline
-def _dense(box: Box, width: int) -> Strides:
-    row = box.w.length * width
-    return Strides(box.d.length * box.h.length * row, 1, box.h.length * row, row, width)
-
-
-@inline
-def _by_value(strides: Strides) -> Strides:
-    return Strides(strides.n, strides.c, strides.d, strides.h, strides.w)
 
 
 @inline
@@ -180,9 +169,11 @@ def _pack_all(tasks: Tasks, scratch: Floats, plan: Plan, w: Bytes, packed: Float
 def prepare(conv: Conv, threads: int, only: Schedule | None = None) -> Prepared:
     """With `only`, the run takes one more array: a flag for each panel of each box, set if it is to be computed."""
     conv, dtype = simplified(conv), working_dtype(conv.y.dtype)
-    given = conv.w
-    if not _is_matrix(given, _sweep(conv)):
-        conv = conv._replace(w=Spec.dense(given.shape, dtype))
+    given, reorder = conv.w, None
+    if given.size and not _is_matrix(given, _sweep(conv)):
+        rank = len(given.shape)
+        conv = conv._replace(w=Spec.dense(given.shape, dtype, [*range(rank - 5), *range(rank - 4, rank), rank - 5]))
+        reorder = pointwise.prepare_copy(given, conv.w, threads)
     depth, cycles = math.prod(given.shape[-4:]), estimated_cycles(conv)
     threads = useful_threads(threads, cycles)
     layout = Layout(dtype)
@@ -190,17 +181,18 @@ def prepare(conv: Conv, threads: int, only: Schedule | None = None) -> Prepared:
     convolve = Job(
         _convolve, dtype, plan, tasks=plan.schedule.tasks, cycles=cycles, threads=threads, scratch=layout.size
     )
-    copies_weights, pack = conv.w is not given, None
+    pack = None
     if plan.weights.shared:
         pieces = plan.schedule.groups.steps * plan.schedule.panels * ceil_div(depth, plan.weights.piece)
         pack = Job(_pack_all, dtype, plan, tasks=pieces, cycles=given.size / 2, threads=threads)
     packed_bytes = _packed_bytes(plan.schedule, depth, dtype)
 
     def run(
-        y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None, wanted: np.ndarray | None = None
+        y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None, wanted: np.ndarray | None = None
     ) -> None:
-        if copies_weights:
-            w = np.ascontiguousarray(given.view(w), dtype)
+        if reorder is not None:
+            w, scattered = np.empty(given.size, dtype), w
+            reorder.run(w, scattered)
         if pack is None:
             convolve(x, w, None, bias, y, wanted)
         else:
@@ -213,8 +205,12 @@ def prepare(conv: Conv, threads: int, only: Schedule | None = None) -> Prepared:
 
 
 def estimated_cycles(conv: Conv) -> float:
+    transposing = 16 if is_planar(conv.y) else 8
     vectors = ceil_div(conv.y.shape[-4] * working_dtype(conv.y.dtype).itemsize, VECTOR_BYTES)
-    return conv.y.size / max(conv.y.shape[-4], 1) * vectors * (math.prod(conv.w.shape[-4:]) + 8) + conv.w.size / 2
+    return (
+        conv.y.size / max(conv.y.shape[-4], 1) * vectors * (math.prod(conv.w.shape[-4:]) + transposing)
+        + conv.w.size / 2
+    )
 
 
 def _sweep(conv: Conv) -> int:
@@ -239,22 +235,10 @@ def _patch(conv: Conv, box: tuple[int, ...], dtype: np.dtype, layout: Layout) ->
 
 
 def _schedule(conv: Conv, dtype: np.dtype, threads: int) -> Schedule:
-    sizes, pixels = (conv.y.shape[-5], *conv.y.shape[-3:]), _BOX_PIXELS
-    while pixels > 1:
-        patch_bytes = _patch(conv, cut_into(sizes, pixels).shape, dtype, Layout(dtype)).size * dtype.itemsize
-        if patch_bytes <= (_PATCH_BYTES if pixels > _FEWEST_PIXELS else _LARGEST_PATCH_BYTES):
-            break
-        pixels = pixels * 3 // 4
+    pixels = fitting_pixels(
+        conv, _BOX_PIXELS, lambda box: _patch(conv, box, dtype, Layout(dtype)).size * dtype.itemsize
+    )
     return quickest(conv, pixels, (1, 1, 1, 1), panel_width(conv.y.shape[-4], dtype), threads, box_overhead=6)
-
-
-def _window_offsets(conv: Conv, taps: Strides, channels: int) -> np.ndarray:
-    """Where each weight's input lies in a window, in the order in which the weights lie in memory."""
-    axes = [np.arange(channels) * taps.c]
-    axes += [
-        np.arange(axis.taps)[:: -1 if conv.flip else 1] * gap for axis, gap in zip(conv.axes, taps[2:], strict=True)
-    ]
-    return np.ravel(np.transpose(sum(np.ix_(*axes)), conv.w.pick(range(-4, 0)).memory_order()))
 
 
 def _plan(conv: Conv, schedule: Schedule, partial: bool, dtype: np.dtype, layout: Layout) -> Plan:
@@ -277,12 +261,12 @@ def _plan(conv: Conv, schedule: Schedule, partial: bool, dtype: np.dtype, layout
         schedule,
         weights,
         patch,
-        plan_output(conv, pixels * schedule.width, dtype, layout),
+        plan_output(conv.y, conv.bias, conv.epilogue, pixels * schedule.width, dtype, layout),
         reads_in_place=direct is not None,
         writes_in_place=y is not None and y.c == 1 and conv.epilogue.beta == 0,
         windows=windows,
         y=y or Strides(0, 0, 0, 0, 0),
-        columns=_window_offsets(conv, taps, sweep),
+        columns=in_weight_order(tap_offsets(conv.axes, taps, sweep, conv.flip), conv.w),
         channels=conv.w.shape[-4],
         sweep=sweep,
         taps=taps_per_channel,

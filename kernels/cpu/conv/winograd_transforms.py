@@ -1,8 +1,9 @@
-"""The three transforms of Winograd's F(4x4, 3x3), on vectors of channels.
+"""The transforms of Winograd's F(4x4, 3x3), on vectors of channels.
 
 A 4x4 tile of outputs is `gather(spread(6x6 inputs) * lift(3x3 weights))`: 36 products in place of 144.
 The interpolation points are 0, ±A, ±B and infinity. In float32 these A and B have a quarter of the error of the
-usual 1 and 2, and all their powers are still exact.
+usual 1 and 2, and all their powers are still exact. The weight gradient is the transpose:
+`lower(spread(6x6 inputs) * scatter(4x4 output gradients))`.
 """
 
 from numkern.kernels.cpu.simd import Floats, Vector, inline, load, store
@@ -46,6 +47,38 @@ def _gather(m: Six) -> Four:
         _AA * even_a + _BB * even_b,
         m[5] + _AAA * odd_a + _BBB * odd_b,
     )
+
+
+@inline
+def _scatter(y: Four) -> Six:
+    """The transpose of `_gather`."""
+    even_a, odd_a, even_b, odd_b = (
+        y[0] + _AA * y[2],
+        _A * y[1] + _AAA * y[3],
+        y[0] + _BB * y[2],
+        _B * y[1] + _BBB * y[3],
+    )
+    return y[0], even_a + odd_a, even_a - odd_a, even_b + odd_b, even_b - odd_b, y[3]
+
+
+@inline
+def _lower(m: Six) -> Three:
+    """The transpose of `_lift`."""
+    even_a, even_b = _AT_A * (m[1] + m[2]), _AT_B * (m[3] + m[4])
+    middle = _ODD_AT_A * (m[1] - m[2]) + _ODD_AT_B * (m[3] - m[4])
+    return _AT_ZERO * m[0] + even_a + even_b, middle, m[5] + _AA * even_a + _BB * even_b
+
+
+@inline
+def _load_four(source: Floats, step: int) -> Four:
+    return load(source), load(source + step), load(source + 2 * step), load(source + 3 * step)
+
+
+@inline
+def _store_three(target: Floats, step: int, v: Three) -> None:
+    store(target, v[0])
+    store(target + step, v[1])
+    store(target + 2 * step, v[2])
 
 
 @inline
@@ -133,3 +166,28 @@ def gather_tile(planes: Floats, step: int, y: Floats, down: int, across: int) ->
         + _store_four(y + 2 * down, across, _gather((a[2], b[2], c[2], d[2], e[2], f[2])))
         + _store_four(y + 3 * down, across, _gather((a[3], b[3], c[3], d[3], e[3], f[3])))
     )
+
+
+@inline
+def scatter_tile(dy: Floats, down: int, across: int, planes: Floats, step: int) -> None:
+    """Transform 4x4 output gradients into 36 vectors, `step` apart."""
+    a, b = _scatter(_load_four(dy, down)), _scatter(_load_four(dy + across, down))
+    c, d = _scatter(_load_four(dy + 2 * across, down)), _scatter(_load_four(dy + 3 * across, down))
+    _store_six(planes, step, _scatter((a[0], b[0], c[0], d[0])))
+    _store_six(planes + 6 * step, step, _scatter((a[1], b[1], c[1], d[1])))
+    _store_six(planes + 12 * step, step, _scatter((a[2], b[2], c[2], d[2])))
+    _store_six(planes + 18 * step, step, _scatter((a[3], b[3], c[3], d[3])))
+    _store_six(planes + 24 * step, step, _scatter((a[4], b[4], c[4], d[4])))
+    _store_six(planes + 30 * step, step, _scatter((a[5], b[5], c[5], d[5])))
+
+
+@inline
+def lower_filter(planes: Floats, step: int, dw: Floats, down: int, across: int) -> None:
+    """Transform 36 vectors, `step` apart, into the gradients of 3x3 weights."""
+    row = SIDE * step
+    a, b = _lower(_load_six(planes, row)), _lower(_load_six(planes + step, row))
+    c, d = _lower(_load_six(planes + 2 * step, row)), _lower(_load_six(planes + 3 * step, row))
+    e, f = _lower(_load_six(planes + 4 * step, row)), _lower(_load_six(planes + 5 * step, row))
+    _store_three(dw, across, _lower((a[0], b[0], c[0], d[0], e[0], f[0])))
+    _store_three(dw + down, across, _lower((a[1], b[1], c[1], d[1], e[1], f[1])))
+    _store_three(dw + 2 * down, across, _lower((a[2], b[2], c[2], d[2], e[2], f[2])))

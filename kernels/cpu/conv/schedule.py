@@ -1,7 +1,7 @@
 """Divides a convolution among threads: a task is one box of outputs of one group, for a share of the filters."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,9 @@ from numkern.kernels.cpu.walk import Loop, Walk, ceil_div, loops_over, round_up,
 from numkern.kernels.problems import Axis, Conv, Spec
 
 X, W, BIAS, Y = range(4)  # the arrays of `Schedule.groups`
+_FEWEST_PIXELS = 48  # fewer, and fetching the weights takes longer than using them
+_PATCH_BYTES = 320 << 10  # with a piece of the weights and the sums, it stays in the second-level cache
+_LARGEST_PATCH_BYTES = 2 << 20
 _TASKS_PER_THREAD = 8  # enough that a thread which is held up leaves the others little to wait for
 
 
@@ -50,7 +53,7 @@ class Task(NamedTuple):
 def simplified(conv: Conv) -> Conv:
     """The same problem with W as x's innermost spatial axis, and as few axes as windows of one pixel allow."""
     arrays, groups = [conv.x, conv.bias, conv.y], range(len(conv.x.shape) - 5)
-    if all(axis.taps == 1 and axis.stride == 1 and axis.before == axis.after == 0 for axis in conv.axes):
+    if all(axis.taps == axis.stride == 1 and axis.before == 0 and axis.outputs == axis.size for axis in conv.axes):
         n, *spatial = loops_over(arrays, [len(groups) + axis for axis in (0, 2, 3, 4)], at_least=4)
 
         def joined(array: Spec, which: int) -> Spec:
@@ -73,14 +76,38 @@ def simplified(conv: Conv) -> Conv:
     )
 
 
+def in_weight_order(table: np.ndarray, w: Spec) -> np.ndarray:
+    """A (channel, d, h, w) table, flattened in the order in which one filter lies in memory."""
+    return table.transpose(w.pick(range(-4, 0)).memory_order()).ravel()
+
+
+def box_sizes(conv: Conv) -> tuple[int, ...]:
+    """The output's axes that boxes cut up."""
+    return (conv.y.shape[-5], *conv.y.shape[-3:])
+
+
+def fitting_pixels(conv: Conv, pixels: int, patch_bytes: Callable[[tuple[int, ...]], int]) -> int:
+    """The most outputs in a box, up to `pixels`, for which its patch stays in the cache."""
+    while pixels > 1:
+        if patch_bytes(cut_into(box_sizes(conv), pixels).shape) <= (
+            _PATCH_BYTES if pixels > _FEWEST_PIXELS else _LARGEST_PATCH_BYTES
+        ):
+            break
+        pixels = pixels * 3 // 4
+    return pixels
+
+
+def group_walk(conv: Conv) -> Walk:
+    return walk_of(loops_over([conv.x, conv.w, conv.bias, conv.y], range(len(conv.y.shape) - 5)))
+
+
 def panel_width(filters: int, dtype: np.dtype) -> int:
     lanes = VECTOR_BYTES // dtype.itemsize
     return min(round_up(filters, lanes), TILE_VECTORS * lanes)
 
 
 def _schedule_of(conv: Conv, blocks: Blocks, width: int, threads: int) -> Schedule:
-    groups = walk_of(loops_over([conv.x, conv.w, conv.bias, conv.y], range(len(conv.y.shape) - 5)))
-    filters = conv.y.shape[-4]
+    groups, filters = group_walk(conv), conv.y.shape[-4]
     panels = ceil_div(filters, width)
     wanted = ceil_div(_TASKS_PER_THREAD * threads, groups.steps * blocks.total) if threads > 1 else 1
     return Schedule(groups, blocks, blocks.total, filters, width, panels, min(panels, wanted))
@@ -91,7 +118,7 @@ def quickest(conv: Conv, most: int, units: Sequence[int], width: int, threads: i
 
     `box_overhead` is what each panel of each box costs beyond its arithmetic, in units.
     """
-    sizes = (conv.y.shape[-5], *conv.y.shape[-3:])
+    sizes = box_sizes(conv)
     most = math.prod(cut_into(sizes, most, units).shape)
     cuts = dict.fromkeys(cut_into(sizes, ceil_div(most * eighths, 8), units) for eighths in range(8, 3, -1))
     return min(

@@ -10,17 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numkern.kernels.cpu import conv_gemm
-from numkern.kernels.cpu.blocks import Box, Span, Strides, box_at, list_offsets, volume
-from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, clear, expect_box
-from numkern.kernels.cpu.matrix import fill
-from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply
-from numkern.kernels.cpu.output import Output, plan_output, write_box
-from numkern.kernels.cpu.patch import Patch, inputs_of, is_planar, odd_lines, plan_patch, stage
-from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
-from numkern.kernels.cpu.runtime.scratch import Layout, Region, borrow, floats_at, give_back, table_at
-from numkern.kernels.cpu.runtime.tasks import Tasks
-from numkern.kernels.cpu.schedule import (
+from numkern.kernels.cpu.blocks import Box, Strides, box_at, list_offsets, volume
+from numkern.kernels.cpu.conv import gemm
+from numkern.kernels.cpu.conv.schedule import (
     BIAS,
     Schedule,
     Task,
@@ -33,35 +25,45 @@ from numkern.kernels.cpu.schedule import (
     task_after,
     task_at,
 )
+from numkern.kernels.cpu.conv.winograd_guard import is_safe, note_peaks
+from numkern.kernels.cpu.conv.winograd_inputs import (
+    Inputs,
+    channel_offsets,
+    plan_inputs,
+    slab_of,
+    spread_channels,
+    tiles_in_group,
+    tiles_of,
+)
+from numkern.kernels.cpu.conv.winograd_transforms import PLANES, TILE, gather_tile
+from numkern.kernels.cpu.conv.winograd_weights import Lifted, lift_all, lift_piece, piece_at, place_in, plan_lifted
+from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, clear, expect_box
+from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply
+from numkern.kernels.cpu.output import Output, plan_output, write_box
+from numkern.kernels.cpu.patch import inputs_of, odd_lines
+from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
+from numkern.kernels.cpu.runtime.scratch import Layout, Region, borrow, floats_at, give_back, table_at
+from numkern.kernels.cpu.runtime.tasks import Tasks
 from numkern.kernels.cpu.simd import VECTOR_BYTES, Bytes, Floats, Table, inline, lane_sum, lanes, routine, splat
 from numkern.kernels.cpu.walk import ceil_div, offset
-from numkern.kernels.cpu.winograd_guard import Slab, is_safe, note_peaks
-from numkern.kernels.cpu.winograd_transforms import PLANES, SIDE, TILE, gather_tile, spread_tile
-from numkern.kernels.cpu.winograd_weights import Lifted, lift_all, lift_piece, piece_at, place_in, plan_lifted
-from numkern.kernels.problems import Axis, Conv, Prepared, working_dtype
+from numkern.kernels.problems import Conv, Prepared, working_dtype
 
 MOST_CHANNELS = 16384  # times the taps of the depth axis: one tile of them must fit in scratch
 _BOX_TILES = 28  # with more, the transformed tiles and their products fall out of the second-level cache
 _SPREAD_BYTES = 4 << 20
-_STAGED_VECTORS = 8
 _SHARED_BYTES = 64 << 20
 
 
 class Plan(NamedTuple):
     lifted: Lifted
     shared: bool  # whether the weights are transformed once beforehand, or by each task as it goes
-    patch: Patch
-    staged_channels: int
+    inputs: Inputs
     output: Output
-    spread: Strides  # of the transformed input, which is (plane, vector of channels, n, d, tile row, tile, lane)
-    spread_plane: int
-    columns: Table  # where each channel is in it
+    columns: Table  # where each channel is in the transformed input
     product_plane: int  # the products are (plane, tile, filter)
     product_rows: Table
-    patch_room: Region
     peaks_room: Region
     magnitudes_room: Region
-    spread_room: Region
     tile_rows: Region
     piece_room: Region
     product_room: Region
@@ -79,7 +81,7 @@ def _convolve(
     for index in tasks:
         task = task_at(schedule, index)
         box = box_at(schedule.blocks, task.box)
-        tiles = _tiles_of(box)
+        tiles = tiles_of(box)
         if transformed != (task.group, task.box):
             safe = _transform_input(plan, x + offset(schedule.groups, task.group, X), tiles, scratch)
             transformed = (task.group, task.box)
@@ -104,53 +106,28 @@ def _convolve(
 
 
 @inline
-def _tiles_of(box: Box) -> Box:
-    h, w = box.h, box.w
-    return Box(
-        box.n, box.d, Span(h.first // TILE, ceil_div(h.length, TILE)), Span(w.first // TILE, ceil_div(w.length, TILE))
-    )
-
-
-@inline
 def _expect_inputs(plan: Plan, x: Bytes, task: Task, ahead: Table) -> None:
     schedule = plan.lifted.schedule
-    inputs = inputs_of(plan.patch, _tiles_of(box_at(schedule.blocks, task.box)))
-    expect_box(ahead, x + offset(schedule.groups, task.group, X), plan.patch.source, inputs, plan.lifted.channels)
+    inputs = inputs_of(plan.inputs.patch, tiles_of(box_at(schedule.blocks, task.box)))
+    expect_box(
+        ahead, x + offset(schedule.groups, task.group, X), plan.inputs.patch.source, inputs, plan.lifted.channels
+    )
 
 
 @routine
 def _transform_input(plan: Plan, x: Bytes, tiles: Box, scratch: Floats) -> bool:
     """Spread a box of tiles, an image and a few channels at a time. Return whether the guard lets them pass."""
-    patch, peaks = floats_at(scratch, plan.patch_room), floats_at(scratch, plan.peaks_room)
-    pitch, channels, depth_taps = plan.patch.pitch, plan.lifted.channels, plan.lifted.depth_taps
-    height, width = TILE * tiles.h.length + 2, TILE * tiles.w.length + 2
-    slab = Slab(tiles.d.length + depth_taps - 1, height, width, pitch.d // pitch.w, pitch.h // pitch.w)
+    inputs, peaks, channels = plan.inputs, floats_at(scratch, plan.peaks_room), plan.lifted.channels
+    slab = slab_of(inputs, tiles)
     for n in range(tiles.n.length):
-        image = Box(Span(tiles.n.first + n, 1), tiles.d, tiles.h, tiles.w)
-        for first in range(0, channels, plan.staged_channels):
-            count = min(plan.staged_channels, channels - first)
-            if count % lanes(patch):
-                fill(patch, plan.patch.size, 0.0)  # the guard reads whole vectors
-            stage(plan.patch, x + first * plan.patch.source.c, image, count, patch, scratch)
-            largest = note_peaks(patch, pitch.w, count, slab, peaks, first == 0)
-            target = floats_at(scratch, plan.spread_room) + (n * plan.spread.n + first * plan.spread.c)
-            _spread_slab(plan, patch, slab.planes, tiles, count, target)
-        if not is_safe(peaks, largest, slab, depth_taps, floats_at(scratch, plan.magnitudes_room)):
+        for first in range(0, channels, inputs.staged_channels):
+            count = min(inputs.staged_channels, channels - first)
+            patch = spread_channels(inputs, x, tiles, n, first, count, scratch)
+            largest = note_peaks(patch, inputs.patch.pitch.w, count, slab, peaks, first == 0)
+        if not is_safe(peaks, largest, slab, inputs.depth_taps, floats_at(scratch, plan.magnitudes_room)):
             return False
-    list_offsets(plan.spread, tiles, table_at(scratch, plan.tile_rows))
+    list_offsets(inputs.spread, tiles, table_at(scratch, plan.tile_rows))
     return True
-
-
-@routine
-def _spread_slab(plan: Plan, patch: Floats, planes: int, tiles: Box, channels: int, spread: Floats) -> None:
-    pitch = plan.patch.pitch
-    for d in range(planes):
-        for h in range(tiles.h.length):
-            for w in range(tiles.w.length):
-                source = patch + (d * pitch.d + TILE * (h * pitch.h + w * pitch.w))
-                target = spread + (d * plan.spread.d + h * plan.spread.h + w * plan.spread.w)
-                for c in range(0, channels, lanes(patch)):
-                    spread_tile(source + c, pitch.h, pitch.w, target + c * plan.spread.c, plan.spread_plane)
 
 
 @routine
@@ -158,7 +135,7 @@ def _multiply_planes(
     plan: Plan, w: Bytes, packed: Floats, task: Task, panel: int, tiles: int, filters: int, scratch: Floats
 ) -> None:
     lifted, width = plan.lifted, plan.lifted.schedule.width
-    spread, products = floats_at(scratch, plan.spread_room), floats_at(scratch, plan.product_room)
+    spread, products = floats_at(scratch, plan.inputs.spread_room), floats_at(scratch, plan.product_room)
     for piece in range(lifted.pieces):
         if plan.shared:
             weights = place_in(packed, lifted, task.group, panel, piece)
@@ -167,7 +144,7 @@ def _multiply_planes(
             lift_piece(lifted, w, task.group, panel, piece, weights, scratch)
         tap, first, channels = piece_at(lifted, piece)
         for plane in range(PLANES):
-            inputs = spread + (tap * plan.spread.d + plane * plan.spread_plane)
+            inputs = spread + (tap * plan.inputs.spread.d + plane * plan.inputs.plane)
             a = Gathered(inputs, table_at(scratch, plan.tile_rows), plan.columns + first)
             b = Panel(weights + plane * lifted.plane_pitch, width, channels, filters)
             multiply(
@@ -215,9 +192,9 @@ def prepare(conv: Conv, threads: int) -> Prepared:
         )
     packed_bytes = lifted.all_pieces * lifted.piece_size * dtype.itemsize
     flags = schedule.groups.steps * schedule.boxes * schedule.panels
-    plain = functools.cache(lambda: conv_gemm.prepare(conv, threads, only=schedule))
+    plain = functools.cache(lambda: gemm.prepare(conv, threads, only=schedule))
 
-    def run(y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None) -> None:
+    def run(y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> None:
         redo = np.zeros(flags, np.int64)
         if lift is None:
             convolve(x, w, None, bias, y, redo)
@@ -232,22 +209,19 @@ def prepare(conv: Conv, threads: int) -> Prepared:
     return Prepared(run, 8 * convolve.nbytes)
 
 
-def _tiles_in_group(conv: Conv) -> int:
-    return conv.y.shape[-5] * math.prod(map(ceil_div, conv.y.shape[-3:], (1, TILE, TILE)))
-
-
 def estimated_cycles(conv: Conv) -> float:
-    """On the scale of `conv_gemm.estimated_cycles`. The constants are fitted to where the two kernels break even."""
+    """On the scale of `gemm.estimated_cycles`. The constants are fitted to where the two kernels break even."""
+    conv = simplified(conv)
     (filters, channels, depth_taps), size = conv.w.shape[-5:-2], working_dtype(conv.y.dtype).itemsize
     inputs, outputs = ceil_div(channels * size, VECTOR_BYTES), ceil_div(filters * size, VECTOR_BYTES)
     tile = PLANES * outputs * depth_taps * (channels + 4) + 400 * inputs + 300 * outputs
-    return math.prod(conv.y.shape[:-5]) * _tiles_in_group(conv) * tile + 1.6 * conv.w.size + 5000
+    return math.prod(conv.y.shape[:-5]) * tiles_in_group(conv) * tile + 1.6 * conv.w.size + 5000
 
 
 def _schedule(conv: Conv, dtype: np.dtype, threads: int) -> tuple[Schedule, bool]:
     """And whether to share the transformed weights: they are so large that a few boxes had better make their own."""
     lifted_bytes = 4 * conv.w.size * dtype.itemsize
-    shared = _tiles_in_group(conv) > (4 if lifted_bytes > 4 << 20 else 2) * _BOX_TILES and lifted_bytes <= _SHARED_BYTES
+    shared = tiles_in_group(conv) > (4 if lifted_bytes > 4 << 20 else 2) * _BOX_TILES and lifted_bytes <= _SHARED_BYTES
     tile_bytes = PLANES * math.prod(conv.w.shape[-4:-2]) * dtype.itemsize
     most = min(_BOX_TILES if shared else 2 * _BOX_TILES, _SPREAD_BYTES // tile_bytes)
     width = panel_width(conv.y.shape[-4], dtype)
@@ -255,39 +229,21 @@ def _schedule(conv: Conv, dtype: np.dtype, threads: int) -> tuple[Schedule, bool
 
 
 def _plan(conv: Conv, schedule: Schedule, shared: bool, dtype: np.dtype, layout: Layout) -> Plan:
-    vector, channels = VECTOR_BYTES // dtype.itemsize, conv.w.shape[-4]
-    images, depth, height, width = box = schedule.blocks.shape
-    tiles, vectors = math.prod(box), ceil_div(channels, vector)
+    tiles, channels = math.prod(schedule.blocks.shape), conv.w.shape[-4]
     lifted = plan_lifted(conv, schedule, 256 if shared else 32, dtype, layout)
-
-    tile_axes = [
-        Axis(axis.size, ceil_div(axis.outputs, TILE), SIDE, TILE, before=axis.before) for axis in conv.axes[1:]
-    ]
-    staged = vector * min(vectors, 1 if is_planar(conv.x) else _STAGED_VECTORS)
-    patch = plan_patch(
-        conv.x, [conv.axes[0], *tile_axes], (1, *box[1:]), staged, dtype, layout, planar=False, mode=conv.padding_mode
-    )
-    pixels = patch.size // patch.pitch.w
-
-    image = (depth + conv.axes[0].taps - 1) * height * width * vector
-    spread = Strides(image, images * image // vector, height * width * vector, width * vector, vector)
-    spread_plane, product_plane = odd_lines(vectors * images * image, dtype), odd_lines(tiles * schedule.width, dtype)
-    results, channel = tiles * TILE * TILE * schedule.width, np.arange(channels)
+    inputs = plan_inputs(conv, schedule.blocks.shape, channels, dtype, layout)
+    pixels, results = inputs.patch.size // inputs.patch.pitch.w, tiles * TILE * TILE * schedule.width
+    product_plane = odd_lines(tiles * schedule.width, dtype)
     return Plan(
         lifted,
         shared,
-        patch,
-        staged,
-        plan_output(conv, results, dtype, layout),
-        spread,
-        spread_plane,
-        columns=channel // vector * images * image + channel % vector,
+        inputs,
+        plan_output(conv.y, conv.bias, conv.epilogue, results, dtype, layout),
+        columns=channel_offsets(inputs, channels, dtype),
         product_plane=product_plane,
         product_rows=np.arange(tiles) * schedule.width,
-        patch_room=layout.floats(patch.size),
-        peaks_room=layout.floats(pixels * vector),
+        peaks_room=layout.floats(pixels * VECTOR_BYTES // dtype.itemsize),
         magnitudes_room=layout.floats(pixels),
-        spread_room=layout.floats(PLANES * spread_plane),
         tile_rows=layout.table(tiles),
         piece_room=layout.floats(0 if shared else lifted.piece_size),
         product_room=layout.floats(PLANES * product_plane),

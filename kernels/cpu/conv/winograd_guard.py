@@ -7,8 +7,8 @@ over all channels. Windows of nothing but zeros are left aside.
 
 from typing import NamedTuple
 
+from numkern.kernels.cpu.conv.winograd_transforms import SIDE, TILE
 from numkern.kernels.cpu.simd import Floats, any_lane, inline, lane_max, lanes, load, routine, splat, store, where
-from numkern.kernels.cpu.winograd_transforms import SIDE, TILE
 
 _LARGEST_RATIO = 1000.0
 

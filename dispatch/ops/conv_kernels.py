@@ -1,0 +1,140 @@
+"""The kernels of convolution and its gradients, with their preconditions. Each family serves all of those ops."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numkern.dispatch.ops.rules import has_elements, real_result
+from numkern.dispatch.registry import GENERAL, SPECIAL, Call, Op, Precondition
+from numkern.kernels.cpu.conv import backward, direct, fft, gemm, gemm_grad, transposed, winograd, winograd_grad
+from numkern.kernels.cpu.conv.complex_parts import also_complex
+from numkern.kernels.cpu.conv.schedule import simplified
+from numkern.kernels.problems import Backward, Conv, Prepared, Transposed, WeightGrad, working_dtype
+
+_FEW = 8  # channels or filters in a group
+_LARGE_FILTER = 121  # taps
+
+
+class Family(NamedTuple):
+    """An algorithm for the convolution and one for its weight gradient, each with its estimate of processor cycles."""
+
+    forward: Callable[[Conv, int], Prepared]
+    forward_cycles: Callable[[Conv], float]
+    weight_grad: Callable[[WeightGrad, int], Prepared]
+    weight_grad_cycles: Callable[[WeightGrad], float]
+
+    def prepare(self, problem: Any, threads: int) -> Prepared:
+        if isinstance(problem, Backward):
+            return backward.prepare(self.prepare, self.prepare, problem, threads)
+        if isinstance(problem, Transposed):
+            return also_complex(functools.partial(transposed.prepare, self.forward), problem, threads)
+        if isinstance(problem, WeightGrad):
+            return also_complex(self.weight_grad, problem, threads)
+        return also_complex(self.forward, problem, threads)
+
+    def cycles(self, call: Call) -> float:
+        parts = _parts(call.problem)
+        return sum(self.forward_cycles(p) if isinstance(p, Conv) else self.weight_grad_cycles(p) for p in parts)
+
+
+_WINOGRAD = Family(winograd.prepare, winograd.estimated_cycles, winograd_grad.prepare, winograd_grad.estimated_cycles)
+_DIRECT = Family(direct.prepare, direct.estimated_cycles, direct.prepare_grad, direct.estimated_grad_cycles)
+_GEMM = Family(gemm.prepare, gemm.estimated_cycles, gemm_grad.prepare, gemm_grad.estimated_cycles)
+
+
+def _parts(problem: Any) -> list[Conv | WeightGrad]:
+    if isinstance(problem, Backward):
+        return _parts(problem.dx) + _parts(problem.dw)
+    return [phase.conv for phase in transposed.phases_of(problem)] if isinstance(problem, Transposed) else [problem]
+
+
+def _convs(call: Call) -> list[Conv]:
+    return [simplified(part.forward if isinstance(part, WeightGrad) else part) for part in _parts(call.problem)]
+
+
+def _unit_steps(call: Call) -> str | None:
+    for name in ("stride", "dilation"):
+        if any(step != 1 for step in np.ravel(call.attrs[name])):
+            return f"needs {name} 1, got {call.attrs[name]}"
+    return None
+
+
+def _three_by_three(call: Call) -> str | None:
+    for conv in _convs(call):
+        if (taps := tuple(axis.taps for axis in conv.axes[1:])) != (3, 3):
+            return f"needs 3x3 taps over the two innermost axes, got {taps[0]}x{taps[1]}"
+    return None
+
+
+def _tile_fits(call: Call) -> str | None:
+    depth = max((math.prod(conv.w.shape[-4:-2]) for conv in _convs(call)), default=0)
+    most = winograd.MOST_CHANNELS
+    return None if depth <= most else f"needs at most {most} channels times taps in depth, got {depth}"
+
+
+def _filter_fits(call: Call) -> str | None:
+    weights = max((math.prod(conv.w.shape[-4:]) for conv in _convs(call)), default=0)
+    return (
+        None
+        if weights <= direct.MOST_WEIGHTS
+        else f"needs at most {direct.MOST_WEIGHTS} weights in a filter, got {weights}"
+    )
+
+
+def _single_precision(call: Call) -> str | None:
+    exact = working_dtype(call.dtype).itemsize > 4
+    return "float64 keeps the plain sum, which is exact on whole numbers" if exact else None
+
+
+def _few_channels(call: Call) -> str | None:
+    fewest = min((min(conv.w.shape[-5:-3]) for conv in _convs(call)), default=0)
+    return None if fewest <= _FEW else f"is for up to {_FEW} channels or filters in a group, got {fewest}"
+
+
+def _quicker_than(family: Family, *others: Family) -> Precondition:
+    def pays_off(call: Call) -> str | None:
+        quicker = family.cycles(call) < min(other.cycles(call) for other in others)
+        return None if quicker else "is estimated to be slower for these shapes"
+
+    return pays_off
+
+
+def add_kernels(op: Op) -> None:
+    op.add_tuned(
+        "winograd",
+        _WINOGRAD.prepare,
+        SPECIAL,
+        requires=(has_elements, _unit_steps, _three_by_three, real_result, _tile_fits),
+        pays_off=(_single_precision, _quicker_than(_WINOGRAD, _GEMM, _DIRECT)),
+    )
+    op.add_tuned(
+        "direct",
+        _DIRECT.prepare,
+        SPECIAL + 50,
+        requires=(has_elements, _filter_fits),
+        pays_off=(_few_channels, _quicker_than(_DIRECT, _GEMM)),
+    )
+    op.add_tuned("gemm", _GEMM.prepare, GENERAL, requires=() if op.name == "conv" else (has_elements,))
+
+
+def _large_filter(call: Call) -> str | None:
+    taps = math.prod(axis.taps for axis in call.problem.axes)
+    return None if taps >= _LARGE_FILTER else f"is for filters of {_LARGE_FILTER} taps or more, got {taps}"
+
+
+def _finite(call: Call, x: np.ndarray, w: np.ndarray, b: np.ndarray | None) -> str | None:
+    """A transform spreads a NaN, an infinity or an overflow over its whole block."""
+    inputs, weights = fft.largest_magnitude(x), fft.largest_magnitude(w)
+    if not math.isfinite(inputs) or not math.isfinite(weights):
+        return "needs finite values, but x or w holds NaN or infinity"
+    fits = max(inputs * x.size, 1) * max(weights * w.size, 1) < float(np.finfo(working_dtype(call.dtype)).max)
+    return None if fits else "the values are so large that a transform could overflow"
+
+
+def add_fft(op: Op) -> None:
+    op.add_tuned(
+        "fft", fft.prepare, SPECIAL, opt_in=True, requires=(has_elements,), pays_off=(_large_filter,), inspects=_finite
+    )

@@ -1,0 +1,60 @@
+"""`concat` and `split`."""
+
+from typing import Any, NamedTuple
+
+from numkern.dispatch.ops.rules import axis_of, promote, real_result, result_spec
+from numkern.dispatch.ops.windows import PerAxis
+from numkern.dispatch.registry import Op, Outcome
+from numkern.kernels.cpu import pieces
+from numkern.kernels.problems import Pieces, Spec
+from numkern.kernels.reference import pointwise as reference
+
+
+class ConcatSettings(NamedTuple):
+    axis: int
+
+
+class SplitSettings(NamedTuple):
+    sizes: PerAxis
+    axis: int
+
+
+def _resized(shape: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def _concat_rule(*arguments: Any) -> Outcome:
+    *arrays, _, settings = arguments
+    dtype, first = promote(allow_complex=True, **{f"arrays[{i}]": array for i, array in enumerate(arrays)}), arrays[0]
+    axis = axis_of(settings.axis, first.shape, "arrays[0]")
+    for i, array in enumerate(arrays):
+        if len(array.shape) != len(first.shape) or array.shape != _resized(first.shape, axis, array.shape[axis]):
+            raise ValueError(
+                f"arrays[{i}] has shape {array.shape}, but must match {first.shape} except along axis {axis}"
+            )
+    whole = result_spec(
+        _resized(first.shape, axis, sum(array.shape[axis] for array in arrays)), dtype, None, like=first
+    )
+    return Outcome(whole, Pieces(whole, tuple(arrays), axis))
+
+
+def _split_rule(x: Spec, out: None, settings: SplitSettings) -> Outcome:
+    dtype, axis, sizes = promote(x=x, allow_complex=True), axis_of(settings.axis, x.shape, "x"), settings.sizes
+    length = x.shape[axis]
+    if isinstance(sizes, int) and sizes > 0:
+        sizes = tuple(min(sizes, length - first) for first in range(0, max(length, 1), sizes))
+    if isinstance(sizes, int) or not sizes or min(sizes) < 0 or sum(sizes) != length:
+        raise ValueError(
+            f"sizes is {sizes}, but must be a positive int, or lengths that add up to {length}, that of axis {axis}"
+        )
+    results = tuple(result_spec(_resized(x.shape, axis, size), dtype, None, like=x) for size in sizes)
+    return Outcome(results[0], Pieces(x, results, axis), None, results[1:])
+
+
+CONCAT = Op("concat", ("arrays",), _concat_rule, variadic=True)
+CONCAT.add_tuned("simd", pieces.prepare_concat, requires=(real_result,))
+CONCAT.add_reference(reference.prepare_concat)
+
+SPLIT = Op("split", ("x",), _split_rule, bundle=tuple)
+SPLIT.add_tuned("simd", pieces.prepare_split, requires=(real_result,))
+SPLIT.add_reference(reference.prepare_split)

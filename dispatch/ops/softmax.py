@@ -1,0 +1,53 @@
+"""Softmax and cross entropy."""
+
+import functools
+from typing import NamedTuple
+
+from numkern.dispatch.ops.rules import axis_of, check_choice, has_elements, promote, result_spec
+from numkern.dispatch.registry import Op, Outcome
+from numkern.kernels.cpu import softmax
+from numkern.kernels.problems import CrossEntropy, Softmax, Spec
+from numkern.kernels.reference import norm as reference
+
+
+class SoftmaxSettings(NamedTuple):
+    axis: int
+
+
+class CrossEntropySettings(NamedTuple):
+    axis: int
+    ignore_index: int
+    reduction: str
+
+
+def _softmax_rule(log: bool, x: Spec, out: None, settings: SoftmaxSettings) -> Outcome:
+    y, axis = result_spec(x.shape, promote(x=x), out, like=x), axis_of(settings.axis, x.shape or (1,), "x")
+    order = [*(other for other in range(len(x.shape)) if other != axis), axis if x.shape else None]
+    return Outcome(y, Softmax(x.pick(order), y.pick(order), log))
+
+
+def _cross_entropy_rule(logits: Spec, labels: Spec, out: None, settings: CrossEntropySettings) -> Outcome:
+    dtype, axis = promote(logits=logits), axis_of(settings.axis, logits.shape, "logits")
+    check_choice("reduction", settings.reduction, ("mean", "sum", "none"))
+    classes_last = logits.pick([*(other for other in range(len(logits.shape)) if other != axis), axis])
+    if labels.dtype.kind not in "iu" and labels.size:
+        raise TypeError(f"labels has dtype {labels.dtype}, but must hold integer class numbers")
+    if labels.shape != classes_last.shape[:-1]:
+        raise ValueError(
+            f"labels has shape {labels.shape}, but logits of shape {logits.shape} need {classes_last.shape[:-1]}"
+        )
+    if logits.shape[axis] == 0:
+        raise ValueError(f"logits has shape {logits.shape}, but needs at least one class along axis {settings.axis}")
+    loss = Spec.dense(labels.shape if settings.reduction == "none" else (), dtype)
+    return Outcome(loss, CrossEntropy(classes_last, dtype, settings.ignore_index, settings.reduction))
+
+
+SOFTMAX = Op("softmax", ("x",), functools.partial(_softmax_rule, False))
+LOG_SOFTMAX = Op("log_softmax", ("x",), functools.partial(_softmax_rule, True))
+for _op in (SOFTMAX, LOG_SOFTMAX):
+    _op.add_tuned("simd", softmax.prepare)
+    _op.add_reference(reference.prepare_softmax)
+
+CROSS_ENTROPY = Op("cross_entropy", ("logits", "labels"), _cross_entropy_rule)
+CROSS_ENTROPY.add_tuned("simd", softmax.prepare_cross_entropy, requires=(has_elements,))
+CROSS_ENTROPY.add_reference(reference.prepare_cross_entropy)

@@ -1,0 +1,139 @@
+"""Convolution with few channels or filters, such as a plain image's. Vectors run along the rows of the image.
+
+The rows of a patch are taken as one long line, so that narrow images fill their vectors too. The sums that straddle
+the end of a row are dropped.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from numkern.kernels.cpu.blocks import Strides, box_at
+from numkern.kernels.cpu.conv.schedule import (
+    BIAS,
+    Schedule,
+    W,
+    X,
+    Y,
+    fitting_pixels,
+    quickest,
+    simplified,
+    task_at,
+)
+from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, clear, expect_box
+from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply_windows
+from numkern.kernels.cpu.output import Output, plan_output, write_planes
+from numkern.kernels.cpu.patch import Patch, odd_lines, plan_patch, stage, tap_offsets
+from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
+from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at, table_at
+from numkern.kernels.cpu.runtime.tasks import Tasks
+from numkern.kernels.cpu.simd import TILE_ROWS, TILE_VECTORS, VECTOR_BYTES, Bytes, Floats, Table, cast, lanes
+from numkern.kernels.cpu.walk import even_part, offset
+from numkern.kernels.problems import Conv, Prepared, Spec, working_dtype
+
+MOST_WEIGHTS = 1 << 18  # in one filter
+_BOX_PIXELS = 8192
+_PIECE_DEPTH = 512  # summed before it is added to the total
+
+
+class Plan(NamedTuple):
+    schedule: Schedule
+    patch: Patch
+    output: Output
+    windows: Strides
+    columns: Table
+    channels: int
+    depth: int
+    filter_rows: Table
+    sums_pitch: int
+    sums_rows: Table
+    patch_room: Region
+    sums_room: Region
+    ahead: Region
+
+
+@Kernel
+def _convolve(tasks: Tasks, scratch: Floats, plan: Plan, x: Bytes, w: Bytes, bias: Bytes, y: Bytes) -> None:
+    schedule, output, at = plan.schedule, plan.output, plan.windows
+    patch, sums, ahead = (
+        floats_at(scratch, plan.patch_room),
+        floats_at(scratch, plan.sums_room),
+        table_at(scratch, plan.ahead),
+    )
+    pitch, width = Strides(at.n, plan.sums_pitch, at.d, at.h, 1), TILE_VECTORS * lanes(sums)
+    for index in tasks:
+        task = task_at(schedule, index)
+        box = box_at(schedule.blocks, task.box)
+        stage(plan.patch, x + offset(schedule.groups, task.group, X), box, plan.channels, patch, scratch)
+        for first in range(task.first_panel * schedule.width, task.end_panel * schedule.width, schedule.width):
+            filters = min(schedule.width, schedule.filters - first)
+            weights = cast(w + offset(schedule.groups, task.group, W), sums) + first * plan.depth
+            panel_y = y + (offset(schedule.groups, task.group, Y) + first * output.y.c)
+            panel_bias = bias + (offset(schedule.groups, task.group, BIAS) + first * output.bias.c)
+            clear(ahead)
+            expect_box(ahead, panel_y, output.y, box, filters)
+            for plane in range(box.n.length * box.d.length):
+                start = plane // box.d.length * at.n + plane % box.d.length * at.d
+                end = start + (box.h.length - 1) * at.h + box.w.length
+                for i in range(start, end, width):
+                    for k in range(0, plan.depth, _PIECE_DEPTH):
+                        a = Gathered(weights + k, plan.filter_rows, plan.columns + k)
+                        b = Panel(patch + i, 0, min(_PIECE_DEPTH, plan.depth - k), min(width, end - i))
+                        multiply_windows(a, filters, b, sums + i, plan.sums_rows, k > 0, ahead)
+            write_planes(output, sums, pitch, box, filters, panel_bias, panel_y, scratch)
+
+
+def row_patch(conv: Conv, box: tuple[int, ...], dtype: np.dtype, layout: Layout) -> Patch:
+    """A planar patch in which the windows of neighbouring outputs are neighbours, and rows follow each other."""
+    channels, mode = conv.x.shape[-4], conv.padding_mode
+    return plan_patch(
+        conv.x, conv.axes, box, channels, dtype, layout, planar=True, mode=mode, longest_step=1, tight=True
+    )
+
+
+def estimated_cycles(conv: Conv) -> float:
+    conv = simplified(conv)
+    (filters, channels), taps, row = conv.w.shape[-5:-3], math.prod(conv.w.shape[-3:]), conv.axes[2]
+    vectors = conv.y.size / filters * working_dtype(conv.y.dtype).itemsize / VECTOR_BYTES
+    copies = math.prod(axis.taps for axis in conv.axes if axis.stride > 1)
+    staging = channels * (copies * 6 if abs(conv.x.strides[-1]) == conv.x.dtype.itemsize else copies * 24)
+    writing = filters * (6 if conv.y.strides[-1] == conv.y.dtype.itemsize else 24)
+    wasted = 1 + (row.reach - 1) / min(row.outputs, 1024) if row.stride == 1 and row.dilation <= 4 else 1
+    return vectors * (wasted * channels * taps * (filters + 1) + staging + writing) + 1500 * math.prod(
+        conv.y.shape[:-5]
+    )
+
+
+def prepare(conv: Conv, threads: int) -> Prepared:
+    cycles, conv, dtype = estimated_cycles(conv), simplified(conv), working_dtype(conv.y.dtype)
+    given, threads, layout = conv.w, useful_threads(threads, cycles), Layout(dtype)
+    conv = conv._replace(w=Spec.dense(given.shape, dtype))
+    width, (channels, *taps) = even_part(given.shape[-5], TILE_ROWS), given.shape[-4:]
+    most = fitting_pixels(
+        conv, _BOX_PIXELS // width, lambda box: row_patch(conv, box, dtype, Layout(dtype)).size * dtype.itemsize
+    )
+    schedule = quickest(conv, most, (1, 1, 1, 1), width, threads, box_overhead=200)
+    patch, slack = row_patch(conv, schedule.blocks.shape, dtype, layout), VECTOR_BYTES // dtype.itemsize
+    depth, sums_pitch = channels * math.prod(taps), odd_lines(patch.pitch.c + slack, dtype)
+    plan = Plan(
+        schedule,
+        patch,
+        plan_output(conv.y, conv.bias, conv.epilogue, math.prod(schedule.blocks.shape) * width, dtype, layout),
+        patch.windows,
+        columns=tap_offsets(conv.axes, patch.taps, channels, conv.flip),
+        channels=channels,
+        depth=depth,
+        filter_rows=np.arange(width) * depth,
+        sums_pitch=sums_pitch,
+        sums_rows=np.arange(width) * sums_pitch,
+        patch_room=layout.floats(patch.size + slack),
+        sums_room=layout.floats(width * sums_pitch),
+        ahead=layout.table(QUEUE_LENGTH),
+    )
+    job = Job(_convolve, dtype, plan, tasks=schedule.tasks, cycles=cycles, threads=threads, scratch=layout.size)
+
+    def run(y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> None:
+        job(x, np.ascontiguousarray(given.view(w), dtype), bias, y)
+
+    return Prepared(run, job.nbytes)

@@ -1,0 +1,122 @@
+"""The transposed convolution, which is also the input gradient, on any kernel of the forward one.
+
+Results that are a stride apart meet the same taps, so each such *phase* is a convolution at stride 1 with a part of the
+flipped filter. No zeros are inserted, and none are multiplied.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numkern.kernels.cpu import pointwise
+from numkern.kernels.padding import fold_axis, source_indices
+from numkern.kernels.problems import Axis, Conv, Epilogue, Pointwise, Prepared, Spec, Transposed, working_dtype
+
+Forward = Callable[[Conv, int], Prepared]
+
+
+class Phase(NamedTuple):
+    conv: Conv
+    results: tuple[Any, ...]  # its index in y
+    taps: tuple[Any, ...]  # its index in w
+
+
+def _axis_phases(axis: Axis, flip: bool) -> Iterator[tuple[Axis, slice, slice]]:
+    common = math.gcd(axis.stride, axis.dilation)
+    tap_step, dilation = axis.stride // common, axis.dilation // common
+    for tap in range(min(axis.taps, tap_step)):
+        shift, first = divmod(tap * axis.dilation - axis.before, axis.stride)
+        results, taps = len(range(first, axis.size, axis.stride)), len(range(tap, axis.taps, tap_step))
+        if results:
+            stored = axis.taps - 1 - tap - (taps - 1) * tap_step if flip else tap
+            phase = Axis(
+                axis.outputs, results, taps, 1, dilation if taps > 1 else 1, before=shift + (taps - 1) * dilation
+            )
+            yield phase, slice(first, None, axis.stride), slice(stored, None, tap_step)
+
+
+def _sliced(array: Spec, index: tuple[slice, ...]) -> Spec:
+    shape = tuple(len(range(size)[part]) for size, part in zip(array.shape[-3:], index, strict=True))
+    strides = tuple(stride * part.step for stride, part in zip(array.strides[-3:], index, strict=True))
+    return Spec(array.shape[:-3] + shape, array.strides[:-3] + strides, array.dtype)
+
+
+def phases_of(problem: Transposed) -> list[Phase]:
+    """Those that some tap reaches, as if the padding were zeros."""
+    phases = []
+    for parts in itertools.product(*(_axis_phases(axis, problem.flip) for axis in problem.axes)):
+        axes, results, taps = zip(*parts, strict=True)
+        bias, y = problem.bias and _sliced(problem.bias, results), _sliced(problem.y, results)
+        conv = Conv(problem.x, _sliced(problem.w, taps), bias, y, axes, problem.epilogue, flip=not problem.flip)
+        phases.append(Phase(conv, (..., *results), (..., *taps)))
+    return phases
+
+
+def prepare(forward: Forward, problem: Transposed, threads: int) -> Prepared:
+    padded = any(axis.before or axis.overhang for axis in problem.axes)
+    return (_with_borders if padded and problem.padding_mode != "zeros" else _in_phases)(forward, problem, threads)
+
+
+def _in_phases(forward: Forward, problem: Transposed, threads: int) -> Prepared:
+    phases, background = phases_of(problem), None
+    zero = np.zeros((), working_dtype(problem.y.dtype))
+    if sum(phase.conv.y.size for phase in phases) < problem.y.size:
+        nothing = Spec.of(zero).broadcast(problem.y.shape)
+        background = pointwise.prepare(Pointwise(nothing, problem.bias, problem.y, problem.epilogue), threads)
+        if problem.epilogue.beta != 0:  # which the background has applied; there is never an activation with it
+            accumulating = Epilogue(problem.epilogue.alpha, beta=1)
+            phases = [phase._replace(conv=phase.conv._replace(bias=None, epilogue=accumulating)) for phase in phases]
+    kernels = [forward(phase.conv, threads) for phase in phases]
+    if all(axis.stride == 1 for axis in problem.axes):  # one phase, with every result and every tap
+        return kernels[0]
+
+    def run(y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> None:
+        if background is not None:
+            background.run(y, zero, bias)
+        y, w = problem.y.view(y), problem.w.view(w)
+        for phase, kernel in zip(phases, kernels, strict=True):
+            kernel.run(y[phase.results], x, w[phase.taps], bias)
+
+    return Prepared(run, sum(kernel.nbytes for kernel in kernels))
+
+
+def _with_borders(forward: Forward, problem: Transposed, threads: int) -> Prepared:
+    """What falls on the padding belongs to the inputs that it repeats. It is computed a slab at a time and added."""
+    axes, y, mode, epilogue = problem.axes, problem.y, problem.padding_mode, problem.epilogue
+    inside = _in_phases(forward, problem._replace(epilogue=Epilogue(epilogue.alpha, epilogue.beta)), threads)
+    activate = (
+        pointwise.prepare(Pointwise(y, None, y, epilogue._replace(alpha=1, beta=0)), threads)
+        if epilogue.activation
+        else None
+    )
+    slabs = []
+    for i, axis in enumerate(axes):
+        whole = [other._replace(size=other.before + other.size + other.overhang, before=0) for other in axes[i + 1 :]]
+        for first, length in ((-axis.before, axis.before), (axis.size, axis.overhang)):
+            if length:
+                slab_axes = (*axes[:i], axis._replace(size=length, before=axis.before + first), *whole)
+                slab = Spec.dense(
+                    y.shape[:-3] + tuple(each.size for each in slab_axes), working_dtype(y.dtype), y.memory_order()
+                )
+                part = problem._replace(bias=None, y=slab, axes=slab_axes, epilogue=Epilogue(epilogue.alpha))
+                targets = source_indices(axis, mode, np.arange(first, first + length))
+                slabs.append((_in_phases(forward, part, threads), slab, i, targets))
+
+    @np.errstate(all="ignore")
+    def run(result: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> None:
+        inside.run(result, x, w, bias)
+        for kernel, spec, i, targets in slabs:
+            values = spec.empty()
+            kernel.run(values, x, w)
+            for later in range(i + 1, 3):
+                values = fold_axis(values, later - 3, axes[later], mode)
+            rows = np.moveaxis(y.view(result), i - 3, 0)
+            for target, row in zip(targets, np.moveaxis(values, i - 3, 0), strict=True):
+                rows[target] += row
+        if activate is not None:
+            activate.run(result, result)
+
+    return Prepared(run, inside.nbytes + sum(kernel.nbytes for kernel, *_ in slabs))

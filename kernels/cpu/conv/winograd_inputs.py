@@ -1,0 +1,93 @@
+"""Transforms a box of input tiles into Winograd's 36 planes, for the convolution and for its weight gradient."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from numkern.kernels.cpu.blocks import Box, Span, Strides
+from numkern.kernels.cpu.conv.schedule import box_sizes
+from numkern.kernels.cpu.conv.winograd_guard import Slab
+from numkern.kernels.cpu.conv.winograd_transforms import PLANES, SIDE, TILE, spread_tile
+from numkern.kernels.cpu.matrix import fill
+from numkern.kernels.cpu.patch import Patch, is_planar, odd_lines, plan_patch, stage
+from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at
+from numkern.kernels.cpu.simd import VECTOR_BYTES, Bytes, Floats, inline, lanes, routine
+from numkern.kernels.cpu.walk import ceil_div
+from numkern.kernels.problems import Axis, Conv
+
+TILE_UNITS = (1, 1, TILE, TILE)
+_STAGED_VECTORS = 8
+
+
+class Inputs(NamedTuple):
+    """Transformed, it is (plane, vector of channels, n, d, tile row, tile, lane): a product streams through it."""
+
+    patch: Patch
+    staged_channels: int
+    depth_taps: int
+    spread: Strides  # c is for whole vectors of channels
+    plane: int
+    patch_room: Region
+    spread_room: Region
+
+
+def tiles_in_group(conv: Conv) -> int:
+    return math.prod(map(ceil_div, box_sizes(conv), TILE_UNITS))
+
+
+def plan_inputs(conv: Conv, box: Sequence[int], channels: int, dtype: np.dtype, layout: Layout) -> Inputs:
+    """For boxes of up to `box` tiles."""
+    vector, (images, depth, height, width), (deep, *flat) = VECTOR_BYTES // dtype.itemsize, box, conv.axes
+    vectors = ceil_div(channels, vector)
+    axes = [deep, *(Axis(axis.size, ceil_div(axis.outputs, TILE), SIDE, TILE, before=axis.before) for axis in flat)]
+    staged = vector * min(vectors, 1 if is_planar(conv.x) else _STAGED_VECTORS)
+    patch = plan_patch(conv.x, axes, (1, *box[1:]), staged, dtype, layout, planar=False, mode=conv.padding_mode)
+    image = (depth + deep.taps - 1) * height * width * vector
+    spread = Strides(image, images * image // vector, height * width * vector, width * vector, vector)
+    plane = odd_lines(vectors * images * image, dtype)
+    return Inputs(patch, staged, deep.taps, spread, plane, layout.floats(patch.size), layout.floats(PLANES * plane))
+
+
+def channel_offsets(inputs: Inputs, channels: int, dtype: np.dtype) -> np.ndarray:
+    """Where each channel is in a transformed tile."""
+    channel = np.arange(channels)
+    lane = channel % (VECTOR_BYTES // dtype.itemsize)
+    return (channel - lane) * inputs.spread.c + lane
+
+
+@inline
+def tiles_of(box: Box) -> Box:
+    h, w = (
+        Span(box.h.first // TILE, ceil_div(box.h.length, TILE)),
+        Span(box.w.first // TILE, ceil_div(box.w.length, TILE)),
+    )
+    return Box(box.n, box.d, h, w)
+
+
+@inline
+def slab_of(inputs: Inputs, tiles: Box) -> Slab:
+    pitch, height, width = inputs.patch.pitch, TILE * tiles.h.length + 2, TILE * tiles.w.length + 2
+    return Slab(tiles.d.length + inputs.depth_taps - 1, height, width, pitch.d // pitch.w, pitch.h // pitch.w)
+
+
+@routine
+def spread_channels(inputs: Inputs, x: Bytes, tiles: Box, n: int, first: int, count: int, scratch: Floats) -> Floats:
+    """Transform up to `staged_channels` channels of the box's n-th image. Return the patch that they came through."""
+    patch, pitch, at = floats_at(scratch, inputs.patch_room), inputs.patch.pitch, inputs.spread
+    if count % lanes(patch):
+        fill(patch, inputs.patch.size, 0.0)  # whole vectors are read
+    image = Box(Span(tiles.n.first + n, 1), tiles.d, tiles.h, tiles.w)
+    stage(inputs.patch, x + first * inputs.patch.source.c, image, count, patch, scratch)
+    spread = floats_at(scratch, inputs.spread_room) + (n * at.n + first * at.c)
+    for d in range(tiles.d.length + inputs.depth_taps - 1):
+        for h in range(tiles.h.length):
+            for w in range(tiles.w.length):
+                source, target = (
+                    patch + (d * pitch.d + TILE * (h * pitch.h + w * pitch.w)),
+                    spread + (d * at.d + h * at.h + w * at.w),
+                )
+                for c in range(0, count, lanes(patch)):
+                    spread_tile(source + c, pitch.h, pitch.w, target + c * at.c, inputs.plane)
+    return patch

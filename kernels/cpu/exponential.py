@@ -1,0 +1,67 @@
+"""The exponential, the logarithm and powers, on vectors. Each passes NaN through."""
+
+import math
+
+from numkern.kernels.cpu.simd import (
+    Floats,
+    Vector,
+    any_lane,
+    constant,
+    exponent_of,
+    inline,
+    lanes,
+    load,
+    polynomial,
+    power_of_two,
+    store,
+    where,
+)
+
+_LN2_HIGH = 0.693145751953125  # short enough that its product with an exponent is exact
+_LN2_LOW = 1.4286068203094172e-06
+_LOG2_E = 1 / math.log(2)
+_SQRT_TWO = math.sqrt(2)
+
+_rounder = constant(lambda info: 1.5 * 2.0**info.nmant)  # adding it pushes the fraction out of the mantissa
+_underflow = constant(lambda info: math.log(info.tiny))
+_expm1_over_x = polynomial(lambda info: [1 / math.factorial(n + 1) for n in range(7 if info.bits == 32 else 13)])
+_atanh_over_x = polynomial(lambda info: [1 / (2 * n + 1) for n in range(5 if info.bits == 32 else 11)])  # in x²
+_ORDINARY = 1e30
+
+
+@inline
+def split_exp(x: Vector) -> tuple[Vector, Vector]:
+    """(p, m) such that exp(x) = p * (1 + m), for x that does not overflow."""
+    x = where(x < _underflow(x), _underflow(x), x)
+    exponent = (x * _LOG2_E + _rounder(x)) - _rounder(x)
+    rest = x - exponent * _LN2_HIGH - exponent * _LN2_LOW
+    return power_of_two(exponent), rest * _expm1_over_x(rest)
+
+
+@inline
+def exp_of_negative(x: Vector) -> Vector:
+    """exp(x) for x <= 0. What would be subnormal is 0."""
+    scale, more = split_exp(x)
+    return where(x < _underflow(x), 0.0, scale * more + scale)
+
+
+@inline
+def _log(x: Vector) -> Vector:
+    """For x well inside the normal numbers."""
+    exponent = exponent_of(x * _SQRT_TWO)
+    near_one = x * power_of_two(-exponent)
+    z = (near_one - 1.0) / (near_one + 1.0)
+    return exponent * _LN2_HIGH + (exponent * _LN2_LOW + 2.0 * z * _atanh_over_x(z * z))
+
+
+@inline
+def power(base: Vector, exponent: float, spare: Floats) -> Vector:
+    """`spare` has room for a vector."""
+    logarithm = exponent * _log(base)
+    if any_lane((base < 1 / _ORDINARY) | (base > _ORDINARY) | (abs(logarithm) > -_underflow(base))):
+        store(spare, base)
+        for lane in range(lanes(spare)):
+            spare[lane] = math.pow(spare[lane], exponent)
+        return load(spare)
+    scale, more = split_exp(logarithm)
+    return scale * more + scale

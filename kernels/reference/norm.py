@@ -1,0 +1,121 @@
+"""Batch norm, local response normalisation, softmax and cross entropy."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from numkern.kernels.problems import BatchNorm, CrossEntropy, Lrn, Prepared, Softmax, working_dtype
+from numkern.kernels.reference.pointwise import quietly
+
+
+def _wide(problem: BatchNorm, *statistics: np.ndarray) -> list[np.ndarray]:
+    return [each.astype(np.float64).reshape(problem.statistics_shape) for each in statistics]
+
+
+def prepare_batch_norm(problem: BatchNorm) -> Prepared:
+    @quietly
+    def run(y: np.ndarray, x: np.ndarray, *statistics: np.ndarray) -> None:
+        scale, shift, mean, var = _wide(problem, *statistics)
+        y[...] = (x - mean) * (scale / np.sqrt(var + problem.eps)) + shift
+
+    return Prepared(run)
+
+
+def write_statistics(
+    problem: BatchNorm, results: Sequence[np.ndarray], mean: np.ndarray, var: np.ndarray, *running: np.ndarray | None
+) -> None:
+    """`results` take the mean, the variance and their running values. An empty batch leaves those as they were."""
+    samples, momentum = problem.samples, problem.momentum if problem.samples else 0
+    results[0][...], results[1][...] = mean, var
+    for result, old, new in zip(results[2:], running, (mean, var * samples / max(samples - 1, 1)), strict=True):
+        if old is not None:
+            result[...] = (1 - momentum) * old.astype(np.float64) + momentum * new
+
+
+def prepare_batch_norm_train(problem: BatchNorm) -> Prepared:
+    normalise, axes, samples = prepare_batch_norm(problem), problem.other_axes, max(problem.samples, 1)
+
+    @quietly
+    def run(y: np.ndarray, *arrays: np.ndarray) -> None:
+        *statistics, x, scale, shift, running_mean, running_var = arrays
+        mean = x.sum(axes, np.float64) / samples
+        var = np.square(x - mean.reshape(problem.statistics_shape)).sum(axes) / samples
+        normalise.run(y, x, scale, shift, mean, var)
+        write_statistics(problem, statistics, mean, var, running_mean, running_var)
+
+    return Prepared(run)
+
+
+def prepare_batch_norm_grad(problem: BatchNorm) -> Prepared:
+    @quietly
+    def run(
+        dx: np.ndarray, dscale: np.ndarray, dshift: np.ndarray, dy: np.ndarray, x: np.ndarray, *statistics: np.ndarray
+    ) -> None:
+        scale, mean, var = _wide(problem, *statistics)
+        inverse = 1 / np.sqrt(var + problem.eps)
+        normal = (x - mean) * inverse
+        along_x, total = (each.sum(problem.other_axes, np.float64, keepdims=True) for each in (dy * normal, dy))
+        dx[...] = scale * inverse * (dy - (total + normal * along_x) / problem.samples)
+        dscale[...], dshift[...] = along_x.reshape(dscale.shape), total.reshape(dshift.shape)
+
+    return Prepared(run)
+
+
+def _window_sums(x: np.ndarray, before: int, after: int) -> np.ndarray:
+    before, after = min(before, x.shape[-1]), min(after, x.shape[-1])
+    padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(before, after)])
+    return np.lib.stride_tricks.sliding_window_view(padded, before + 1 + after, -1).sum(-1)
+
+
+def prepare_lrn(problem: Lrn) -> Prepared:
+    before, after, weight = problem.size // 2, (problem.size - 1) // 2, problem.alpha / problem.size
+
+    @quietly
+    def run(result: np.ndarray, *arrays: np.ndarray) -> None:
+        x = problem.x.view(arrays[-1]).astype(working_dtype(result.dtype))
+        base = problem.k + weight * _window_sums(x * x, before, after)
+        answer = (x if problem.dy is None else problem.dy.view(arrays[0])) * base**-problem.beta
+        if problem.dy is not None:
+            answer = answer - 2 * weight * problem.beta * x * _window_sums(answer * x / base, after, before)
+        problem.result.view(result)[...] = answer
+
+    return Prepared(run)
+
+
+def _peak_and_total(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    peak = logits.max(-1, keepdims=True, initial=-np.inf)
+    return peak, np.exp(logits - peak).sum(-1, keepdims=True, dtype=np.float64)
+
+
+def prepare_softmax(problem: Softmax) -> Prepared:
+    @quietly
+    def run(y: np.ndarray, x: np.ndarray) -> None:
+        logits = problem.x.view(x).astype(working_dtype(y.dtype))
+        peak, total = _peak_and_total(logits)
+        problem.y.view(y)[...] = logits - peak - np.log(total) if problem.log else np.exp(logits - peak) / total
+
+    return Prepared(run)
+
+
+@quietly
+def write_loss(
+    problem: CrossEntropy, loss: np.ndarray, logits: np.ndarray, labels: np.ndarray, peak: np.ndarray, total: np.ndarray
+) -> None:
+    """`total` is the sum of `exp(logits - peak)`. Both have the labels' shape."""
+    counted = labels != problem.ignore_index
+    chosen = np.take_along_axis(
+        problem.logits.view(logits), np.where(counted, labels, 0).astype(np.intp)[..., None], -1
+    )
+    losses = np.where(counted, np.subtract(peak, chosen[..., 0], dtype=np.float64) + np.log(total), 0)
+    loss[...] = (
+        losses if problem.reduction == "none" else losses.sum() / (counted.sum() if problem.reduction == "mean" else 1)
+    )
+
+
+def prepare_cross_entropy(problem: CrossEntropy) -> Prepared:
+    @quietly
+    def run(loss: np.ndarray, logits: np.ndarray, labels: np.ndarray) -> None:
+        peak, total = _peak_and_total(problem.logits.view(logits).astype(working_dtype(loss.dtype)))
+        write_loss(problem, loss, logits, labels, peak[..., 0], total[..., 0])
+
+    return Prepared(run)
