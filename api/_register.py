@@ -118,7 +118,7 @@ class _Adapter:
                 answer = self._function(
                     *(values[n] for n in self._by_position), **{n: values[n] for n in self._by_name}
                 )
-            answers = answer if op.bundle else [out if answer is None else answer]
+            answers: Any = answer if op.bundle else [out if answer is None else answer]
             for result, each in zip(results, answers, strict=True):
                 if result is not None:
                     if np.shape(each) != result.shape:

@@ -88,13 +88,14 @@ def _gradient(
         (batch, filters, side // stride, side // stride),
     )
     settings: dict[str, Any] = {"stride": stride, "padding": (taps - 1) // 2, "groups": groups}
-    shapes, more = {
+    forms: dict[str, tuple[tuple[tuple[int, ...], ...], dict[str, Any]]] = {
         "conv": ((x, w), {}),
         "conv_backward": ((dy, x, w), {}),
         "conv_grad_input": ((dy, w), {"x_shape": x}),
         "conv_grad_weight": ((dy, x), {"w_shape": w}),
         "conv_transpose": ((dy, w), {"output_padding": stride - 2 + taps % 2 if stride > 1 else 0}),
-    }[op]
+    }
+    shapes, more = forms[op]
     kind = "depthwise" if groups > 1 else f"{taps}x{taps}" if stride == 1 else "strided"
     group = kind if op == "conv" else f"{op}-{kind}" if op == "conv_backward" else op
     label = f"n{batch}-c{channels}-f{filters}-{side}px-k{taps}s{stride}"

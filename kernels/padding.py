@@ -1,8 +1,15 @@
 """Which inputs the padding repeats, and the transpose of padding."""
 
+from typing import Any
+
 import numpy as np
 
 from numkern.kernels.problems import Axis
+
+
+def at_end(*index: Any) -> tuple[Any, ...]:
+    """An index for an array's last axes."""
+    return (..., *index)
 
 
 def source_indices(axis: Axis, mode: str, indices: np.ndarray) -> np.ndarray:

@@ -131,6 +131,7 @@ CASES = [
     Case("log_softmax", "empty", [0, 4]),
     Case("conv", "depthwise_3x3", [2, 70, 9, 11], [70, 1, 3, 3], [70], groups=70, padding=1),
     Case("conv", "depthwise_nhwc", [2, 9, 11, 70], [70, 1, 3, 3], [70], groups=70, stride=2, layout="NHWC"),
+    Case("conv", "stencil", [2, 2, 70, 300], [4, 1, 3, 3], [4], groups=2, padding=((0, 4), (20, 1)), flip=True),
     Case("conv", "small_groups", [2, 40, 6, 7], [60, 2, 2, 3], [60], groups=20, flip=True),
     Case("conv", "bare_volume", [9, 10, 70], [3, 2, 4], padding="same", layout="DHW"),
     Case("conv", "large_filter", [150, 700], [25, 31], padding="same", padding_mode="reflect", layout="HW"),

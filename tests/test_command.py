@@ -65,7 +65,9 @@ def test_a_wrong_result_is_not_timed(registry, capsys):
 
 
 @pytest.mark.parametrize(
-    "case", {(case.op, case.settings.get("layout")): case for case in CASES}.values(), ids=lambda case: case.name
+    "case",
+    {(case.op, case.group, case.settings.get("layout")): case for case in CASES}.values(),
+    ids=lambda case: case.name,
 )
 def test_peers_compute_the_same(case):
     ours, *theirs = measure.contestants(case, case.arrays()).items()

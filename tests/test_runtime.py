@@ -16,6 +16,20 @@ SUM = "assert (nk.global_pool(np.ones((64, 64, 999), 'f'), mode='sum') == 999).a
 runners = pytest.mark.parametrize("runner", ["pool", "prange"])
 
 
+def scratch_of(function, *args, **kwargs):
+    """The most bytes that a call holds beyond its results."""
+    with nk.options(threads=4):
+        function(*args, **kwargs)
+        scratch._spare.clear()
+        tracemalloc.start()
+        results = function(*args, **kwargs)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak - sum(
+        each.nbytes for each in (results if isinstance(results, tuple) else [results]) if each is not None
+    )
+
+
 def test_import_compiles_nothing_starts_nothing_and_loads_no_extras(tmp_path):
     code = """
         import sys, threading
@@ -64,14 +78,18 @@ def test_one_thread_starts_no_other():
 )
 def test_scratch_does_not_grow_with_the_image(shape, dtype, taps, settings):
     x, w = np.ones(shape, dtype), np.ones((32, 32, taps, taps), np.float32)
-    out = nk.conv(x, w, **settings)
-    scratch._spare.clear()
-    tracemalloc.start()
-    with nk.options(threads=4):
-        nk.conv(x, w, **settings, out=out)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 16 << 20
+    y = nk.conv(x, w, **settings)
+    assert scratch_of(nk.conv, x, w, **settings) < 16 << 20
+    assert scratch_of(nk.conv_backward, y, x, w, **settings) < 24 << 20
+
+
+def test_scratch_of_the_other_kernels():
+    x, ones = np.ones((2, 16, 1000, 1000), np.float32), np.ones(16, np.float32)
+    calls = [(nk.pool_grad, x[..., ::2, ::2], x, 2), (nk.lrn_grad, x, x), (nk.batch_norm_train, x, ones, ones)]
+    assert all(scratch_of(*call) < 16 << 20 for call in calls)
+    assert scratch_of(nk.conv_backward, x, x, x[0, :, None, :3, :3], padding=1, groups=16) < 16 << 20
+    with nk.options(require="fft"):
+        assert scratch_of(nk.conv, x.reshape(4000, -1), x[0, 0, :63, :63], layout="HW") < 48 << 20
 
 
 @runners

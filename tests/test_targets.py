@@ -10,11 +10,14 @@ from support import ROOT
 from numkern.kernels.cpu.simd import host
 
 TARGETS = {
-    "bounds_checked": ({"NUMBA_BOUNDSCHECK": "1"}, ""),
-    "generic_cpu": ({"NUMBA_CPU_NAME": "generic"}, "not geometries"),
+    "bounds_checked": (
+        {"NUMBA_BOUNDSCHECK": "1"},
+        "geometries or float32 or float16 or reversed or cropped or threads",
+    ),
+    "generic_cpu": ({"NUMBA_CPU_NAME": "generic"}, "float32 or float16 or channels_last or accuracy"),
     "other_vector_width_on_prange": (
         {"NUMKERN_SIMD": "avx2" if host.SHAPE == "avx512" else "avx512", "NUMKERN_RUNNER": "prange"},
-        "float32 or any_form or threads",
+        "op_table and (float32 or channels_last or threads)",
     ),
 }
 

@@ -8,7 +8,9 @@ from numkern.dispatch.ops.epilogue import epilogue_of
 from numkern.dispatch.ops.rules import Layout, check_choice, layout_of, promote, result_spec
 from numkern.dispatch.ops.windows import Padding, PerAxis, per_axis, sliding, three
 from numkern.dispatch.registry import Call, Op, Outcome
-from numkern.kernels.cpu import pool, pool_grad, reduce
+from numkern.kernels.cpu import reduce
+from numkern.kernels.cpu.pooling import forward as pooling
+from numkern.kernels.cpu.pooling import gradient
 from numkern.kernels.problems import POOL_MODES, Pool, PoolGrad, Reduce, Spec
 from numkern.kernels.reference import pool as reference
 
@@ -109,16 +111,16 @@ def _three_axes(call: Call) -> str | None:
 
 
 def _window_fits(call: Call) -> str | None:
-    span, most = pool_grad.window_span(call.problem), pool_grad.MOST_WINDOW
+    span, most = gradient.window_span(call.problem), gradient.MOST_WINDOW
     return None if span <= most else f"needs a window that spans at most {most} elements, got {span}"
 
 
 POOL = Op("pool", ("x",), _pool_rule)
-POOL.add_tuned("simd", pool.prepare, requires=(_floating, _three_axes))
+POOL.add_tuned("simd", pooling.prepare, requires=(_floating, _three_axes))
 POOL.add_reference(reference.prepare)
 
 POOL_GRAD = Op("pool_grad", ("dy", "x"), _pool_grad_rule)
-POOL_GRAD.add_tuned("simd", pool_grad.prepare, requires=(_three_axes, _window_fits))
+POOL_GRAD.add_tuned("simd", gradient.prepare, requires=(_three_axes, _window_fits))
 POOL_GRAD.add_reference(reference.prepare_grad)
 
 GLOBAL_POOL = Op("global_pool", ("x",), _global_pool_rule)

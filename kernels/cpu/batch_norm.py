@@ -7,10 +7,10 @@ import numpy as np
 
 from numkern.kernels.cpu import moments, reduce
 from numkern.kernels.cpu.grid import Grid, cell_at, elementwise_grid, matrix_in
-from numkern.kernels.cpu.matrix import finish_writing, readable, row_of, vector_at, writable
+from numkern.kernels.cpu.matrix import Matrix, finish_writing, readable, row_of, with_rows, writable
 from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.tasks import Tasks
-from numkern.kernels.cpu.simd import Bytes, Floats, lanes, store
+from numkern.kernels.cpu.simd import Bytes, Floats, inline, lanes, load, splat, store
 from numkern.kernels.problems import BatchNorm, Prepared, Reduce, Spec, working_dtype
 from numkern.kernels.reference.norm import write_statistics
 from numkern.kernels.reference.pointwise import quietly
@@ -41,33 +41,57 @@ def _normalise(
     for task in tasks:
         cell = cell_at(grid, task)
         rows, columns, room = cell.rows, cell.columns, cell.rows * cell.columns
-        values = readable(matrix_in(grid, cell, _X, x), rows, columns, scratch + _X * room)
-        centres = readable(matrix_in(grid, cell, _CENTRE, centre), rows, columns, scratch + _CENTRE * room)
-        factors = readable(matrix_in(grid, cell, _FACTOR, factor), rows, columns, scratch + _FACTOR * room)
-        shifts = readable(matrix_in(grid, cell, _SHIFT, shift), rows, columns, scratch + _SHIFT * room)
-        gradients = readable(matrix_in(grid, cell, _DY, dy), rows, columns, scratch + _DY * room)
-        gains = readable(matrix_in(grid, cell, _GAIN, gain), rows, columns, scratch + _GAIN * room)
+        values = with_rows(matrix_in(grid, cell, _X, x), rows, columns, scratch + _X * room)
+        gradients = (
+            with_rows(matrix_in(grid, cell, _DY, dy), rows, columns, scratch + _DY * room) if plan.has_dy else values
+        )
+        statistics = (
+            readable(matrix_in(grid, cell, _CENTRE, centre), rows, columns, scratch + _CENTRE * room),
+            readable(matrix_in(grid, cell, _FACTOR, factor), rows, columns, scratch + _FACTOR * room),
+            readable(matrix_in(grid, cell, _SHIFT, shift), rows, columns, scratch + _SHIFT * room),
+            readable(matrix_in(grid, cell, _GAIN, gain), rows, columns, scratch + _GAIN * room),
+        )
         target = matrix_in(grid, cell, _Y, y)
         result = writable(target, columns, scratch)
         for row in range(rows):
-            for i in range(0, columns, lanes(scratch)):
-                count = columns - i
-                # Centring first keeps the spread of values that lie far from zero.
-                centred = vector_at(values, row, i, count, scratch) - vector_at(centres, row, i, count, scratch)
-                total = centred * vector_at(factors, row, i, count, scratch) + vector_at(shifts, row, i, count, scratch)
-                if plan.has_dy:
-                    total += vector_at(gradients, row, i, count, scratch) * vector_at(gains, row, i, count, scratch)
-                store(row_of(result, row, scratch) + i, total, count)
+            a, b, c = row_of(values, row, scratch), row_of(gradients, row, scratch), row_of(result, row, scratch)
+            if statistics[0].column == 0:
+                _normalise_row(True, plan.has_dy, a, b, statistics, row, columns, c)
+            else:
+                _normalise_row(False, plan.has_dy, a, b, statistics, row, columns, c)
         finish_writing(result, target, rows, columns, scratch)
+
+
+@inline
+def _normalise_row(
+    one_channel: bool,
+    has_dy: bool,
+    x: Floats,
+    dy: Floats,
+    statistics: tuple[Matrix, ...],
+    row: int,
+    columns: int,
+    y: Floats,
+) -> None:
+    centres, factors = row_of(statistics[0], row, x), row_of(statistics[1], row, x)
+    shifts, gains = row_of(statistics[2], row, x), row_of(statistics[3], row, x)
+    centre, factor, shift, gain = splat(centres[0], x), splat(factors[0], x), splat(shifts[0], x), splat(gains[0], x)
+    for i in range(0, columns, lanes(x)):
+        count = columns - i
+        if not one_channel:
+            centre, factor, shift = load(centres + i, count), load(factors + i, count), load(shifts + i, count)
+        # Centring first keeps the spread of values that lie far from zero.
+        total = (load(x + i, count) - centre) * factor + shift
+        if has_dy:
+            total += load(dy + i, count) * (gain if one_channel else load(gains + i, count))
+        store(y + i, total, count)
 
 
 def _normaliser(problem: BatchNorm, threads: int) -> Callable[..., None]:
     """A function of (y, x, mean, factor, shift, dy, gain). The statistics may be more precise than the kernel."""
     dtype = working_dtype(problem.y.dtype)
     statistic = Spec.dense(problem.statistics_shape, dtype).broadcast(problem.y.shape)
-    grid = elementwise_grid(
-        [problem.y, problem.x, statistic, statistic, statistic, problem.dy, problem.dy and statistic], dtype
-    )
+    grid = elementwise_grid([problem.y, problem.x, statistic, statistic, statistic, problem.dy, statistic], dtype)
     plan, scratch = Plan(grid, problem.dy is not None), len(_ARRAYS) * grid.cell_values * dtype.itemsize
     job = Job(_normalise, dtype, plan, tasks=grid.cells, cycles=problem.y.size / 2, threads=threads, scratch=scratch)
 
@@ -85,7 +109,7 @@ def _normaliser(problem: BatchNorm, threads: int) -> Callable[..., None]:
             shift = shift + np.where(
                 np.isfinite(centre), (centre - mean) * factor, 0
             )  # what rounding took from the mean
-        gain = None if gain is None else np.asarray(gain, dtype, "C")
+        gain = centre if gain is None else np.asarray(gain, dtype, "C")
         job(y, x, centre, np.asarray(factor, dtype, "C"), np.asarray(shift, dtype, "C"), dy, gain)
 
     return normalise

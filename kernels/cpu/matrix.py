@@ -75,6 +75,15 @@ def readable(matrix: Matrix, rows: int, columns: int, spare: Floats) -> Matrix:
 
 
 @inline
+def with_rows(matrix: Matrix, rows: int, columns: int, spare: Floats) -> Matrix:
+    """The matrix itself if it `has_rows`, or else a copy in `spare`."""
+    if has_rows(matrix, spare):
+        return matrix
+    copy(matrix, matrix_of(spare, columns), rows, columns, spare)
+    return matrix_of(spare, columns)
+
+
+@inline
 def writable(target: Matrix, columns: int, spare: Floats) -> Matrix:
     """The matrix itself if vectors can be stored to it, or else a stand-in for `finish_writing` to copy."""
     return target if has_rows(target, spare) else matrix_of(spare, columns)

@@ -93,16 +93,14 @@ def plan_patch(
     mode: str = "zeros",
     constant: float = 0.0,
     longest_step: float = math.inf,
-    tight: bool = False,
 ) -> Patch:
     """For boxes of up to `box` outputs. `planar` keeps each channel together; otherwise channels come last.
 
-    In a planar patch, the windows of a row are at most `longest_step` elements apart. With `tight`, those of
-    neighbouring rows are one row of the patch apart.
+    In a planar patch, the windows of a row are at most `longest_step` elements apart.
     """
     # A contiguous row is copied with vectors, which is worth some unused values.
     row_waste = 1 if not planar else 4 if axes[2].stride <= longest_step else 0
-    d, h, w = map(_plan_axis, axes, box[1:], (1, 0 if tight and axes[1].stride > 1 else 1, row_waste), [layout] * 3)
+    d, h, w = map(_plan_axis, axes, box[1:], (1, 1, row_waste), [layout] * 3)
     depth, height, width = (axis.segments * axis.length for axis in (d, h, w))
     pixel = 1 if planar else odd_lines(channels, dtype)
     image = depth * height * width * pixel

@@ -11,7 +11,7 @@ import numpy as np
 
 from numkern.kernels.cpu.folding import fold, neutral
 from numkern.kernels.cpu.grid import CELL_VALUES, Cell, Grid, cell_of, grid_of, matrix_in
-from numkern.kernels.cpu.matrix import Matrix, copy, fill, has_rows, matrix_of, shifted
+from numkern.kernels.cpu.matrix import Matrix, copy, fill, matrix_of, shifted, with_rows
 from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
@@ -89,12 +89,8 @@ def _write(plan: Plan, cell: Cell, totals: Floats, target: Matrix) -> None:
 @inline
 def rows_in(plan: Plan, cell: Cell, array: int, data: Bytes, scratch: Floats) -> Matrix:
     """The cell of the first or second input, with contiguous rows in the kernel's dtype."""
-    values = matrix_in(plan.grid, cell, array, data)
-    if has_rows(values, scratch):
-        return values
-    converted = matrix_of(floats_at(scratch, plan.converted) + array * cell.rows * cell.columns, cell.columns)
-    copy(values, converted, cell.rows, cell.columns, scratch)
-    return converted
+    spare = floats_at(scratch, plan.converted) + array * cell.rows * cell.columns
+    return with_rows(matrix_in(plan.grid, cell, array, data), cell.rows, cell.columns, spare)
 
 
 def reduction_job(

@@ -79,9 +79,8 @@ def _totals(tasks: Tasks, scratch: Floats, plan: Plan, peaks: Bytes, totals: Byt
         cell = cell_at(grid, task)
         values = matrix_in(grid, cell, _X, x)
         if not has_rows(values, scratch) or values.row % itemsize(scratch):
-            converted = matrix_of(scratch, cell.columns)
-            copy(values, converted, cell.rows, cell.columns, scratch)
-            values = converted
+            copy(values, matrix_of(scratch, cell.columns), cell.rows, cell.columns, scratch)
+            values = matrix_of(scratch, cell.columns)
         for i in range(0, cell.rows if plan.along else cell.columns, 1 if plan.along else side):
             if plan.along:
                 row, column, count, line = i, 0, 1, Line(ceil_div(cell.columns, side), side, cell.columns, side)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from numkern.kernels.padding import fold_axis
+from numkern.kernels.padding import at_end, fold_axis
 from numkern.kernels.problems import Backward, Conv, Gemm, Prepared, Transposed, WeightGrad, working_dtype
 from numkern.kernels.reference.pointwise import finish, optional_view, quietly
 from numkern.kernels.reference.pool import prepare_reduce
@@ -58,7 +58,7 @@ def prepare_weight_grad(problem: WeightGrad) -> Prepared:
         )
         total = np.zeros(problem.dw.shape, dtype)
         for tap, inputs in each_tap(x, problem.axes):
-            total[..., *tap] = (dy @ _pixels(inputs).mT).sum(-3)
+            total[at_end(*tap)] = (dy @ _pixels(inputs).mT).sum(-3)
         finish(np.flip(total, (-3, -2, -1)) if problem.flip else total, problem.epilogue, None, problem.dw.view(dw))
 
     return Prepared(run)

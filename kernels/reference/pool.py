@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from numkern.kernels.padding import at_end
 from numkern.kernels.problems import Axis, Epilogue, Pool, PoolGrad, Prepared, Reduce, Spec
 from numkern.kernels.reference.pointwise import finish, quietly
 from numkern.kernels.reference.windows import each_tap, padded
@@ -72,7 +73,7 @@ def prepare_grad(problem: PoolGrad) -> Prepared:
             target += np.where(wins, gradient, 0)
             if pool.mode in ("max", "min") and not problem.all_ties:
                 gradient[wins] = 0
-        inner = (..., *(slice(axis.before, axis.before + axis.size) for axis in pool.axes))
+        inner = at_end(*(slice(axis.before, axis.before + axis.size) for axis in pool.axes))
         finish(sums[inner], Epilogue(beta=problem.beta), None, problem.dx.view(dx))
 
     return Prepared(run)

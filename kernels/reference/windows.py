@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from numkern.kernels.padding import at_end
 from numkern.kernels.problems import Axis
 
 
@@ -15,8 +16,5 @@ def padded(x: np.ndarray, axes: Sequence[Axis], **how: Any) -> np.ndarray:
 def each_tap(x: np.ndarray, axes: Sequence[Axis]) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
     """Each tap's index, and what it reads for every output."""
     for tap in np.ndindex(*(axis.taps for axis in axes)):
-        index: list[Any] = [...]
-        for position, axis in zip(tap, axes, strict=True):
-            start = position * axis.dilation
-            index.append(slice(start, start + axis.outputs * axis.stride, axis.stride))
-        yield tap, x[tuple(index)]
+        starts = (position * axis.dilation for position, axis in zip(tap, axes, strict=True))
+        yield tap, x[at_end(*(slice(s, s + a.outputs * a.stride, a.stride) for s, a in zip(starts, axes, strict=True)))]

@@ -1,4 +1,4 @@
-"""All three gradients of a convolution. The bias's is a separate pass over dy, which is a hundredth of the work."""
+"""All three gradients of a convolution. The bias's has its own pass over dy, which takes 1 to 2% of the time."""
 
 from collections.abc import Callable
 

@@ -16,7 +16,7 @@ from numkern.kernels.cpu.conv.schedule import (
     simplified,
     task_at,
 )
-from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, clear, expect_box
+from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, clear
 from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply_lanes
 from numkern.kernels.cpu.output import Output, plan_output, write_box
 from numkern.kernels.cpu.patch import Patch, is_planar, plan_patch, stage, tap_offsets
@@ -27,7 +27,7 @@ from numkern.kernels.cpu.simd import TILE_VECTORS, VECTOR_BYTES, Bytes, Floats, 
 from numkern.kernels.cpu.walk import ceil_div, offset
 from numkern.kernels.problems import Conv, Prepared, working_dtype
 
-MOST_TAPS = 1024
+_MOST_TAPS = 1024
 _BOX_PIXELS = 256
 
 
@@ -62,7 +62,6 @@ def _convolve(tasks: Tasks, scratch: Floats, plan: Plan, x: Bytes, packed: Float
             panel_y = y + (offset(schedule.groups, task.group, Y) + first * output.y.c)
             panel_bias = bias + (offset(schedule.groups, task.group, BIAS) + first * output.bias.c)
             clear(ahead)
-            expect_box(ahead, panel_y, output.y, box, groups)
             for member in range(plan.members):
                 stage(
                     plan.patch,
@@ -110,6 +109,8 @@ def lane_width(conv: Conv, dtype: np.dtype) -> int:
 
 def estimated_cycles(conv: Conv) -> float:
     groups, taps = conv.y.shape[0], math.prod(conv.w.shape[-3:])
+    if taps > _MOST_TAPS:
+        return math.inf
     vectors = ceil_div(groups * working_dtype(conv.y.dtype).itemsize, VECTOR_BYTES)
     inputs = math.prod(min(axis.stride, axis.taps) for axis in conv.axes)
     return conv.y.size / groups * vectors * (conv.w.shape[-4] * (1.5 * taps + 8 * inputs) + 8)

@@ -3,10 +3,11 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from numkern.kernels.padding import source_indices
+from numkern.kernels.padding import at_end, source_indices
 from numkern.kernels.problems import Axis, Conv, Prepared, working_dtype
 from numkern.kernels.reference.pointwise import finish, optional_view, quietly
 
@@ -52,13 +53,13 @@ def _read_block(x: np.ndarray, conv: Conv, outputs: Sequence[range], block: np.n
         places = [
             slice(part.start - span.start, part.stop - span.start) for part, span in zip(inside, spans, strict=True)
         ]
-        block[(..., *places)] = x[(..., *(slice(part.start, part.stop) for part in inside))]
+        block[at_end(*places)] = x[at_end(*(slice(part.start, part.stop) for part in inside))]
     else:
         indices = [
             source_indices(axis, conv.padding_mode, np.asarray(span))
             for axis, span in zip(conv.axes, spans, strict=True)
         ]
-        block[(..., *(slice(len(span)) for span in spans))] = x[(..., *np.ix_(*indices))]
+        block[at_end(*(slice(len(span)) for span in spans))] = x[at_end(*np.ix_(*indices))]
 
 
 def prepare(conv: Conv, threads: int) -> Prepared:
@@ -79,7 +80,7 @@ def prepare(conv: Conv, threads: int) -> Prepared:
 
     def spectra_of(w: np.ndarray) -> np.ndarray:
         spaced = np.zeros((*w.shape[:2], *(axis.reach for axis in axes)), dtype)
-        spaced[(..., *(slice(None, None, axis.dilation) for axis in axes))] = (
+        spaced[at_end(*(slice(None, None, axis.dilation) for axis in axes))] = (
             w if conv.flip else np.flip(w, (-3, -2, -1))
         )
         return forward(spaced, [sizes[i] for i in moving], moving, workers=threads)
@@ -90,7 +91,7 @@ def prepare(conv: Conv, threads: int) -> Prepared:
         bias = optional_view(conv.bias, bias)
         for group in range(groups):
             spectra = spectra_of(w[group])
-            for first, *outputs in itertools.product(range(0, x.shape[1], images), *cuts):
+            for first, outputs in itertools.product(range(0, x.shape[1], images), itertools.product(*cuts)):
                 batch = x[group, first : first + images]
                 block = np.empty((*batch.shape[:2], *sizes), dtype)
                 _read_block(batch, conv, outputs, block)
@@ -98,7 +99,12 @@ def prepare(conv: Conv, threads: int) -> Prepared:
                 product = inputs * spectra[:, 0] if channels == 1 else np.einsum("nc...,kc...->nk...", inputs, spectra)
                 sums = inverse(product, [sizes[i] for i in moving], moving, overwrite_x=True, workers=threads)
                 valid = [slice(a.reach - 1, _span(a, len(o)), a.stride) for a, o in zip(axes, outputs, strict=True)]
-                place = (group, slice(first, first + images), slice(None), *(slice(o.start, o.stop) for o in outputs))
-                finish(sums[(..., *valid)], conv.epilogue, None if bias is None else bias[place], y[place])
+                place: tuple[Any, ...] = (
+                    group,
+                    slice(first, first + images),
+                    slice(None),
+                    *(slice(o.start, o.stop) for o in outputs),
+                )
+                finish(sums[at_end(*valid)], conv.epilogue, None if bias is None else bias[place], y[place])
 
     return Prepared(run)

@@ -19,6 +19,7 @@ from numkern.kernels.cpu.conv.schedule import (
     W,
     X,
     Y,
+    filters_to_expect,
     fitting_pixels,
     flag_index,
     in_weight_order,
@@ -87,6 +88,7 @@ def _convolve(
     patch, sums = floats_at(scratch, plan.patch_room), floats_at(scratch, plan.sums_room)
     window_rows, y_rows = table_at(scratch, plan.window_rows), table_at(scratch, plan.y_rows)
     ahead, staged = table_at(scratch, plan.ahead), (-1, -1, -1)
+    clear(ahead)
     for index in tasks:
         task = task_at(schedule, index)
         box = box_at(schedule.blocks, task.box)
@@ -102,9 +104,11 @@ def _convolve(
             in_place = plan.writes_in_place and filters % lanes(sums) == 0
             c, c_rows = (cast(panel_y, sums) + corner(plan.y, box), y_rows) if in_place else (sums, plan.sums_rows)
 
-            clear(ahead)
-            expect_box(ahead, panel_y, output.y, box, filters)
-            if panel == schedule.panels - 1:
+            expected = filters_to_expect(schedule, task, panel)
+            if expected:
+                clear(ahead)
+                expect_box(ahead, panel_y, output.y, box, expected)
+            if first + expected == schedule.filters:
                 _expect_inputs(plan, x, task_after(schedule, index), ahead)
 
             for channel in range(0, max(plan.channels, 1), plan.sweep):

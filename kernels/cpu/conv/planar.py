@@ -1,7 +1,7 @@
 """Convolution with few channels or filters, such as a plain image's. Vectors run along the rows of the image.
 
-The rows of a patch are taken as one long line, so that narrow images fill their vectors too. The sums that straddle
-the end of a row are dropped.
+Where little lies between them, the rows of a patch are taken as one long line, so that narrow images fill their
+vectors too. The sums that fall between rows are dropped.
 """
 
 import math
@@ -28,8 +28,8 @@ from numkern.kernels.cpu.patch import Patch, odd_lines, plan_patch, stage, tap_o
 from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at, table_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
-from numkern.kernels.cpu.simd import TILE_ROWS, TILE_VECTORS, VECTOR_BYTES, Bytes, Floats, Table, cast, lanes
-from numkern.kernels.cpu.walk import even_part, offset
+from numkern.kernels.cpu.simd import TILE_ROWS, TILE_VECTORS, VECTOR_BYTES, Bytes, Floats, Table, cast, inline, lanes
+from numkern.kernels.cpu.walk import even_part, offset, round_up
 from numkern.kernels.problems import Conv, Prepared, Spec, working_dtype
 
 MOST_WEIGHTS = 1 << 18  # in one filter
@@ -61,7 +61,7 @@ def _convolve(tasks: Tasks, scratch: Floats, plan: Plan, x: Bytes, w: Bytes, bia
         floats_at(scratch, plan.sums_room),
         table_at(scratch, plan.ahead),
     )
-    pitch, width = Strides(at.n, plan.sums_pitch, at.d, at.h, 1), TILE_VECTORS * lanes(sums)
+    pitch = Strides(at.n, plan.sums_pitch, at.d, at.h, 1)
     for index in tasks:
         task = task_at(schedule, index)
         box = box_at(schedule.blocks, task.box)
@@ -73,33 +73,39 @@ def _convolve(tasks: Tasks, scratch: Floats, plan: Plan, x: Bytes, w: Bytes, bia
             panel_bias = bias + (offset(schedule.groups, task.group, BIAS) + first * output.bias.c)
             clear(ahead)
             expect_box(ahead, panel_y, output.y, box, filters)
-            for plane in range(box.n.length * box.d.length):
-                start = plane // box.d.length * at.n + plane % box.d.length * at.d
-                end = start + (box.h.length - 1) * at.h + box.w.length
-                for i in range(start, end, width):
-                    for k in range(0, plan.depth, _PIECE_DEPTH):
-                        a = Gathered(weights + k, plan.filter_rows, plan.columns + k)
-                        b = Panel(patch + i, 0, min(_PIECE_DEPTH, plan.depth - k), min(width, end - i))
-                        multiply_windows(a, filters, b, sums + i, plan.sums_rows, k > 0, ahead)
+            rows_at_once = box.h.length if 2 * at.h <= 3 * round_up(box.w.length, lanes(sums)) else 1
+            for n in range(box.n.length):
+                for d in range(box.d.length):
+                    for h in range(0, box.h.length, rows_at_once):
+                        start, length = n * at.n + d * at.d + h * at.h, (rows_at_once - 1) * at.h + box.w.length
+                        _sum_line(plan, weights, filters, patch + start, length, sums + start, ahead)
             write_planes(output, sums, pitch, box, filters, panel_bias, panel_y, scratch)
 
 
-def row_patch(conv: Conv, box: tuple[int, ...], dtype: np.dtype, layout: Layout) -> Patch:
-    """A planar patch in which the windows of neighbouring outputs are neighbours, and rows follow each other."""
+@inline
+def _sum_line(plan: Plan, weights: Floats, filters: int, x: Floats, length: int, sums: Floats, ahead: Table) -> None:
+    width = TILE_VECTORS * lanes(sums)
+    for i in range(0, length, width):
+        for k in range(0, plan.depth, _PIECE_DEPTH):
+            a = Gathered(weights + k, plan.filter_rows, plan.columns + k)
+            b = Panel(x + i, 0, min(_PIECE_DEPTH, plan.depth - k), min(width, length - i))
+            multiply_windows(a, filters, b, sums + i, plan.sums_rows, k > 0, ahead)
+
+
+def _row_patch(conv: Conv, box: tuple[int, ...], dtype: np.dtype, layout: Layout) -> Patch:
+    """A planar patch in which the windows of neighbouring outputs are neighbours."""
     channels, mode = conv.x.shape[-4], conv.padding_mode
-    return plan_patch(
-        conv.x, conv.axes, box, channels, dtype, layout, planar=True, mode=mode, longest_step=1, tight=True
-    )
+    return plan_patch(conv.x, conv.axes, box, channels, dtype, layout, planar=True, mode=mode, longest_step=1)
 
 
 def estimated_cycles(conv: Conv) -> float:
     conv = simplified(conv)
     (filters, channels), taps, row = conv.w.shape[-5:-3], math.prod(conv.w.shape[-3:]), conv.axes[2]
     vectors = conv.y.size / filters * working_dtype(conv.y.dtype).itemsize / VECTOR_BYTES
-    copies = math.prod(axis.taps for axis in conv.axes if axis.stride > 1)
+    copies = (2 * row.taps if row.stride > 1 else 1) * math.prod(min(axis.stride, axis.taps) for axis in conv.axes[:2])
     staging = channels * (copies * 6 if abs(conv.x.strides[-1]) == conv.x.dtype.itemsize else copies * 24)
     writing = filters * (6 if conv.y.strides[-1] == conv.y.dtype.itemsize else 24)
-    wasted = 1 + (row.reach - 1) / min(row.outputs, 1024) if row.stride == 1 and row.dilation <= 4 else 1
+    wasted = 1 + (row.reach - 1) / min(row.outputs, 1024) if row.stride == 1 and row.dilation <= 4 else 1.2
     return vectors * (wasted * channels * taps * (filters + 1) + staging + writing) + 1500 * math.prod(
         conv.y.shape[:-5]
     )
@@ -111,10 +117,10 @@ def prepare(conv: Conv, threads: int) -> Prepared:
     conv = conv._replace(w=Spec.dense(given.shape, dtype))
     width, (channels, *taps) = even_part(given.shape[-5], TILE_ROWS), given.shape[-4:]
     most = fitting_pixels(
-        conv, _BOX_PIXELS // width, lambda box: row_patch(conv, box, dtype, Layout(dtype)).size * dtype.itemsize
+        conv, _BOX_PIXELS // width, lambda box: _row_patch(conv, box, dtype, Layout(dtype)).size * dtype.itemsize
     )
     schedule = quickest(conv, most, (1, 1, 1, 1), width, threads, box_overhead=200)
-    patch, slack = row_patch(conv, schedule.blocks.shape, dtype, layout), VECTOR_BYTES // dtype.itemsize
+    patch, slack = _row_patch(conv, schedule.blocks.shape, dtype, layout), VECTOR_BYTES // dtype.itemsize
     depth, sums_pitch = channels * math.prod(taps), odd_lines(patch.pitch.c + slack, dtype)
     plan = Plan(
         schedule,

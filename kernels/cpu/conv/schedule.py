@@ -15,6 +15,7 @@ X, W, BIAS, Y = range(4)  # the arrays of `Schedule.groups`
 _FEWEST_PIXELS = 48  # fewer, and fetching the weights takes longer than using them
 _PATCH_BYTES = 320 << 10  # with a piece of the weights and the sums, it stays in the second-level cache
 _LARGEST_PATCH_BYTES = 2 << 20
+_EXPECTED_FILTERS = 64
 _TASKS_PER_THREAD = 8  # enough that a thread which is held up leaves the others little to wait for
 
 
@@ -143,3 +144,12 @@ def task_after(schedule: Schedule, index: int) -> Task:
 @inline
 def flag_index(schedule: Schedule, task: Task, panel: int) -> int:
     return (task.group * schedule.boxes + task.box) * schedule.panels + panel
+
+
+@inline
+def filters_to_expect(schedule: Schedule, task: Task, panel: int) -> int:
+    """How many filters' outputs to queue for prefetching at this panel. Narrow panels go in runs."""
+    run = ceil_div(_EXPECTED_FILTERS, schedule.width)
+    if (panel - task.first_panel) % run:
+        return 0
+    return min(min(panel + run, task.end_panel) * schedule.width, schedule.filters) - panel * schedule.width

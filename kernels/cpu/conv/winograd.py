@@ -18,6 +18,7 @@ from numkern.kernels.cpu.conv.schedule import (
     Task,
     X,
     Y,
+    filters_to_expect,
     flag_index,
     panel_width,
     quickest,
@@ -92,9 +93,11 @@ def _convolve(
             first = panel * schedule.width
             filters = min(schedule.width, schedule.filters - first)
             panel_y = y + (offset(schedule.groups, task.group, Y) + first * output.y.c)
-            clear(ahead)
-            expect_box(ahead, panel_y, output.y, box, filters)
-            if panel == schedule.panels - 1:
+            expected = filters_to_expect(schedule, task, panel)
+            if expected:
+                clear(ahead)
+                expect_box(ahead, panel_y, output.y, box, expected)
+            if first + expected == schedule.filters:
                 _expect_inputs(plan, x, task_after(schedule, index), ahead)
             if safe:
                 _multiply_planes(plan, w, packed, task, panel, volume(tiles), filters, scratch)

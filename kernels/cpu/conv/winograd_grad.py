@@ -6,7 +6,6 @@ cancelled, or are not finite, the plain kernel does the work again.
 
 import functools
 import math
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -58,9 +57,9 @@ from numkern.kernels.cpu.walk import even_part, offset, round_up
 from numkern.kernels.problems import Epilogue, Prepared, WeightGrad
 
 _BOX_TILES = 32
-_BLOCK_CHANNELS = 64
+_BLOCK_CHANNELS, _BLOCK_FILTERS = 64, 128
 _CHANNELS_AT_ONCE = 16
-_MOST_CANCELLING = 200
+_MOST_CANCELLING = 200  # random data has about 30, with an error of 1e-6
 
 
 class Plan(NamedTuple):
@@ -178,19 +177,15 @@ def estimated_cycles(problem: WeightGrad) -> float:
     return winograd.estimated_cycles(problem.forward) + 2 * problem.dw.size
 
 
-def T(name, default):
-    return int(os.environ.get(name, default))
-
-
 def prepare(problem: WeightGrad, threads: int) -> Prepared:
     conv, cycles = simplified(with_dense_sums(problem)), estimated_cycles(problem)
     dtype, (filters, channels, depth_taps), threads = conv.w.dtype, conv.w.shape[-5:-2], useful_threads(threads, cycles)
     width, layout = panel_width(filters, dtype), Layout(dtype)
     channel_block = min(
-        channels, round_up(even_part(channels, T("BC", _BLOCK_CHANNELS) // depth_taps), VECTOR_BYTES // dtype.itemsize)
+        channels, round_up(even_part(channels, _BLOCK_CHANNELS // depth_taps), VECTOR_BYTES // dtype.itemsize)
     )
-    blocks = cut_into(box_sizes(conv), T("BT", _BOX_TILES), TILE_UNITS)
-    shares = shares_of(conv, blocks, channel_block, round_up(even_part(filters, T("BF", 64)), width), threads)
+    blocks = cut_into(box_sizes(conv), _BOX_TILES, TILE_UNITS)
+    shares = shares_of(conv, blocks, channel_block, round_up(even_part(filters, _BLOCK_FILTERS), width), threads)
     inputs, tiles = plan_inputs(conv, blocks.shape, channel_block, dtype, layout), math.prod(blocks.shape)
 
     _, c, *steps = (stride // dtype.itemsize for stride in conv.w.strides[-5:])
@@ -225,8 +220,6 @@ def prepare(problem: WeightGrad, threads: int) -> Prepared:
         peaks = np.empty((shares.tasks, 2), dtype)
         job(sums, dy, x, peaks)
         before, after = peaks.max(0).tolist()
-        if os.environ.get("SHOW"):
-            print(before / after)
         if not before <= _MOST_CANCELLING * after < math.inf:
             sums.fill(0)  # the plain kernel writes the first part alone
             plain().run(sums, dy, x)

@@ -24,6 +24,7 @@ _IMPORT = re.compile(rb"^from (numkern[\w.]*) import (\([^)]*\)|.*)", re.MULTILI
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _TARGET = (host.TRIPLE, host.CPU_NAME, host.CPU_FEATURES, host.SHAPE, host.CHECKED)
 _TOOLS = (sys.version, numba.__version__, np.__version__)
+_in_memory: dict[str, Program] = {}  # so that threads which ask at once do not each load a copy
 
 if hasattr(os, "register_at_fork"):
     # A child forked while another thread compiles would inherit a lock that nobody releases.
@@ -62,10 +63,11 @@ def load_or_compile(name: str, sources: bytes, compile: Callable[[], Program]) -
     key = hashlib.sha256(sources + repr((_TARGET, _TOOLS)).encode()).hexdigest()[:32]
     path = folder() / f"{name}-{key}.bin"
     with global_compiler_lock:
-        program = _load(path)
+        program = _in_memory.get(path.name) or _load(path)
         if program is None:
             program = compile()
             _save(path, program)
+        _in_memory[path.name] = program
     return program
 
 

@@ -11,7 +11,7 @@ from numba.core import cgutils
 from numba.extending import models, register_model
 
 from numkern.kernels.cpu.simd.host import CHEAP_MASKS, VECTOR_BYTES
-from numkern.kernels.cpu.simd.pointer import access
+from numkern.kernels.cpu.simd.pointer import access, moved
 from numkern.kernels.cpu.simd.primitive import I32, WORD, Code, Primitive, Value, like_first, primitive
 
 CONTRACT = ("contract",)  # allows fused multiply-adds, and nothing that would change NaN or infinity
@@ -105,7 +105,10 @@ def emit_load(code: Code, source: Value, count: Any = None) -> Any:
         return code.builder.load(access(code, source, kind.llvm, WORD(VECTOR_BYTES)), align=1)
     count = _at_most(code, count, kind.lanes)
     address = access(code, source, kind.llvm, code.builder.mul(count, WORD(kind.itemsize)))
-    mask = first_lanes_mask(code, count, kind.lanes)
+    return _masked_load(code, kind, address, first_lanes_mask(code, count, kind.lanes))
+
+
+def _masked_load(code: Code, kind: VectorType, address: Any, mask: Any) -> Any:
     return code.call(f"llvm.masked.load.{kind.suffix}.p0", kind.llvm, address, I32(1), mask, kind.llvm(None))
 
 
@@ -133,6 +136,18 @@ def load(code: Code, source: Value, count: Value | None = None) -> Any:
         with part:
             builder.store(emit_load(code, source, wanted), result)
     return builder.load(result)
+
+
+@primitive(vector_of)
+def load_between(code: Code, source: Value, first: Value, end: Value) -> Any:
+    """The lanes from `first` to `end` of the vector at `source`, and zeros in the others. Any numbers will do."""
+    builder, kind = code.builder, vector_of(source.type)
+    low, high = (
+        code.call("llvm.smax.i64", WORD, _at_most(code, each.llvm, kind.lanes), WORD(0)) for each in (first, end)
+    )
+    access(code, moved(code, source, low), kind.llvm, builder.mul(builder.sub(high, low), WORD(kind.itemsize)))
+    mask = builder.and_(first_lanes_mask(code, high, kind.lanes), builder.not_(first_lanes_mask(code, low, kind.lanes)))
+    return _masked_load(code, kind, access(code, source, kind.llvm, WORD(0)), mask)
 
 
 @primitive()

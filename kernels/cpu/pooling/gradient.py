@@ -11,7 +11,7 @@ from numkern.kernels.cpu.folding import FOLDS, MAX, MIN, SUM, fold, neutral
 from numkern.kernels.cpu.matrix import fill
 from numkern.kernels.cpu.output import Output, plan_output, write_box
 from numkern.kernels.cpu.patch import is_planar, read_box
-from numkern.kernels.cpu.pool import as_images
+from numkern.kernels.cpu.pooling.windows import as_images, inputs_under, taps_counted, taps_inside
 from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at, table_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
@@ -69,7 +69,6 @@ def _spread(tasks: Tasks, scratch: Floats, plan: Plan, dx: Bytes, dy: Bytes, x: 
         floats_at(scratch, plan.dx_room),
     )
     boxes, parts = plan.blocks.d.parts * plan.blocks.h.parts * plan.blocks.w.parts, ceil_div(plan.channels, plan.width)
-    fill(values, plan.x_room.size // VECTOR_BYTES * lanes(values), 0.0)
     for task in tasks:
         own, image, first = (
             box_at(plan.blocks, task % boxes),
@@ -116,26 +115,9 @@ def _touching(axis: Axis, inputs: Span) -> Span:
 @inline
 def _seen(axis: Axis, windows: Span, own: Span) -> Span:
     """The inputs under the windows, and the task's own."""
-    if windows.length == 0:
-        return own
-    first = min(own.first, max(0, windows.first * axis.stride - axis.before))
-    last = (windows.first + windows.length - 1) * axis.stride - axis.before + (axis.taps - 1) * axis.dilation
-    return Span(first, max(own.first + own.length, min(axis.size, last + 1)) - first)
-
-
-@inline
-def _taps(axis: Axis, window: int, first: int, end: int) -> Span:
-    """The first input of a window from `first` on, and how many it has before `end`."""
-    start = window * axis.stride - axis.before
-    if start >= first and start + (axis.taps - 1) * axis.dilation < end:
-        return Span(start, axis.taps)
-    skipped = max(0, ceil_div(first - start, axis.dilation))
-    return Span(start + skipped * axis.dilation, max(0, min(axis.taps, ceil_div(end - start, axis.dilation)) - skipped))
-
-
-@inline
-def _counted(plan: Plan, axis: Axis, window: int, inside: Span) -> int:
-    return _taps(axis, window, -axis.before, axis.size + axis.after).length if plan.counts_padding else inside.length
+    under = inputs_under(axis, windows) if windows.length else own
+    first = min(own.first, under.first)
+    return Span(first, max(own.first + own.length, under.first + under.length) - first)
 
 
 @routine
@@ -148,12 +130,12 @@ def _spread_windows(plan: Plan, windows: Box, seen: Box, pitch: Strides, channel
     taps, listed = table_at(scratch, plan.taps_room), (-1, -1, -1)
     steps = Strides(0, 0, plan.d.dilation * pitch.d, plan.h.dilation * pitch.h, plan.w.dilation * pitch.w)
     for i in range(windows.d.first, windows.d.first + windows.d.length):
-        d = _taps(plan.d, i, 0, plan.d.size)
+        d = taps_inside(plan.d, i)
         for j in range(windows.h.first, windows.h.first + windows.h.length):
-            h = _taps(plan.h, j, 0, plan.h.size)
-            rows = _counted(plan, plan.d, i, d) * _counted(plan, plan.h, j, h)
+            h = taps_inside(plan.h, j)
+            rows = taps_counted(plan.d, i, plan.counts_padding) * taps_counted(plan.h, j, plan.counts_padding)
             for k in range(windows.w.first, windows.w.first + windows.w.length):
-                w = _taps(plan.w, k, 0, plan.w.size)
+                w = taps_inside(plan.w, k)
                 if listed != (d.length, h.length, w.length):
                     list_offsets(steps, Box(Span(0, 1), d, h, w), taps)
                     listed = (d.length, h.length, w.length)
@@ -164,7 +146,7 @@ def _spread_windows(plan: Plan, windows: Box, seen: Box, pitch: Strides, channel
                 )
                 count, share = (
                     d.length * h.length * w.length,
-                    1 / (rows * _counted(plan, plan.w, k, w)) if plan.mean else 1.0,
+                    1 / (rows * taps_counted(plan.w, k, plan.counts_padding)) if plan.mean else 1.0,
                 )
                 for c in range(0, channels, lanes(dy)):
                     gradient = load(dy + c, channels - c)
@@ -222,7 +204,9 @@ def prepare(problem: PoolGrad, threads: int) -> Prepared:
         blocks,
         channels,
         width,
-        *axes,
+        axes[0],
+        axes[1],
+        axes[2],
         how=FOLDS[pool.mode],
         all_ties=problem.all_ties,
         mean=pool.mode == "mean",

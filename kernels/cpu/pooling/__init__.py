@@ -1,0 +1,1 @@
+"""Max, min, sum and mean over sliding windows, and their gradient."""
