@@ -151,6 +151,8 @@ CASES = [
         padding_mode="reflect",
         activation="tanh",
     ),
+    Case("pool", "huge_window", [2, 5, 6], (10**9, 4), ceil_mode=True),
+    Case("conv", "long_signal", [1, 1, 20000], [2, 1, 70], padding=3),
     Case("pool", "all_ties", [2, 3, 8, 9], 3, stride=1, ties="all"),
     Case("lrn", "nchw", [2, 19, 7, 45], alpha=0.5),
     Case("lrn", "even_nhwc", [2, 5, 7, 33], 4, alpha=2, beta=0.6, k=2, layout="NHWC"),

@@ -172,7 +172,7 @@ def pool_windows(x, window, stride=None, padding=0, dilation=1, ceil_mode=False,
     for size, k, step, gap, (before, after) in zip(sizes, taps, strides, dilations, pairs, strict=True):
         count = (math.ceil if ceil_mode else math.floor)((size + before + after - gap * (k - 1) - 1) / step) + 1
         count = max(1, count - (ceil_mode and (count - 1) * step - before >= size))
-        spans = [range(o * step - before, o * step - before + k * gap, gap) for o in range(count)]
+        spans = [range(o * step - before, min(o * step - before + k * gap, size + after), gap) for o in range(count)]
         reads.append([([i for i in at if 0 <= i < size], sum(i < size + after for i in at)) for at in spans])
     outputs = tuple(map(len, reads))
     windows = [

@@ -73,6 +73,8 @@ def _pool_rule(x: Spec, out: Spec | None, settings: PoolSettings) -> Outcome:
     if any(max(axis.before, axis.after) >= axis.reach for axis in axes):
         spans = tuple(axis.reach for axis in axes)
         raise ValueError(f"padding is {settings.padding}, but must be less than the window, which spans {spans}")
+    # With ceil_mode a window may be far larger than the padded input. Its taps out there change nothing.
+    axes = tuple(a._replace(taps=min(a.taps, len(range(0, a.before + a.size + a.after, a.dilation)))) for a in axes)
     y = result_spec(layout.resized(x.shape, [axis.outputs for axis in axes]), dtype, out, like=x)
     order = _pooled_last(x, layout)
     problem = Pool(x.pick(order), y.pick(order), three(axes), settings.mode, settings.count_include_pad)
@@ -111,8 +113,10 @@ def _three_axes(call: Call) -> str | None:
 
 
 def _window_fits(call: Call) -> str | None:
-    span, most = gradient.window_span(call.problem), gradient.MOST_WINDOW
-    return None if span <= most else f"needs a window that spans at most {most} elements, got {span}"
+    pixels, most = gradient.pixels_in_task(call.problem), gradient.MOST_PIXELS
+    return (
+        None if pixels <= most else f"holds at most {most} elements of a plane at once, but these windows need {pixels}"
+    )
 
 
 POOL = Op("pool", ("x",), _pool_rule)

@@ -1,11 +1,14 @@
-"""The weight gradient with few channels and filters. Each lane sums a column of a narrow box; then they are added."""
+"""The weight gradient with few channels and filters.
+
+A box's rows are cut into strips as wide as a panel. Each lane sums its column of the strips; then the lanes are added.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from numkern.kernels.cpu.blocks import Blocks, Box, Cut, Span, Strides, box_at, corner, cut_into, list_offsets
+from numkern.kernels.cpu.blocks import Box, Span, Strides, box_at, corner, cut_into, list_offsets, volume
 from numkern.kernels.cpu.conv import planar
 from numkern.kernels.cpu.conv.schedule import X, Y, box_sizes, in_weight_order, panel_width, simplified
 from numkern.kernels.cpu.conv.weight_sums import Shares, finishing, share_at, shares_of, with_dense_sums, write_sums
@@ -16,11 +19,11 @@ from numkern.kernels.cpu.patch import Patch, plan_patch, stage, tap_offsets
 from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at, table_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
-from numkern.kernels.cpu.simd import Bytes, Floats, Table, inline, lane_sum, lanes, load, splat, storage_of
+from numkern.kernels.cpu.simd import Bytes, Floats, Table, inline, lane_sum, lanes, load, routine, splat, storage_of
 from numkern.kernels.cpu.walk import ceil_div, even_part, offset
 from numkern.kernels.problems import Prepared, WeightGrad
 
-_BOX_ROWS = 128
+_BOX_STRIPS = 128
 _BLOCK_FILTERS = 16
 _WEIGHTS_AT_ONCE = 48
 _PATCH_BYTES = 2 << 20
@@ -39,16 +42,14 @@ class Plan(NamedTuple):
     panel_room: Region
     lanes_room: Region
     sums_room: Region
-    row_columns: Region
+    strip_starts: Region
     ahead: Region
 
 
 @Kernel
 def _add_up(tasks: Tasks, scratch: Floats, plan: Plan, result: Bytes, dy: Bytes, x: Bytes) -> None:
-    shares, rows, ahead = plan.shares, table_at(scratch, plan.row_columns), table_at(scratch, plan.ahead)
-    patch, panel = floats_at(scratch, plan.patch_room), floats_at(scratch, plan.panel_room)
-    columns, sums = floats_at(scratch, plan.lanes_room), floats_at(scratch, plan.sums_room)
-    clear(ahead)
+    shares, patch, sums = plan.shares, floats_at(scratch, plan.patch_room), floats_at(scratch, plan.sums_room)
+    clear(table_at(scratch, plan.ahead))
     for index in tasks:
         share = share_at(shares, index)
         inputs = x + (offset(shares.groups, share.group, X) + share.channel * plan.patch.source.c)
@@ -57,27 +58,42 @@ def _add_up(tasks: Tasks, scratch: Floats, plan: Plan, result: Bytes, dy: Bytes,
         for number in range(share.first_box, share.end_box):
             box = box_at(shares.blocks, number)
             stage(plan.patch, inputs, box, 1, patch, scratch)
-            list_offsets(plan.windows, Box(box.n, box.d, box.h, Span(0, 1)), rows)
-            for f in range(share.filters):
-                b = _read_rows(plan, outputs + f * plan.dy.c, box, panel)
-                for first in range(0, shares.taps, _WEIGHTS_AT_ONCE):
-                    count = min(_WEIGHTS_AT_ONCE, shares.taps - first)
-                    multiply_lanes(
-                        Gathered(patch, plan.tap_rows + first, rows), count, b, columns, plan.lane_rows, False, ahead
-                    )
-                    for tap in range(count):
-                        sums[(first + tap) * share.filters + f] += _total(columns + tap * plan.width, box.w.length)
+            # A narrower last strip is summed apart, so that what lies beyond it stays out of the sums.
+            rest = box.w.length % plan.width
+            for first, length in ((0, box.w.length - rest), (box.w.length - rest, rest)):
+                if length:
+                    part = Box(box.n, box.d, box.h, Span(box.w.first + first, length))
+                    _add_strips(plan, patch + first, outputs, part, share.filters, scratch)
         write_sums(shares, share, share.channel, 1, sums, share.filters, result)
 
 
+@routine
+def _add_strips(plan: Plan, x: Floats, dy: Bytes, box: Box, filters: int, scratch: Floats) -> None:
+    panel, columns, sums = (
+        floats_at(scratch, plan.panel_room),
+        floats_at(scratch, plan.lanes_room),
+        floats_at(scratch, plan.sums_room),
+    )
+    at, starts, taps = plan.windows, table_at(scratch, plan.strip_starts), plan.shares.taps
+    strips = Box(box.n, box.d, box.h, Span(0, ceil_div(box.w.length, plan.width)))
+    list_offsets(Strides(at.n, 0, at.d, at.h, plan.width), strips, starts)
+    b = Panel(panel, plan.width, volume(strips), min(box.w.length, plan.width))
+    for f in range(filters):
+        _read_rows(plan, dy + f * plan.dy.c, box, panel, strips.w.length * plan.width)
+        for first in range(0, taps, _WEIGHTS_AT_ONCE):
+            a, count = Gathered(x, plan.tap_rows + first, starts), min(_WEIGHTS_AT_ONCE, taps - first)
+            multiply_lanes(a, count, b, columns, plan.lane_rows, False, table_at(scratch, plan.ahead))
+            for tap in range(count):
+                sums[(first + tap) * filters + f] += _total(columns + tap * plan.width, b.columns)
+
+
 @inline
-def _read_rows(plan: Plan, dy: Bytes, box: Box, panel: Floats) -> Panel:
-    at, planes = plan.dy, box.n.length * box.d.length
-    for plane in range(planes):
+def _read_rows(plan: Plan, dy: Bytes, box: Box, panel: Floats, pitch: int) -> None:
+    at = plan.dy
+    for plane in range(box.n.length * box.d.length):
         start = corner(at, box) + plane // box.d.length * at.n + plane % box.d.length * at.d
-        target = matrix_of(panel + plane * box.h.length * plan.width, plan.width)
+        target = matrix_of(panel + plane * box.h.length * pitch, pitch)
         copy(Matrix(dy + start, plan.dy_storage, at.h, at.w), target, box.h.length, box.w.length, panel)
-    return Panel(panel, plan.width, planes * box.h.length, box.w.length)
 
 
 @inline
@@ -90,28 +106,32 @@ def _total(values: Floats, count: int) -> float:
 
 def estimated_cycles(problem: WeightGrad) -> float:
     conv = simplified(problem.forward)
-    rows = min(math.prod(box_sizes(conv)[:-1]), _BOX_ROWS)
-    return planar.estimated_cycles(conv) * (2 + 8 / rows)
+    strips = min(math.prod(box_sizes(conv)[:-1]) * ceil_div(conv.y.shape[-1], 64), _BOX_STRIPS)
+    return planar.estimated_cycles(conv) * (2 + 8 / strips)
 
 
 def prepare(problem: WeightGrad, threads: int) -> Prepared:
     conv, cycles = simplified(with_dense_sums(problem)), estimated_cycles(problem)
-    dtype, (*others, columns), threads = conv.w.dtype, box_sizes(conv), useful_threads(threads, cycles)
-    width, rows, layout = panel_width(columns, dtype), _BOX_ROWS, Layout(dtype)
+    dtype, threads = conv.w.dtype, useful_threads(threads, cycles)
+    width, layout = panel_width(conv.y.shape[-1], dtype), Layout(dtype)
 
-    def patch_for(blocks: Blocks, layout: Layout) -> Patch:
+    def patch_for(box: tuple[int, ...], layout: Layout) -> Patch:
+        pixels = (*box[:3], min(box[3] * width, conv.y.shape[-1]))
         return plan_patch(
-            conv.x, conv.axes, blocks.shape, 1, dtype, layout, planar=True, mode=conv.padding_mode, longest_step=1
+            conv.x, conv.axes, pixels, 1, dtype, layout, planar=True, mode=conv.padding_mode, longest_step=1
         )
 
-    while True:
-        blocks = cut_into((*others, 1), rows)._replace(w=Cut(columns, ceil_div(columns, width), 1))
-        if rows == 1 or patch_for(blocks, Layout(dtype)).size * dtype.itemsize <= _PATCH_BYTES:
-            break
-        rows //= 2
+    units, strips = (1, 1, 1, width), _BOX_STRIPS
+    while (
+        strips > 1
+        and patch_for(cut_into(box_sizes(conv), strips, units).shape, Layout(dtype)).size * dtype.itemsize
+        > _PATCH_BYTES
+    ):
+        strips //= 2
+    blocks = cut_into(box_sizes(conv), strips, units)
     shares, patch = (
         shares_of(conv, blocks, 1, even_part(conv.w.shape[-5], _BLOCK_FILTERS), threads),
-        patch_for(blocks, layout),
+        patch_for(blocks.shape, layout),
     )
     plan = Plan(
         shares,
@@ -123,10 +143,10 @@ def prepare(problem: WeightGrad, threads: int) -> Prepared:
         width=width,
         lane_rows=np.arange(_WEIGHTS_AT_ONCE) * width,
         patch_room=layout.floats(patch.size + width),
-        panel_room=layout.floats(rows * width),
+        panel_room=layout.floats(strips * width),
         lanes_room=layout.floats(_WEIGHTS_AT_ONCE * width),
         sums_room=layout.floats(shares.taps * shares.filter_block),
-        row_columns=layout.table(rows),
+        strip_starts=layout.table(strips),
         ahead=layout.table(QUEUE_LENGTH),
     )
     job = Job(_add_up, dtype, plan, tasks=shares.tasks, cycles=cycles, threads=threads, scratch=layout.size)

@@ -33,7 +33,7 @@ from numkern.kernels.cpu.simd import (
 from numkern.kernels.cpu.walk import Walk, ceil_div, offset, round_up
 from numkern.kernels.problems import Axis, Epilogue, PoolGrad, Prepared, working_dtype
 
-MOST_WINDOW = 1 << 14  # the elements that a window spans; a few windows of vectors must fit in scratch
+MOST_PIXELS = 1 << 18  # in a task: x and dx must fit in scratch, with a vector for each
 _DX, _X, _DY = range(3)
 _BOX_VALUES = 32768
 
@@ -183,8 +183,13 @@ def _add_to_extremes(
         gradient = gradient if all_ties else where(wins, 0.0, gradient)
 
 
-def window_span(problem: PoolGrad) -> int:
+def _window_span(problem: PoolGrad) -> int:
     return math.prod(min(axis.reach, axis.size) for axis in problem.pool.axes)
+
+
+def pixels_in_task(problem: PoolGrad) -> int:
+    """For large windows: those of a box that is a window wide, and of the windows that touch it."""
+    return math.prod(min(3 * axis.reach - 2, axis.size) for axis in problem.pool.axes)
 
 
 def prepare(problem: PoolGrad, threads: int) -> Prepared:
@@ -192,8 +197,8 @@ def prepare(problem: PoolGrad, threads: int) -> Prepared:
     # The axes keep their order, which says what the first of tied extremes is.
     images, (dx, x, dy), axes = as_images([problem.dx, pool.x, pool.y], pool.axes, (-3, -2, -1))
     vector, channels, layout = VECTOR_BYTES // dtype.itemsize, dx.shape[1], Layout(dtype)
-    width = vector if is_planar(dx) or window_span(problem) > 256 else min(round_up(channels, vector), 4 * vector)
-    blocks = _boxes(axes, max(_BOX_VALUES // width, window_span(problem)))
+    width = vector if is_planar(dx) or _window_span(problem) > 256 else min(round_up(channels, vector), 4 * vector)
+    blocks = _boxes(axes, max(_BOX_VALUES // width, _window_span(problem)))
     box = blocks.shape[1:]
     seen = math.prod(min(axis.size, own + 2 * (axis.reach - 1)) for axis, own in zip(axes, box, strict=True))
     windows = math.prod(
@@ -219,11 +224,11 @@ def prepare(problem: PoolGrad, threads: int) -> Prepared:
         x_room=layout.floats(0 if FOLDS[pool.mode] == SUM else seen * width),
         dy_room=layout.floats(windows * width),
         dx_room=layout.floats(seen * width),
-        taps_room=layout.table(window_span(problem)),
+        taps_room=layout.table(_window_span(problem)),
     )
     tasks, cycles = (
         images.steps * ceil_div(channels, width) * blocks.total,
-        dx.size + dy.size * window_span(problem) / 2,
+        dx.size + dy.size * _window_span(problem) / 2,
     )
     job = Job(_spread, dtype, plan, tasks=tasks, cycles=cycles, threads=threads, scratch=layout.size)
     return Prepared(job, job.nbytes)

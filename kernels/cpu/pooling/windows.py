@@ -15,12 +15,7 @@ def as_images(arrays: list[Spec], axes: Sequence[Axis], order: Sequence[int]) ->
         Spec((1, channel.size, *spatial.shape), (0, stride, *spatial.strides), spatial.dtype)
         for spatial, stride in zip((array.pick(order) for array in arrays), channel.strides, strict=True)
     ]
-    return walk_of(images), specs, [_without_idle_taps(axes[i]) for i in order]
-
-
-def _without_idle_taps(axis: Axis) -> Axis:
-    """With `ceil_mode` a window may be far larger than the padded input."""
-    return axis._replace(taps=min(axis.taps, ceil_div(axis.before + axis.size + axis.after, axis.dilation)))
+    return walk_of(images), specs, [axes[i] for i in order]
 
 
 @inline
