@@ -89,7 +89,8 @@ def pool_grad(
     `ties="first"` sends a window's gradient to its first extreme, and `"all"` in full to each equal one.
     """
     forward = _settings(window, mode, stride, padding, dilation, ceil_mode, count_include_pad, ties, layout)
-    settings, arrays = PoolGradSettings(forward, check.real("beta", beta)), check.arrays(POOL_GRAD.arrays, (dy, x), out)
+    settings = PoolGradSettings(forward, check.real("beta", beta))
+    arrays = check.arrays(POOL_GRAD.arrays, (dy, x), out)
     return dispatch(POOL_GRAD, arrays, settings, out, reads_out=settings.beta != 0)
 
 

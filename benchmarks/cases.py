@@ -82,11 +82,9 @@ def _on_images(op: str, label: str, size: tuple[int, int, int], *rest: tuple[int
 def _gradient(
     op: str, batch: int, channels: int, filters: int, side: int, taps: int, stride: int, groups: int = 1
 ) -> Case:
-    x, w, dy = (
-        (batch, channels, side, side),
-        (filters, channels // groups, taps, taps),
-        (batch, filters, side // stride, side // stride),
-    )
+    x = (batch, channels, side, side)
+    w = (filters, channels // groups, taps, taps)
+    dy = (batch, filters, side // stride, side // stride)
     settings: dict[str, Any] = {"stride": stride, "padding": (taps - 1) // 2, "groups": groups}
     forms: dict[str, tuple[tuple[tuple[int, ...], ...], dict[str, Any]]] = {
         "conv": ((x, w), {}),

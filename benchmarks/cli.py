@@ -88,7 +88,8 @@ def _startup(as_json: bool) -> None:
     if as_json:
         print(report.as_json(machine=machine.describe(), startup_seconds=seconds))
         return
-    table, baseline = report.table_of(["a new process that runs"], ["time", "ratio"]), next(iter(seconds.values()))
+    table = report.table_of(["a new process that runs"], ["time", "ratio"])
+    baseline = next(iter(seconds.values()))
     for name, time in seconds.items():
         table.add_row(name, f"{time:.2f} s", f"{time / baseline:.1f}x")
     _console().print(table)

@@ -63,7 +63,8 @@ def _new_plan(op: Op, arrays: Arrays, settings: Any, out: np.ndarray | None, opt
         for name, array in zip((*op.arrays, "out"), (*arrays[: len(op.arrays)], out), strict=False)
         if array is not None
     )
-    dtype, attrs = outcome.result.dtype.newbyteorder("="), MappingProxyType(_by_name(settings))
+    dtype = outcome.result.dtype.newbyteorder("=")
+    attrs = MappingProxyType(_by_name(settings))
     call = Call(
         op.name,
         "cpu",

@@ -18,3 +18,8 @@ def registry():
     yield
     for op, kernels in before.items():
         op.kernels, op.version = kernels, op.version + 1
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests start first, so that the others run beside them."""
+    items.sort(key=lambda item: item.path.name != "test_targets.py")

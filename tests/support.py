@@ -72,11 +72,15 @@ def assert_close(actual, expected, tolerance=None):
     np.testing.assert_allclose(actual.astype(expected.dtype), expected, rtol=0, atol=tolerance * max(scale, 1.0))
 
 
+def only(op, name):
+    return nk.options(require=name, exclude=[kernel.name for kernel in OPS[op].kernels if name in kernel.tags])
+
+
 def accepting_kernels(op, *args, **kwargs):
     names = []
     for kernel in OPS[op].kernels:
         try:
-            with nk.options(require=kernel.name):
+            with only(op, kernel.name):
                 names.append(nk.explain(getattr(nk, op), *args, **kwargs).steps[0].kernel)
         except ValueError as error:
             assert "no kernel accepts" in str(error)
@@ -96,7 +100,7 @@ def check_every_kernel(op, *args, **kwargs):
     for name in accepting_kernels(op, *args, **kwargs):
         if out is not None:
             out[...] = old
-        with nk.options(require=name):
+        with only(op, name):
             result = getattr(nk, op)(*args, **kwargs)
         assert out is None or result is out
         try:

@@ -56,10 +56,8 @@ def check_conv(draw, sizes, taps, stride, dilation):
     layout, shape = images(draw, draw(st.integers(1, 3)), groups * channels, sizes)
     geometry = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups, "layout": layout}
     geometry |= {"padding_mode": draw(st.sampled_from(PADDING_MODES)), "flip": draw(st.booleans())}
-    x, w = (
-        array(draw, shape, draw(st.sampled_from([dtype, "float16", "uint8"]))),
-        array(draw, (groups * filters, channels, *taps), dtype),
-    )
+    x = array(draw, shape, draw(st.sampled_from([dtype, "float16", "uint8"])))
+    w = array(draw, (groups * filters, channels, *taps), dtype)
     dy = array(draw, expected_of("conv", x, w, **geometry).shape, dtype)
     alpha, activation = draw(st.sampled_from([1, -0.25])), draw(st.sampled_from([None, ("relu", 0.5)]))
     match draw(st.integers(0, 4)):
@@ -150,10 +148,8 @@ def test_batch_norm(data, rank, spatial):
 def test_lrn(data, rank, size, beta):
     draw, dtype = data.draw, data.draw(FLOATS)
     layout, shape = images(draw, draw(st.integers(1, 3)), draw(st.integers(1, 40)), draw(each(rank, 1, 12)))
-    x, settings = (
-        array(draw, shape, dtype),
-        {"alpha": 0.7, "beta": beta, "k": 1.5, "layout": layout, "takes_out": False},
-    )
+    x = array(draw, shape, dtype)
+    settings = {"alpha": 0.7, "beta": beta, "k": 1.5, "layout": layout, "takes_out": False}
     check(draw, "lrn", x, size, **settings)
     check(draw, "lrn_grad", array(draw, shape, dtype), x, size, **settings)
 

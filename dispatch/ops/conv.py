@@ -49,7 +49,8 @@ class TransposeSettings(NamedTuple):
 
 
 def _conv_rule(x: Spec, w: Spec, b: Spec | None, out: Spec | None, settings: ConvSettings) -> Outcome:
-    dtype, at = promote(x=x, w=w, b=b, allow_complex=True), convolving(x.shape, w.shape, settings.geometry)
+    dtype = promote(x=x, w=w, b=b, allow_complex=True)
+    at = convolving(x.shape, w.shape, settings.geometry)
     epilogue = epilogue_of(settings.activation, settings.alpha, settings.beta, dtype, out)
     y = result_spec(at.y_shape, dtype, out, like=x)
     problem = Conv(
@@ -77,34 +78,31 @@ def _check_dy(dy: Spec, at: Geometry) -> None:
 
 
 def _grad_input_rule(dy: Spec, w: Spec, out: Spec | None, settings: InputGradSettings) -> Outcome:
-    dtype, at = promote(dy=dy, w=w, allow_complex=True), convolving(settings.x_shape, w.shape, settings.geometry)
+    dtype = promote(dy=dy, w=w, allow_complex=True)
+    at = convolving(settings.x_shape, w.shape, settings.geometry)
     _check_dy(dy, at)
-    epilogue, dx = (
-        epilogue_of(None, settings.alpha, settings.beta, dtype, out),
-        result_spec(settings.x_shape, dtype, out, like=dy),
-    )
+    epilogue = epilogue_of(None, settings.alpha, settings.beta, dtype, out)
+    dx = result_spec(settings.x_shape, dtype, out, like=dy)
     return Outcome(dx, _transposed(at, dy, w, None, dx, epilogue, conjugate=True), at.layout.letters)
 
 
 def _grad_weight_rule(dy: Spec, x: Spec, out: Spec | None, settings: WeightGradSettings) -> Outcome:
-    dtype, at = promote(dy=dy, x=x, allow_complex=True), convolving(x.shape, settings.w_shape, settings.geometry)
+    dtype = promote(dy=dy, x=x, allow_complex=True)
+    at = convolving(x.shape, settings.w_shape, settings.geometry)
     _check_dy(dy, at)
-    epilogue, dw = (
-        epilogue_of(None, settings.alpha, settings.beta, dtype, out),
-        result_spec(settings.w_shape, dtype, out),
-    )
+    epilogue = epilogue_of(None, settings.alpha, settings.beta, dtype, out)
+    dw = result_spec(settings.w_shape, dtype, out)
     return Outcome(dw, _weight_grad(at, dy, x, dw, epilogue))
 
 
 def _backward_rule(dy: Spec, x: Spec, w: Spec, out: None, geometry: GeometrySettings) -> Outcome:
-    dtype, at = promote(dy=dy, x=x, w=w, allow_complex=True), convolving(x.shape, w.shape, geometry)
+    dtype = promote(dy=dy, x=x, w=w, allow_complex=True)
+    at = convolving(x.shape, w.shape, geometry)
     _check_dy(dy, at)
     channel = [] if at.layout.channel is None else [at.layout.channel]
-    dx, dw, db = (
-        result_spec(x.shape, dtype, None, like=x),
-        Spec.dense(w.shape, dtype),
-        Spec.dense(dy.pick(channel).shape, dtype),
-    )
+    dx = result_spec(x.shape, dtype, None, like=x)
+    dw = Spec.dense(w.shape, dtype)
+    db = Spec.dense(dy.pick(channel).shape, dtype)
     problem = Backward(
         _transposed(at, dy, w, None, dx, Epilogue(), conjugate=True),
         _weight_grad(at, dy, x, dw, Epilogue()),
@@ -116,7 +114,8 @@ def _backward_rule(dy: Spec, x: Spec, w: Spec, out: None, geometry: GeometrySett
 def _transpose_rule(x: Spec, w: Spec, b: Spec | None, out: Spec | None, settings: TransposeSettings) -> Outcome:
     dtype = promote(x=x, w=w, b=b, allow_complex=True)
     at = transposing(x.shape, w.shape, settings.geometry, settings.output_padding, settings.output_size)
-    epilogue, y = epilogue_of(settings.activation, 1, 0, dtype, out), result_spec(at.y_shape, dtype, out, like=x)
+    epilogue = epilogue_of(settings.activation, 1, 0, dtype, out)
+    y = result_spec(at.y_shape, dtype, out, like=x)
     return Outcome(y, _transposed(at, x, w, b, y, epilogue, conjugate=False), at.layout.letters)
 
 

@@ -105,7 +105,8 @@ def transposing(
     if 0 in inputs:
         raise ValueError(f"x has shape {x}, but each spatial axis needs at least one element")
     axes = unsliding(inputs, w[2:], settings.stride, settings.dilation, settings.padding)
-    natural, extra = tuple(axis.size for axis in axes), per_axis("output_padding", output_padding, rank, least=0)
+    natural = tuple(axis.size for axis in axes)
+    extra = per_axis("output_padding", output_padding, rank, least=0)
     if output_size is None:
         sizes = tuple(size + more for size, more in zip(natural, extra, strict=True))
     elif any(extra):

@@ -79,6 +79,6 @@ def _contiguous_sum(call: Call) -> str | None:
 GEMM = Op("gemm", ("a", "b", "bias"), _gemm_rule)
 LINEAR = Op("linear", ("x", "w", "b"), _linear_rule)
 for _op in (GEMM, LINEAR):
-    _op.add_tuned("dot", matvec.prepare, priority=SPECIAL, requires=(_few_rows, _contiguous_sum))
+    _op.add_tuned("dot", matvec.prepare, SPECIAL, tags=frozenset({"gemm"}), requires=(_few_rows, _contiguous_sum))
     _op.add_tuned("gemm", matmul.prepare)
     _op.add_reference(reference.prepare_gemm)

@@ -25,7 +25,8 @@ def _resized(shape: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:
 
 def _concat_rule(*arguments: Any) -> Outcome:
     *arrays, _, settings = arguments
-    dtype, first = promote(allow_complex=True, **{f"arrays[{i}]": array for i, array in enumerate(arrays)}), arrays[0]
+    dtype = promote(allow_complex=True, **{f"arrays[{i}]": array for i, array in enumerate(arrays)})
+    first = arrays[0]
     axis = axis_of(settings.axis, first.shape, "arrays[0]")
     for i, array in enumerate(arrays):
         if len(array.shape) != len(first.shape) or array.shape != _resized(first.shape, axis, array.shape[axis]):
@@ -39,7 +40,9 @@ def _concat_rule(*arguments: Any) -> Outcome:
 
 
 def _split_rule(x: Spec, out: None, settings: SplitSettings) -> Outcome:
-    dtype, axis, sizes = promote(x=x, allow_complex=True), axis_of(settings.axis, x.shape, "x"), settings.sizes
+    dtype = promote(x=x, allow_complex=True)
+    axis = axis_of(settings.axis, x.shape, "x")
+    sizes = settings.sizes
     length = x.shape[axis]
     if isinstance(sizes, int) and sizes > 0:
         sizes = tuple(min(sizes, length - first) for first in range(0, max(length, 1), sizes))

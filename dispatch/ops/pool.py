@@ -64,11 +64,13 @@ def _pooled_last(x: Spec, layout: Layout) -> list[int | None]:
 
 
 def _pool_rule(x: Spec, out: Spec | None, settings: PoolSettings) -> Outcome:
-    dtype, layout = _pooled_dtype(x, settings.mode), _pooled_axes(x, settings.window, settings.layout)
+    dtype = _pooled_dtype(x, settings.mode)
+    layout = _pooled_axes(x, settings.window, settings.layout)
     check_choice("ties", settings.ties, ("first", "all"))
     _check_not_empty(x, layout)
     window = per_axis("window", settings.window, len(layout.spatial))
-    stride, sizes = window if settings.stride is None else settings.stride, x.pick(layout.spatial).shape
+    stride = window if settings.stride is None else settings.stride
+    sizes = x.pick(layout.spatial).shape
     axes = sliding(sizes, window, stride, settings.dilation, settings.padding, what="window", ceil=settings.ceil_mode)
     if any(max(axis.before, axis.after) >= axis.reach for axis in axes):
         spans = tuple(axis.reach for axis in axes)

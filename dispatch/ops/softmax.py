@@ -21,7 +21,8 @@ class CrossEntropySettings(NamedTuple):
 
 
 def _softmax_rule(log: bool, x: Spec, out: None, settings: SoftmaxSettings) -> Outcome:
-    y, axis = result_spec(x.shape, promote(x=x), out, like=x), axis_of(settings.axis, x.shape or (1,), "x")
+    y = result_spec(x.shape, promote(x=x), out, like=x)
+    axis = axis_of(settings.axis, x.shape or (1,), "x")
     order = [*(other for other in range(len(x.shape)) if other != axis), axis if x.shape else None]
     return Outcome(y, Softmax(x.pick(order), y.pick(order), log))
 

@@ -92,7 +92,8 @@ def _normaliser(problem: BatchNorm, threads: int) -> Callable[..., None]:
     dtype = working_dtype(problem.y.dtype)
     statistic = Spec.dense(problem.statistics_shape, dtype).broadcast(problem.y.shape)
     grid = elementwise_grid([problem.y, problem.x, statistic, statistic, statistic, problem.dy, statistic], dtype)
-    plan, scratch = Plan(grid, problem.dy is not None), len(_ARRAYS) * grid.cell_values * dtype.itemsize
+    plan = Plan(grid, problem.dy is not None)
+    scratch = len(_ARRAYS) * grid.cell_values * dtype.itemsize
     job = Job(_normalise, dtype, plan, tasks=grid.cells, cycles=problem.y.size / 2, threads=threads, scratch=scratch)
 
     def normalise(
@@ -135,7 +136,9 @@ def prepare_train(problem: BatchNorm, threads: int) -> Prepared:
     """The sums are taken about a first estimate of the mean, so that a large mean does not swamp the variance."""
     estimates = Spec.dense(problem.x.pick(problem.axes).shape, working_dtype(problem.y.dtype))
     estimate = reduce.prepare(Reduce(problem.x.pick(problem.axes + problem.other_axes), estimates, "mean"), threads)
-    sums, normalise, samples = moments.prepare(problem, threads), _normaliser(problem, threads), problem.samples
+    sums = moments.prepare(problem, threads)
+    normalise = _normaliser(problem, threads)
+    samples = problem.samples
 
     @quietly
     def run(y: np.ndarray, *arrays: np.ndarray) -> None:
@@ -143,7 +146,8 @@ def prepare_train(problem: BatchNorm, threads: int) -> Prepared:
         centre = estimates.empty()
         estimate.run(centre, x)
         off, square = sums(x, None, centre) / samples
-        mean, var = np.where(np.isfinite(centre), centre + off, centre), np.maximum(square - off * off, 0)
+        mean = np.where(np.isfinite(centre), centre + off, centre)
+        var = np.maximum(square - off * off, 0)
         normalise(y, x, mean, scale * _inverse_deviation(var, problem.eps), shift)
         write_statistics(problem, statistics, mean, var, running_mean, running_var)
 
@@ -151,11 +155,9 @@ def prepare_train(problem: BatchNorm, threads: int) -> Prepared:
 
 
 def prepare_grad(problem: BatchNorm, threads: int) -> Prepared:
-    dtype, sums, normalise = (
-        working_dtype(problem.y.dtype),
-        moments.prepare(problem, threads),
-        _normaliser(problem, threads),
-    )
+    dtype = working_dtype(problem.y.dtype)
+    sums = moments.prepare(problem, threads)
+    normalise = _normaliser(problem, threads)
     samples = problem.samples
 
     @quietly

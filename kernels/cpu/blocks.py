@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numkern.kernels.cpu.simd import Table, inline
+from numkern.kernels.cpu.simd import Table, inline, storage_of
 from numkern.kernels.cpu.walk import ceil_div
 from numkern.kernels.problems import Spec
 
@@ -89,6 +89,17 @@ class Strides(NamedTuple):
     d: int
     h: int
     w: int
+
+
+class Stored(NamedTuple):
+    """How an array of images lies in memory."""
+
+    storage: int
+    strides: Strides  # in bytes
+
+
+def stored(array: Spec, dtype: np.dtype) -> Stored:
+    return Stored(storage_of(array.dtype, dtype), Strides(*array.strides[-5:]))
 
 
 def in_elements(array: Spec, dtype: np.dtype) -> Strides | None:

@@ -29,7 +29,10 @@ class Plan(NamedTuple):
 @Kernel
 def _lrn(tasks: Tasks, scratch: Floats, plan: Plan, result: Bytes, x: Bytes, dy: Bytes) -> None:
     grid, pitch, room = plan.grid, plan.pitch, plan.grid.rows * plan.pitch
-    values, answers, gradients, spare = scratch, scratch + room, scratch + 2 * room, scratch + 3 * room
+    values = scratch
+    answers = scratch + room
+    gradients = scratch + 2 * room
+    spare = scratch + 3 * room
     fill(scratch, 3 * room, 1.0)  # lanes past a cell's end must hold something ordinary
     for task in tasks:
         cell = cell_at(grid, task)
@@ -76,13 +79,12 @@ def _backward(plan: Plan, x: Floats, dy: Floats, dx: Floats, spare: Floats) -> N
 
 
 def prepare(problem: Lrn, threads: int) -> Prepared:
-    dtype, specs, last = (
-        working_dtype(problem.result.dtype),
-        [problem.result, problem.x, problem.dy],
-        len(problem.x.shape) - 1,
-    )
+    dtype = working_dtype(problem.result.dtype)
+    specs = [problem.result, problem.x, problem.dy]
+    last = len(problem.x.shape) - 1
     *outer, pixels = loops_over(specs, range(last), at_least=1)
-    (channels,), vector = loops_over(specs, [last], at_least=1), VECTOR_BYTES // dtype.itemsize
+    (channels,) = loops_over(specs, [last], at_least=1)
+    vector = VECTOR_BYTES // dtype.itemsize
     along_pixels = pixels.strides[_RESULT] == problem.result.dtype.itemsize
     grid = grid_of(
         specs,
@@ -95,9 +97,7 @@ def prepare(problem: Lrn, threads: int) -> Prepared:
     plan = Plan(
         grid, pitch, size // 2, (size - 1) // 2, problem.k, problem.alpha / size, problem.beta, problem.dy is not None
     )
-    scratch, cycles = (
-        (3 * channels.size * pitch + vector) * dtype.itemsize,
-        problem.x.size * (3 + min(size, channels.size) / 8),
-    )
+    scratch = (3 * channels.size * pitch + vector) * dtype.itemsize
+    cycles = problem.x.size * (3 + min(size, channels.size) / 8)
     job = Job(_lrn, dtype, plan, tasks=grid.cells, cycles=cycles, threads=threads, scratch=scratch)
     return Prepared(job if problem.dy is None else lambda dx, dy, x: job(dx, x, dy), job.nbytes)

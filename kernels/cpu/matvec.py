@@ -31,7 +31,9 @@ def _dot(tasks: Tasks, scratch: Floats, plan: Plan, y: Bytes, a: Bytes, b: Bytes
     grid = plan.grid
     for task in tasks:
         cell = cell_at(grid, task)
-        left, right, last = matrix_in(grid, cell, _A, a), transposed(matrix_in(grid, cell, _B, b)), cell.columns - 1
+        left = matrix_in(grid, cell, _A, a)
+        right = transposed(matrix_in(grid, cell, _B, b))
+        last = cell.columns - 1
         for j in range(0, cell.columns, 4):
             b0, b1 = row_of(right, j, scratch), row_of(right, min(j + 1, last), scratch)
             b2, b3 = row_of(right, min(j + 2, last), scratch), row_of(right, min(j + 3, last), scratch)

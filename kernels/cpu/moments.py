@@ -27,14 +27,13 @@ def _summing(name: str, squares: bool) -> Kernel:
 
     def fold_cell(plan: Plan, cell: Cell, a: Bytes, b: Bytes, c: Bytes, terms: Floats, scratch: Floats) -> None:
         x, centres = rows_in(plan, cell, _X, a, scratch), matrix_in(plan.grid, cell, _CENTRE, c)
-        weights, products = x if squares else rows_in(plan, cell, _WEIGHTS, b, scratch), terms + plan.most_kept
+        weights = x if squares else rows_in(plan, cell, _WEIGHTS, b, scratch)
+        products = terms + plan.most_kept
         if plan.along:
             for row in range(cell.rows):
-                centre, first, second = (
-                    splat(row_of(centres, row, terms)[0], terms),
-                    splat(0.0, terms),
-                    splat(0.0, terms),
-                )
+                centre = splat(row_of(centres, row, terms)[0], terms)
+                first = splat(0.0, terms)
+                second = splat(0.0, terms)
                 for i in range(0, cell.columns, lanes(terms)):
                     weight, product = terms_at(x, weights, centre, row, i, cell.columns - i, terms)
                     first, second = first + weight, second + product
@@ -42,7 +41,9 @@ def _summing(name: str, squares: bool) -> Kernel:
         else:
             for i in range(0, cell.columns, lanes(terms)):
                 count = cell.columns - i
-                centre, first, second = vector_at(centres, 0, i, count, terms), splat(0.0, terms), splat(0.0, terms)
+                centre = vector_at(centres, 0, i, count, terms)
+                first = splat(0.0, terms)
+                second = splat(0.0, terms)
                 for row in range(cell.rows):
                     weight, product = terms_at(x, weights, centre, row, i, count, terms)
                     first, second = first + weight, second + product
@@ -64,7 +65,8 @@ def prepare(problem: BatchNorm, threads: int) -> Callable[[np.ndarray, np.ndarra
     dtype, x = working_dtype(problem.y.dtype), problem.x
     # In x's order, so that the centres are contiguous wherever x is.
     kept = [axis for axis in x.memory_order() if axis in problem.axes]
-    order, in_kept_order = [*kept, *problem.other_axes], [problem.axes.index(axis) for axis in kept]
+    order = [*kept, *problem.other_axes]
+    in_kept_order = [problem.axes.index(axis) for axis in kept]
     centres = Spec.dense(problem.statistics_shape, dtype, x.memory_order()).broadcast(x.shape)
     inputs = [spec and spec.pick(order) for spec in (x, problem.dy, centres)]
     job, shape = reduction_job(

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numkern.kernels.cpu.blocks import Box, Span, Strides, corner, in_elements
+from numkern.kernels.cpu.blocks import Box, Span, Stored, Strides, corner, in_elements
 from numkern.kernels.cpu.matrix import Matrix, copy, fill, matrix_of, shifted
 from numkern.kernels.cpu.runtime.scratch import LINE, Layout, Region, table_at
 from numkern.kernels.cpu.simd import NATIVE, Bytes, Floats, Table, as_bytes, inline, itemsize, routine, storage_of
@@ -143,11 +143,9 @@ def _inputs(axis: PatchAxis, outputs: Span) -> Span:
 @routine
 def stage(patch: Patch, x: Bytes, box: Box, channels: int, target: Floats, scratch: Floats) -> None:
     """Fill `target` with the patch of a box. `x` points to the first channel that is wanted."""
-    planes, rows, columns = (
-        table_at(scratch, patch.d.runs),
-        table_at(scratch, patch.h.runs),
-        table_at(scratch, patch.w.runs),
-    )
+    planes = table_at(scratch, patch.d.runs)
+    rows = table_at(scratch, patch.h.runs)
+    columns = table_at(scratch, patch.w.runs)
     d_runs, d_gaps = _list_runs(patch.d, patch.mode, box.d, planes)
     h_runs, h_gaps = _list_runs(patch.h, patch.mode, box.h, rows)
     w_runs, w_gaps = _list_runs(patch.w, patch.mode, box.w, columns)
@@ -164,10 +162,11 @@ def stage(patch: Patch, x: Bytes, box: Box, channels: int, target: Floats, scrat
 
 
 @routine
-def read_box(array: Bytes, storage: int, at: Strides, box: Box, channels: int, target: Floats, pitch: Strides) -> None:
+def read_box(array: Bytes, form: Stored, box: Box, channels: int, target: Floats, pitch: Strides) -> None:
     """Copy a box of an array, as it is, to a buffer with channels last."""
+    at = form.strides
     rows_at_once = box.h.length if pitch.h == box.w.length * pitch.w and at.h == box.w.length * at.w else 1
-    source = Matrix(array + corner(at, box), storage, at.w, at.c)
+    source = Matrix(array + corner(at, box), form.storage, at.w, at.c)
     for n in range(box.n.length):
         for d in range(box.d.length):
             for h in range(0, box.h.length, rows_at_once):
@@ -209,7 +208,9 @@ def _list_runs(axis: PatchAxis, mode: int, outputs: Span, runs: Table) -> tuple[
             length = min(wanted - position, (axis.size - 1 - index) // axis.step + 1) if inside else 1
             if inside or mode != _CONSTANT:
                 run = runs + count * _RUN
-                run[0], run[1], run[2] = _fold(index, axis.size, mode), segment * axis.length + position, length
+                run[0] = _fold(index, axis.size, mode)
+                run[1] = segment * axis.length + position
+                run[2] = length
                 count += 1
             else:
                 gaps = True

@@ -25,13 +25,16 @@ def _fold(plan: Plan, cell: Cell, x: Bytes, _: Bytes, __: Bytes, terms: Floats, 
 def _fold_as(how: int, along: bool, values: Matrix, rows: int, columns: int, terms: Floats) -> None:
     side = lanes(terms)
     if along:
-        whole = columns - columns % side
+        in_fours = columns - columns % (4 * side)
         for row in range(rows):
             line = row_of(values, row, terms)
-            total = first_lanes(load(line + whole, columns - whole), columns - whole, neutral(how))
-            for i in range(0, whole, side):
-                total = fold(how, load(line + i), total)
-            terms[row] = fold_lanes(how, total)
+            a = b = c = d = splat(neutral(how), terms)  # four short chains are faster and more accurate than one
+            for i in range(0, in_fours, 4 * side):
+                a, b = fold(how, load(line + i), a), fold(how, load(line + (i + side)), b)
+                c, d = fold(how, load(line + (i + 2 * side)), c), fold(how, load(line + (i + 3 * side)), d)
+            for i in range(in_fours, columns, side):
+                a = fold(how, first_lanes(load(line + i, columns - i), columns - i, neutral(how)), a)
+            terms[row] = fold_lanes(how, fold(how, fold(how, a, b), fold(how, c, d)))
     else:
         for i in range(0, columns, side):
             total = splat(neutral(how), terms)

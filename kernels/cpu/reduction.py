@@ -49,7 +49,9 @@ def reducing(fold_cell: Callable[[Plan, Cell, Bytes, Bytes, Bytes, Floats, Float
     inline(fold_cell)
 
     def reduce(tasks: Tasks, scratch: Floats, plan: Plan, parts: Bytes, a: Bytes, b: Bytes, c: Bytes) -> None:
-        grid, totals, terms = plan.grid, floats_at(scratch, plan.totals), floats_at(scratch, plan.terms)
+        grid = plan.grid
+        totals = floats_at(scratch, plan.totals)
+        terms = floats_at(scratch, plan.terms)
         cells = plan.reduced_steps * plan.reduced_cells
         for task in tasks:
             kept, part = task // plan.parts, task % plan.parts

@@ -42,6 +42,7 @@ def _gate(tasks: Tasks, scratch: Floats, plan: Plan, dx: Bytes, dy: Bytes, x: By
 def prepare(problem: ReluGrad, threads: int) -> Prepared:
     dtype = working_dtype(problem.dx.dtype)
     grid = elementwise_grid([problem.dx, problem.dy, problem.x], dtype)
-    plan, scratch = Plan(grid, problem.slope), len(_ARRAYS) * grid.cell_values * dtype.itemsize
+    plan = Plan(grid, problem.slope)
+    scratch = len(_ARRAYS) * grid.cell_values * dtype.itemsize
     job = Job(_gate, dtype, plan, tasks=grid.cells, cycles=problem.dx.size / 2, threads=threads, scratch=scratch)
     return Prepared(job, job.nbytes)

@@ -83,7 +83,10 @@ def _totals(tasks: Tasks, scratch: Floats, plan: Plan, peaks: Bytes, totals: Byt
             values = matrix_of(scratch, cell.columns)
         for i in range(0, cell.rows if plan.along else cell.columns, 1 if plan.along else side):
             if plan.along:
-                row, column, count, line = i, 0, 1, Line(ceil_div(cell.columns, side), side, cell.columns, side)
+                row = i
+                column = 0
+                count = 1
+                line = Line(ceil_div(cell.columns, side), side, cell.columns, side)
             else:
                 row, column, count = 0, i, cell.columns - i
                 line = Line(cell.rows, values.row // itemsize(scratch), count, 0)

@@ -16,7 +16,8 @@ def _pixels(images: np.ndarray) -> np.ndarray:
 
 
 def prepare(conv: Conv) -> Prepared:
-    dtype, mode = working_dtype(conv.y.dtype), _NUMPY_MODES.get(conv.padding_mode, conv.padding_mode)
+    dtype = working_dtype(conv.y.dtype)
+    mode = _NUMPY_MODES.get(conv.padding_mode, conv.padding_mode)
 
     @quietly
     def run(y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None) -> None:
@@ -48,7 +49,8 @@ def prepare_transposed(problem: Transposed) -> Prepared:
 
 
 def prepare_weight_grad(problem: WeightGrad) -> Prepared:
-    dtype, mode = working_dtype(problem.dw.dtype), _NUMPY_MODES.get(problem.padding_mode, problem.padding_mode)
+    dtype = working_dtype(problem.dw.dtype)
+    mode = _NUMPY_MODES.get(problem.padding_mode, problem.padding_mode)
 
     @quietly
     def run(dw: np.ndarray, dy: np.ndarray, x: np.ndarray) -> None:

@@ -33,7 +33,9 @@ def write_statistics(
 
 
 def prepare_batch_norm_train(problem: BatchNorm) -> Prepared:
-    normalise, axes, samples = prepare_batch_norm(problem), problem.other_axes, max(problem.samples, 1)
+    normalise = prepare_batch_norm(problem)
+    axes = problem.other_axes
+    samples = max(problem.samples, 1)
 
     @quietly
     def run(y: np.ndarray, *arrays: np.ndarray) -> None:

@@ -36,7 +36,8 @@ def _divisors(pool: Pool) -> np.ndarray:
 
 
 def prepare(pool: Pool) -> Prepared:
-    dtype, fold = pool.x.dtype if pool.mode in ("max", "min") else np.dtype(np.float64), _FOLDS[pool.mode]
+    dtype = pool.x.dtype if pool.mode in ("max", "min") else np.dtype(np.float64)
+    fold = _FOLDS[pool.mode]
 
     @quietly
     def run(y: np.ndarray, x: np.ndarray) -> None:

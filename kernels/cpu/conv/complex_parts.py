@@ -26,13 +26,11 @@ def also_complex(prepare: Callable[[Problem, int], Prepared], problem: Problem, 
         a, b, bias, result, conjugate = problem.dy, problem.x, None, problem.dw, True
         parts = problem._replace(dy=_part(a), x=_part(b), dw=_part(result))
     else:
-        a, b, bias, result, conjugate = (
-            problem.x,
-            problem.w,
-            problem.bias,
-            problem.y,
-            getattr(problem, "conjugate", False),
-        )
+        a = problem.x
+        b = problem.w
+        bias = problem.bias
+        result = problem.y
+        conjugate = getattr(problem, "conjugate", False)
         parts = problem._replace(x=_part(a), w=_part(b), bias=None, y=_part(result))
     if result.dtype.kind != "c":
         return prepare(problem, threads)

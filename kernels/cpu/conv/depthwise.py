@@ -117,7 +117,9 @@ def estimated_cycles(conv: Conv) -> float:
 
 
 def prepare(original: Conv, threads: int) -> Prepared:
-    conv, dtype, cycles = across_groups(original), working_dtype(original.y.dtype), estimated_cycles(original)
+    conv = across_groups(original)
+    dtype = working_dtype(original.y.dtype)
+    cycles = estimated_cycles(original)
     threads, width, layout = useful_threads(threads, cycles), lane_width(conv, dtype), Layout(dtype)
 
     def patch_for(box: tuple[int, ...], layout: Layout) -> Patch:
@@ -126,7 +128,8 @@ def prepare(original: Conv, threads: int) -> Prepared:
     most = _BOX_PIXELS * TILE_VECTORS * VECTOR_BYTES // (width * dtype.itemsize)
     most = fitting_pixels(conv, most, lambda box: patch_for(box, Layout(dtype)).size * dtype.itemsize)
     schedule = quickest(conv, most, (1, 1, 1, 1), width, threads, box_overhead=20)
-    patch, pixels = patch_for(schedule.blocks.shape, layout), math.prod(schedule.blocks.shape)
+    patch = patch_for(schedule.blocks.shape, layout)
+    pixels = math.prod(schedule.blocks.shape)
     plan = Plan(
         schedule,
         patch,

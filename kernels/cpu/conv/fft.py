@@ -65,7 +65,9 @@ def _read_block(x: np.ndarray, conv: Conv, outputs: Sequence[range], block: np.n
 def prepare(conv: Conv, threads: int) -> Prepared:
     from scipy import fft
 
-    dtype, axes, (groups, filters, channels) = working_dtype(conv.y.dtype), conv.axes, conv.w.shape[:3]
+    dtype = working_dtype(conv.y.dtype)
+    axes = conv.axes
+    groups, filters, channels = conv.w.shape[:3]
     real = dtype.kind == "f"
     forward, inverse = (fft.rfftn, fft.irfftn) if real else (fft.fftn, fft.ifftn)
     values = _BLOCK_BYTES // dtype.itemsize

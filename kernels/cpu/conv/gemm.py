@@ -250,7 +250,8 @@ def _plan(conv: Conv, schedule: Schedule, partial: bool, dtype: np.dtype, layout
     pixels, sweep, depth = math.prod(box), _sweep(conv), math.prod(conv.w.shape[-4:])
     taps_per_channel = math.prod(conv.w.shape[-3:])
     scattered = is_planar(conv.x) and conv.x.shape[-4] > 8  # more streams than the hardware prefetches
-    patch, direct = _patch(conv, box, dtype, layout), None if scattered else windows_in(conv.x, conv.axes, dtype)
+    patch = _patch(conv, box, dtype, layout)
+    direct = None if scattered else windows_in(conv.x, conv.axes, dtype)
     windows, taps = direct or (patch.windows, patch.taps)
     y = in_elements(conv.y, dtype)
     weights = Weights(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numkern.kernels.cpu.blocks import Strides, box_at, cut_into, dense_pitch, list_offsets, volume
+from numkern.kernels.cpu.blocks import Stored, Strides, box_at, cut_into, dense_pitch, list_offsets, stored, volume
 from numkern.kernels.cpu.conv import depthwise, gemm
 from numkern.kernels.cpu.conv.schedule import X, Y, box_sizes, fitting_pixels, in_weight_order, panel_width, simplified
 from numkern.kernels.cpu.conv.weight_sums import Shares, finishing, share_at, shares_of, with_dense_sums, write_sums
@@ -20,7 +20,7 @@ from numkern.kernels.cpu.patch import Patch, inputs_of, is_planar, odd_lines, pl
 from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at, table_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
-from numkern.kernels.cpu.simd import Bytes, Floats, Table, lanes, storage_of
+from numkern.kernels.cpu.simd import Bytes, Floats, Table, lanes
 from numkern.kernels.cpu.walk import even_part, offset, round_up
 from numkern.kernels.problems import Conv, Prepared, WeightGrad
 
@@ -34,8 +34,7 @@ class Plan(NamedTuple):
     windows: Strides
     channel_stride: int
     tap_rows: Table
-    dy_storage: int
-    dy: Strides
+    dy: Stored
     width: int
     sums_pitch: int
     sums_rows: Table
@@ -48,24 +47,24 @@ class Plan(NamedTuple):
 
 def _summing(name: str, product: Callable[..., None], in_lanes: bool) -> Kernel:
     def add_up(tasks: Tasks, scratch: Floats, plan: Plan, result: Bytes, dy: Bytes, x: Bytes) -> None:
-        shares, windows, ahead = plan.shares, table_at(scratch, plan.window_columns), table_at(scratch, plan.ahead)
-        patch, panel, sums = (
-            floats_at(scratch, plan.patch_room),
-            floats_at(scratch, plan.panel_room),
-            floats_at(scratch, plan.sums_room),
-        )
+        shares = plan.shares
+        windows = table_at(scratch, plan.window_columns)
+        ahead = table_at(scratch, plan.ahead)
+        patch = floats_at(scratch, plan.patch_room)
+        panel = floats_at(scratch, plan.panel_room)
+        sums = floats_at(scratch, plan.sums_room)
         for index in tasks:
             share = share_at(shares, index)
             inputs = x + (offset(shares.groups, share.group, X) + share.channel * plan.channel_stride)
             inputs, staged = (
                 (inputs + share.filter * plan.patch.source.c, share.filters) if in_lanes else (inputs, share.channels)
             )
-            outputs = dy + (offset(shares.groups, share.group, Y) + share.filter * plan.dy.c)
+            outputs = dy + (offset(shares.groups, share.group, Y) + share.filter * plan.dy.strides.c)
             for number in range(share.first_box, share.end_box):
                 box, following = box_at(shares.blocks, number), box_at(shares.blocks, number + 1)
                 clear(ahead)
                 expect_box(ahead, inputs, plan.patch.source, inputs_of(plan.patch, following), staged)
-                expect_box(ahead, outputs, plan.dy, following, share.filters)
+                expect_box(ahead, outputs, plan.dy.strides, following, share.filters)
                 stage(plan.patch, inputs, box, staged, patch, scratch)
                 list_offsets(plan.windows, box, windows)
                 for first in range(0, share.filters, plan.width):
@@ -73,15 +72,10 @@ def _summing(name: str, product: Callable[..., None], in_lanes: bool) -> Kernel:
                     if filters % lanes(panel):
                         fill(panel, volume(box) * plan.width, 0.0)
                     read_box(
-                        outputs + first * plan.dy.c,
-                        plan.dy_storage,
-                        plan.dy,
-                        box,
-                        filters,
-                        panel,
-                        dense_pitch(box, plan.width),
+                        outputs + first * plan.dy.strides.c, plan.dy, box, filters, panel, dense_pitch(box, plan.width)
                     )
-                    a, b = Gathered(patch, plan.tap_rows, windows), Panel(panel, plan.width, volume(box), filters)
+                    a = Gathered(patch, plan.tap_rows, windows)
+                    b = Panel(panel, plan.width, volume(box), filters)
                     product(
                         a,
                         share.channels * shares.taps,
@@ -107,7 +101,8 @@ def estimated_cycles(problem: WeightGrad) -> float:
 
 def prepare(problem: WeightGrad, threads: int) -> Prepared:
     conv = simplified(with_dense_sums(problem))
-    (filters, channels, *taps), width = conv.w.shape[-5:], panel_width(conv.w.shape[-5], conv.w.dtype)
+    filters, channels, *taps = conv.w.shape[-5:]
+    width = panel_width(conv.w.shape[-5], conv.w.dtype)
     block = even_part(channels, _BLOCK_WEIGHTS // math.prod(taps)), round_up(even_part(filters, _BLOCK_FILTERS), width)
     return _prepare(problem, conv, block, width, False, estimated_cycles(problem), threads)
 
@@ -122,7 +117,9 @@ def _prepare(
     problem: WeightGrad, conv: Conv, block: tuple[int, int], width: int, in_lanes: bool, cycles: float, threads: int
 ) -> Prepared:
     dtype, (channels, filters), threads = conv.w.dtype, block, useful_threads(threads, cycles)
-    staged, planar, layout = width if in_lanes else channels, is_planar(conv.x) and not in_lanes, Layout(dtype)
+    staged = width if in_lanes else channels
+    planar = is_planar(conv.x) and not in_lanes
+    layout = Layout(dtype)
 
     def patch_for(box: tuple[int, ...], layout: Layout) -> Patch:
         return plan_patch(conv.x, conv.axes, box, staged, dtype, layout, planar=planar, mode=conv.padding_mode)
@@ -136,8 +133,7 @@ def _prepare(
         patch.windows,
         channel_stride=problem.x.strides[-4],
         tap_rows=in_weight_order(tap_offsets(conv.axes, patch.taps, channels, conv.flip), conv.w),
-        dy_storage=storage_of(conv.y.dtype, dtype),
-        dy=Strides(*conv.y.strides[-5:]),
+        dy=stored(conv.y, dtype),
         width=width,
         sums_pitch=pitch,
         sums_rows=np.arange(channels * shares.taps) * pitch,

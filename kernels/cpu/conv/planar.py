@@ -10,17 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from numkern.kernels.cpu.blocks import Strides, box_at
-from numkern.kernels.cpu.conv.schedule import (
-    BIAS,
-    Schedule,
-    W,
-    X,
-    Y,
-    fitting_pixels,
-    quickest,
-    simplified,
-    task_at,
-)
+from numkern.kernels.cpu.conv.schedule import BIAS, Schedule, W, X, Y, fitting_pixels, quickest, simplified, task_at
 from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, clear, expect_box
 from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply_windows
 from numkern.kernels.cpu.output import Output, plan_output, write_planes
@@ -56,11 +46,9 @@ class Plan(NamedTuple):
 @Kernel
 def _convolve(tasks: Tasks, scratch: Floats, plan: Plan, x: Bytes, w: Bytes, bias: Bytes, y: Bytes) -> None:
     schedule, output, at = plan.schedule, plan.output, plan.windows
-    patch, sums, ahead = (
-        floats_at(scratch, plan.patch_room),
-        floats_at(scratch, plan.sums_room),
-        table_at(scratch, plan.ahead),
-    )
+    patch = floats_at(scratch, plan.patch_room)
+    sums = floats_at(scratch, plan.sums_room)
+    ahead = table_at(scratch, plan.ahead)
     pitch = Strides(at.n, plan.sums_pitch, at.d, at.h, 1)
     for index in tasks:
         task = task_at(schedule, index)
@@ -100,7 +88,9 @@ def _row_patch(conv: Conv, box: tuple[int, ...], dtype: np.dtype, layout: Layout
 
 def estimated_cycles(conv: Conv) -> float:
     conv = simplified(conv)
-    (filters, channels), taps, row = conv.w.shape[-5:-3], math.prod(conv.w.shape[-3:]), conv.axes[2]
+    filters, channels = conv.w.shape[-5:-3]
+    taps = math.prod(conv.w.shape[-3:])
+    row = conv.axes[2]
     vectors = conv.y.size / filters * working_dtype(conv.y.dtype).itemsize / VECTOR_BYTES
     copies = (2 * row.taps if row.stride > 1 else 1) * math.prod(min(axis.stride, axis.taps) for axis in conv.axes[:2])
     staging = channels * (copies * 6 if abs(conv.x.strides[-1]) == conv.x.dtype.itemsize else copies * 24)
@@ -120,7 +110,8 @@ def prepare(conv: Conv, threads: int) -> Prepared:
         conv, _BOX_PIXELS // width, lambda box: _row_patch(conv, box, dtype, Layout(dtype)).size * dtype.itemsize
     )
     schedule = quickest(conv, most, (1, 1, 1, 1), width, threads, box_overhead=200)
-    patch, slack = _row_patch(conv, schedule.blocks.shape, dtype, layout), VECTOR_BYTES // dtype.itemsize
+    patch = _row_patch(conv, schedule.blocks.shape, dtype, layout)
+    slack = VECTOR_BYTES // dtype.itemsize
     depth, sums_pitch = channels * math.prod(taps), odd_lines(patch.pitch.c + slack, dtype)
     plan = Plan(
         schedule,

@@ -8,7 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numkern.kernels.cpu.blocks import Box, Span, Strides, box_at, corner, cut_into, list_offsets, volume
+from numkern.kernels.cpu.blocks import (
+    Box,
+    Span,
+    Stored,
+    Strides,
+    box_at,
+    corner,
+    cut_into,
+    list_offsets,
+    stored,
+    volume,
+)
 from numkern.kernels.cpu.conv import planar
 from numkern.kernels.cpu.conv.schedule import X, Y, box_sizes, in_weight_order, panel_width, simplified
 from numkern.kernels.cpu.conv.weight_sums import Shares, finishing, share_at, shares_of, with_dense_sums, write_sums
@@ -19,7 +30,7 @@ from numkern.kernels.cpu.patch import Patch, plan_patch, stage, tap_offsets
 from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at, table_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
-from numkern.kernels.cpu.simd import Bytes, Floats, Table, inline, lane_sum, lanes, load, routine, splat, storage_of
+from numkern.kernels.cpu.simd import Bytes, Floats, Table, inline, lane_sum, lanes, load, routine, splat
 from numkern.kernels.cpu.walk import ceil_div, even_part, offset
 from numkern.kernels.problems import Prepared, WeightGrad
 
@@ -34,8 +45,7 @@ class Plan(NamedTuple):
     patch: Patch
     windows: Strides
     tap_rows: Table
-    dy_storage: int
-    dy: Strides
+    dy: Stored
     width: int
     lane_rows: Table
     patch_room: Region
@@ -48,12 +58,14 @@ class Plan(NamedTuple):
 
 @Kernel
 def _add_up(tasks: Tasks, scratch: Floats, plan: Plan, result: Bytes, dy: Bytes, x: Bytes) -> None:
-    shares, patch, sums = plan.shares, floats_at(scratch, plan.patch_room), floats_at(scratch, plan.sums_room)
+    shares = plan.shares
+    patch = floats_at(scratch, plan.patch_room)
+    sums = floats_at(scratch, plan.sums_room)
     clear(table_at(scratch, plan.ahead))
     for index in tasks:
         share = share_at(shares, index)
         inputs = x + (offset(shares.groups, share.group, X) + share.channel * plan.patch.source.c)
-        outputs = dy + (offset(shares.groups, share.group, Y) + share.filter * plan.dy.c)
+        outputs = dy + (offset(shares.groups, share.group, Y) + share.filter * plan.dy.strides.c)
         fill(sums, shares.taps * share.filters, 0.0)
         for number in range(share.first_box, share.end_box):
             box = box_at(shares.blocks, number)
@@ -69,19 +81,18 @@ def _add_up(tasks: Tasks, scratch: Floats, plan: Plan, result: Bytes, dy: Bytes,
 
 @routine
 def _add_strips(plan: Plan, x: Floats, dy: Bytes, box: Box, filters: int, scratch: Floats) -> None:
-    panel, columns, sums = (
-        floats_at(scratch, plan.panel_room),
-        floats_at(scratch, plan.lanes_room),
-        floats_at(scratch, plan.sums_room),
-    )
+    panel = floats_at(scratch, plan.panel_room)
+    columns = floats_at(scratch, plan.lanes_room)
+    sums = floats_at(scratch, plan.sums_room)
     at, starts, taps = plan.windows, table_at(scratch, plan.strip_starts), plan.shares.taps
     strips = Box(box.n, box.d, box.h, Span(0, ceil_div(box.w.length, plan.width)))
     list_offsets(Strides(at.n, 0, at.d, at.h, plan.width), strips, starts)
     b = Panel(panel, plan.width, volume(strips), min(box.w.length, plan.width))
     for f in range(filters):
-        _read_rows(plan, dy + f * plan.dy.c, box, panel, strips.w.length * plan.width)
+        _read_rows(plan, dy + f * plan.dy.strides.c, box, panel, strips.w.length * plan.width)
         for first in range(0, taps, _WEIGHTS_AT_ONCE):
-            a, count = Gathered(x, plan.tap_rows + first, starts), min(_WEIGHTS_AT_ONCE, taps - first)
+            a = Gathered(x, plan.tap_rows + first, starts)
+            count = min(_WEIGHTS_AT_ONCE, taps - first)
             multiply_lanes(a, count, b, columns, plan.lane_rows, False, table_at(scratch, plan.ahead))
             for tap in range(count):
                 sums[(first + tap) * filters + f] += _total(columns + tap * plan.width, b.columns)
@@ -89,11 +100,11 @@ def _add_strips(plan: Plan, x: Floats, dy: Bytes, box: Box, filters: int, scratc
 
 @inline
 def _read_rows(plan: Plan, dy: Bytes, box: Box, panel: Floats, pitch: int) -> None:
-    at = plan.dy
+    at = plan.dy.strides
     for plane in range(box.n.length * box.d.length):
         start = corner(at, box) + plane // box.d.length * at.n + plane % box.d.length * at.d
         target = matrix_of(panel + plane * box.h.length * pitch, pitch)
-        copy(Matrix(dy + start, plan.dy_storage, at.h, at.w), target, box.h.length, box.w.length, panel)
+        copy(Matrix(dy + start, plan.dy.storage, at.h, at.w), target, box.h.length, box.w.length, panel)
 
 
 @inline
@@ -129,17 +140,14 @@ def prepare(problem: WeightGrad, threads: int) -> Prepared:
     ):
         strips //= 2
     blocks = cut_into(box_sizes(conv), strips, units)
-    shares, patch = (
-        shares_of(conv, blocks, 1, even_part(conv.w.shape[-5], _BLOCK_FILTERS), threads),
-        patch_for(blocks.shape, layout),
-    )
+    shares = shares_of(conv, blocks, 1, even_part(conv.w.shape[-5], _BLOCK_FILTERS), threads)
+    patch = patch_for(blocks.shape, layout)
     plan = Plan(
         shares,
         patch,
         patch.windows,
         tap_rows=in_weight_order(tap_offsets(conv.axes, patch.taps, 1, conv.flip), conv.w),
-        dy_storage=storage_of(conv.y.dtype, dtype),
-        dy=Strides(*conv.y.strides[-5:]),
+        dy=stored(conv.y, dtype),
         width=width,
         lane_rows=np.arange(_WEIGHTS_AT_ONCE) * width,
         patch_room=layout.floats(patch.size + width),

@@ -61,7 +61,9 @@ def _convolve(tasks: Tasks, scratch: Floats, plan: Plan, y: Bytes, x: Bytes, w: 
 
 @inline
 def _taps(plan: Plan, weights: Matrix, row: int, like: Floats) -> Three:
-    w, step, storage = weights.data + (plan.first_tap + row * plan.tap_down), plan.tap_across, weights.storage
+    w = weights.data + (plan.first_tap + row * plan.tap_down)
+    step = plan.tap_across
+    storage = weights.storage
     left, middle = splat(decode_one(w, storage, like), like), splat(decode_one(w + step, storage, like), like)
     return left, middle, splat(decode_one(w + 2 * step, storage, like), like)
 
@@ -78,11 +80,9 @@ def _slide(
         a = b = c = zero
         if 0 <= cell.row + row - plan.h.before < plan.h.size:
             line = row_of(x, row - plan.h.before, like) + (column - plan.w.before)
-            a, b, c = (
-                load_between(line, first, end),
-                load_between(line + 1, first - 1, end - 1),
-                load_between(line + 2, first - 2, end - 2),
-            )
+            a = load_between(line, first, end)
+            b = load_between(line + 1, first - 1, end - 1)
+            c = load_between(line + 2, first - 2, end - 2)
         if row >= 2:
             store(
                 row_of(sums, row - 2, like) + column,

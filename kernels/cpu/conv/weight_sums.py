@@ -81,20 +81,14 @@ def shares_of(conv: Conv, blocks: Blocks, channel_block: int, filter_block: int,
 
 @inline
 def share_at(shares: Shares, index: int) -> Share:
-    filter_blocks, channel_blocks = (
-        ceil_div(shares.filters, shares.filter_block),
-        ceil_div(shares.channels, shares.channel_block),
-    )
-    first, channel = (
-        index % filter_blocks * shares.filter_block,
-        index // filter_blocks % channel_blocks * shares.channel_block,
-    )
+    filter_blocks = ceil_div(shares.filters, shares.filter_block)
+    channel_blocks = ceil_div(shares.channels, shares.channel_block)
+    first = index % filter_blocks * shares.filter_block
+    channel = index // filter_blocks % channel_blocks * shares.channel_block
     index //= filter_blocks * channel_blocks
     part, group = index // shares.groups.steps, index % shares.groups.steps
-    channels, filters = (
-        min(shares.channel_block, shares.channels - channel),
-        min(shares.filter_block, shares.filters - first),
-    )
+    channels = min(shares.channel_block, shares.channels - channel)
+    filters = min(shares.filter_block, shares.filters - first)
     boxes = part * shares.boxes // shares.parts, (part + 1) * shares.boxes // shares.parts
     return Share(part, group, channel, channels, first, filters, boxes[0], boxes[1])
 

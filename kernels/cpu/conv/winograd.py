@@ -120,7 +120,9 @@ def _expect_inputs(plan: Plan, x: Bytes, task: Task, ahead: Table) -> None:
 @routine
 def _transform_input(plan: Plan, x: Bytes, tiles: Box, scratch: Floats) -> bool:
     """Spread a box of tiles, an image and a few channels at a time. Return whether the guard lets them pass."""
-    inputs, peaks, channels = plan.inputs, floats_at(scratch, plan.peaks_room), plan.lifted.channels
+    inputs = plan.inputs
+    peaks = floats_at(scratch, plan.peaks_room)
+    channels = plan.lifted.channels
     slab = slab_of(inputs, tiles)
     for n in range(tiles.n.length):
         for first in range(0, channels, inputs.staged_channels):
@@ -164,7 +166,9 @@ def _multiply_planes(
 @routine
 def _transform_output(plan: Plan, tiles: Box, filters: int, result: Floats, row: int, scratch: Floats) -> bool:
     """Gather the products into `result`. Return whether all of it is finite."""
-    products, width, check = floats_at(scratch, plan.product_room), plan.lifted.schedule.width, splat(0.0, result)
+    products = floats_at(scratch, plan.product_room)
+    width = plan.lifted.schedule.width
+    check = splat(0.0, result)
     for h in range(tiles.n.length * tiles.d.length * tiles.h.length):
         for w in range(tiles.w.length):
             target = result + TILE * (h * row + w * width)
@@ -215,7 +219,8 @@ def prepare(conv: Conv, threads: int) -> Prepared:
 def estimated_cycles(conv: Conv) -> float:
     """On the scale of `gemm.estimated_cycles`. The constants are fitted to where the two kernels break even."""
     conv = simplified(conv)
-    (filters, channels, depth_taps), size = conv.w.shape[-5:-2], working_dtype(conv.y.dtype).itemsize
+    filters, channels, depth_taps = conv.w.shape[-5:-2]
+    size = working_dtype(conv.y.dtype).itemsize
     inputs, outputs = ceil_div(channels * size, VECTOR_BYTES), ceil_div(filters * size, VECTOR_BYTES)
     tile = PLANES * outputs * depth_taps * (channels + 4) + 400 * inputs + 300 * outputs
     return math.prod(conv.y.shape[:-5]) * tiles_in_group(conv) * tile + 1.6 * conv.w.size + 5000

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numkern.kernels.cpu.blocks import Box, Strides, box_at, cut_into, list_offsets, volume
+from numkern.kernels.cpu.blocks import Box, Stored, Strides, box_at, cut_into, list_offsets, stored, volume
 from numkern.kernels.cpu.conv import gemm_grad, winograd
 from numkern.kernels.cpu.conv.schedule import X, Y, box_sizes, panel_width, simplified
 from numkern.kernels.cpu.conv.weight_sums import (
@@ -51,7 +51,6 @@ from numkern.kernels.cpu.simd import (
     maximum,
     routine,
     splat,
-    storage_of,
 )
 from numkern.kernels.cpu.walk import even_part, offset, round_up
 from numkern.kernels.problems import Epilogue, Prepared, WeightGrad
@@ -66,8 +65,7 @@ class Plan(NamedTuple):
     shares: Shares
     inputs: Inputs
     channel_rows: Table  # where each channel, at each tap of the depth axis, is in the transformed input
-    dy_storage: int
-    dy: Strides
+    dy: Stored
     taps: Strides  # where the weights go in a filter's sums; n is the first one's place
     width: int
     scattered_plane: int  # the transformed dy is (plane, tile, filter)
@@ -83,63 +81,51 @@ class Plan(NamedTuple):
 
 @Kernel
 def _add_up(tasks: Tasks, scratch: Floats, plan: Plan, result: Bytes, dy: Bytes, x: Bytes, peaks: Floats) -> None:
-    shares, inputs, columns, ahead = (
-        plan.shares,
-        plan.inputs,
-        table_at(scratch, plan.tile_columns),
-        table_at(scratch, plan.ahead),
-    )
-    spread, scattered, sums = (
-        floats_at(scratch, inputs.spread_room),
-        floats_at(scratch, plan.scattered_room),
-        floats_at(scratch, plan.sums_room),
-    )
+    shares = plan.shares
+    inputs = plan.inputs
+    columns = table_at(scratch, plan.tile_columns)
+    ahead = table_at(scratch, plan.ahead)
+    spread = floats_at(scratch, inputs.spread_room)
+    scattered = floats_at(scratch, plan.scattered_room)
+    sums = floats_at(scratch, plan.sums_room)
     for index in tasks:
         share = share_at(shares, index)
         channels = x + (offset(shares.groups, share.group, X) + share.channel * inputs.patch.source.c)
-        filters = dy + (offset(shares.groups, share.group, Y) + share.filter * plan.dy.c)
+        filters = dy + (offset(shares.groups, share.group, Y) + share.filter * plan.dy.strides.c)
+        rows = share.channels * inputs.depth_taps
         for number in range(share.first_box, share.end_box):
             box, following = box_at(shares.blocks, number), box_at(shares.blocks, number + 1)
             tiles = tiles_of(box)
             clear(ahead)
-            expect_box(
-                ahead, channels, inputs.patch.source, inputs_of(inputs.patch, tiles_of(following)), share.channels
-            )
-            expect_box(ahead, filters, plan.dy, following, share.filters)
+            next_inputs = inputs_of(inputs.patch, tiles_of(following))
+            expect_box(ahead, channels, inputs.patch.source, next_inputs, share.channels)
+            expect_box(ahead, filters, plan.dy.strides, following, share.filters)
             for n in range(tiles.n.length):
                 for first in range(0, share.channels, inputs.staged_channels):
-                    spread_channels(
-                        inputs, channels, tiles, n, first, min(inputs.staged_channels, share.channels - first), scratch
-                    )
+                    count = min(inputs.staged_channels, share.channels - first)
+                    spread_channels(inputs, channels, tiles, n, first, count, scratch)
             list_offsets(inputs.spread, tiles, columns)
             for first in range(0, share.filters, plan.width):
                 count = min(plan.width, share.filters - first)
-                _scatter_box(plan, filters + first * plan.dy.c, box, tiles, count, scratch)
+                _scatter_box(plan, filters + first * plan.dy.strides.c, box, tiles, count, scratch)
                 for plane in range(PLANES):
                     a = Gathered(spread + plane * inputs.plane, plan.channel_rows, columns)
                     b = Panel(scattered + plane * plan.scattered_plane, plan.width, volume(tiles), count)
                     c = sums + (first // plan.width * PLANES + plane) * plan.sums_plane
-                    multiply(
-                        a, share.channels * inputs.depth_taps, b, c, plan.sums_rows, number > share.first_box, ahead
-                    )
+                    multiply(a, rows, b, c, plan.sums_rows, number > share.first_box, ahead)
         peaks[2 * index], peaks[2 * index + 1] = _lower_sums(plan, share, result, scratch)
 
 
 @routine
 def _scatter_box(plan: Plan, dy: Bytes, box: Box, tiles: Box, filters: int, scratch: Floats) -> None:
-    staged, target, width = floats_at(scratch, plan.dy_room), floats_at(scratch, plan.scattered_room), plan.width
+    staged = floats_at(scratch, plan.dy_room)
+    target = floats_at(scratch, plan.scattered_room)
+    width = plan.width
     row, rows = TILE * tiles.w.length * width, TILE * tiles.h.length
     if box.h.length % TILE or box.w.length % TILE or filters % lanes(staged):
         fill(staged, tiles.n.length * tiles.d.length * rows * row, 0.0)
-    read_box(
-        dy,
-        plan.dy_storage,
-        plan.dy,
-        box,
-        filters,
-        staged,
-        Strides(tiles.d.length * rows * row, 1, rows * row, row, width),
-    )
+    pitch = Strides(tiles.d.length * rows * row, 1, rows * row, row, width)
+    read_box(dy, plan.dy, box, filters, staged, pitch)
     for h in range(tiles.n.length * tiles.d.length * tiles.h.length):
         for w in range(tiles.w.length):
             for f in range(0, filters, lanes(staged)):
@@ -150,7 +136,9 @@ def _scatter_box(plan: Plan, dy: Bytes, box: Box, tiles: Box, filters: int, scra
 @routine
 def _lower_sums(plan: Plan, share: Share, result: Bytes, scratch: Floats) -> tuple[float, float]:
     """Write the share's gradients. Return the largest magnitudes among its sums and among those gradients."""
-    sums, lowered, at = floats_at(scratch, plan.sums_room), floats_at(scratch, plan.lowered_room), plan.taps
+    sums = floats_at(scratch, plan.sums_room)
+    lowered = floats_at(scratch, plan.lowered_room)
+    at = plan.taps
     width, depth_taps, pitch = plan.width, plan.inputs.depth_taps, plan.shares.filter_block
     before, after = splat(0.0, sums), splat(0.0, sums)
     for first in range(0, share.channels, _CHANNELS_AT_ONCE):
@@ -186,7 +174,8 @@ def prepare(problem: WeightGrad, threads: int) -> Prepared:
     )
     blocks = cut_into(box_sizes(conv), _BOX_TILES, TILE_UNITS)
     shares = shares_of(conv, blocks, channel_block, round_up(even_part(filters, _BLOCK_FILTERS), width), threads)
-    inputs, tiles = plan_inputs(conv, blocks.shape, channel_block, dtype, layout), math.prod(blocks.shape)
+    inputs = plan_inputs(conv, blocks.shape, channel_block, dtype, layout)
+    tiles = math.prod(blocks.shape)
 
     _, c, *steps = (stride // dtype.itemsize for stride in conv.w.strides[-5:])
     taps = Strides(shares.taps - 1, c, *(-step for step in steps)) if conv.flip else Strides(0, c, *steps)
@@ -197,8 +186,7 @@ def prepare(problem: WeightGrad, threads: int) -> Prepared:
         channel_rows=np.add.outer(
             channel_offsets(inputs, channel_block, dtype), np.arange(depth_taps) * inputs.spread.d
         ),
-        dy_storage=storage_of(conv.y.dtype, dtype),
-        dy=Strides(*conv.y.strides[-5:]),
+        dy=stored(conv.y, dtype),
         taps=taps,
         width=width,
         scattered_plane=scattered_plane,

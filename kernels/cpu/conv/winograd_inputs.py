@@ -39,7 +39,9 @@ def tiles_in_group(conv: Conv) -> int:
 
 def plan_inputs(conv: Conv, box: Sequence[int], channels: int, dtype: np.dtype, layout: Layout) -> Inputs:
     """For boxes of up to `box` tiles."""
-    vector, (images, depth, height, width), (deep, *flat) = VECTOR_BYTES // dtype.itemsize, box, conv.axes
+    vector = VECTOR_BYTES // dtype.itemsize
+    images, depth, height, width = box
+    deep, *flat = conv.axes
     vectors = ceil_div(channels, vector)
     axes = [deep, *(Axis(axis.size, ceil_div(axis.outputs, TILE), SIDE, TILE, before=axis.before) for axis in flat)]
     staged = vector * min(vectors, 1 if is_planar(conv.x) else _STAGED_VECTORS)
@@ -59,23 +61,25 @@ def channel_offsets(inputs: Inputs, channels: int, dtype: np.dtype) -> np.ndarra
 
 @inline
 def tiles_of(box: Box) -> Box:
-    h, w = (
-        Span(box.h.first // TILE, ceil_div(box.h.length, TILE)),
-        Span(box.w.first // TILE, ceil_div(box.w.length, TILE)),
-    )
+    h = Span(box.h.first // TILE, ceil_div(box.h.length, TILE))
+    w = Span(box.w.first // TILE, ceil_div(box.w.length, TILE))
     return Box(box.n, box.d, h, w)
 
 
 @inline
 def slab_of(inputs: Inputs, tiles: Box) -> Slab:
-    pitch, height, width = inputs.patch.pitch, TILE * tiles.h.length + 2, TILE * tiles.w.length + 2
+    pitch = inputs.patch.pitch
+    height = TILE * tiles.h.length + 2
+    width = TILE * tiles.w.length + 2
     return Slab(tiles.d.length + inputs.depth_taps - 1, height, width, pitch.d // pitch.w, pitch.h // pitch.w)
 
 
 @routine
 def spread_channels(inputs: Inputs, x: Bytes, tiles: Box, n: int, first: int, count: int, scratch: Floats) -> Floats:
     """Transform up to `staged_channels` channels of the box's n-th image. Return the patch that they came through."""
-    patch, pitch, at = floats_at(scratch, inputs.patch_room), inputs.patch.pitch, inputs.spread
+    patch = floats_at(scratch, inputs.patch_room)
+    pitch = inputs.patch.pitch
+    at = inputs.spread
     if count % lanes(patch):
         fill(patch, inputs.patch.size, 0.0)  # whole vectors are read
     image = Box(Span(tiles.n.first + n, 1), tiles.d, tiles.h, tiles.w)
@@ -84,10 +88,8 @@ def spread_channels(inputs: Inputs, x: Bytes, tiles: Box, n: int, first: int, co
     for d in range(tiles.d.length + inputs.depth_taps - 1):
         for h in range(tiles.h.length):
             for w in range(tiles.w.length):
-                source, target = (
-                    patch + (d * pitch.d + TILE * (h * pitch.h + w * pitch.w)),
-                    spread + (d * at.d + h * at.h + w * at.w),
-                )
+                source = patch + (d * pitch.d + TILE * (h * pitch.h + w * pitch.w))
+                target = spread + (d * at.d + h * at.h + w * at.w)
                 for c in range(0, count, lanes(patch)):
                     spread_tile(source + c, pitch.h, pitch.w, target + c * at.c, inputs.plane)
     return patch

@@ -52,12 +52,10 @@ def _gather(m: Six) -> Four:
 @inline
 def _scatter(y: Four) -> Six:
     """The transpose of `_gather`."""
-    even_a, odd_a, even_b, odd_b = (
-        y[0] + _AA * y[2],
-        _A * y[1] + _AAA * y[3],
-        y[0] + _BB * y[2],
-        _B * y[1] + _BBB * y[3],
-    )
+    even_a = y[0] + _AA * y[2]
+    odd_a = _A * y[1] + _AAA * y[3]
+    even_b = y[0] + _BB * y[2]
+    odd_b = _B * y[1] + _BBB * y[3]
     return y[0], even_a + odd_a, even_a - odd_a, even_b + odd_b, even_b - odd_b, y[3]
 
 
@@ -110,17 +108,13 @@ def _store_six(target: Floats, step: int, v: Six) -> None:
 @inline
 def spread_tile(x: Floats, down: int, across: int, planes: Floats, step: int) -> None:
     """Transform 6x6 input pixels into 36 vectors, `step` apart."""
-    a, b, c = (
-        _spread(_load_six(x, down)),
-        _spread(_load_six(x + across, down)),
-        _spread(_load_six(x + 2 * across, down)),
-    )
+    a = _spread(_load_six(x, down))
+    b = _spread(_load_six(x + across, down))
+    c = _spread(_load_six(x + 2 * across, down))
     x += 3 * across
-    d, e, f = (
-        _spread(_load_six(x, down)),
-        _spread(_load_six(x + across, down)),
-        _spread(_load_six(x + 2 * across, down)),
-    )
+    d = _spread(_load_six(x, down))
+    e = _spread(_load_six(x + across, down))
+    f = _spread(_load_six(x + 2 * across, down))
     _store_six(planes, step, _spread((a[0], b[0], c[0], d[0], e[0], f[0])))
     _store_six(planes + 6 * step, step, _spread((a[1], b[1], c[1], d[1], e[1], f[1])))
     _store_six(planes + 12 * step, step, _spread((a[2], b[2], c[2], d[2], e[2], f[2])))
@@ -132,11 +126,9 @@ def spread_tile(x: Floats, down: int, across: int, planes: Floats, step: int) ->
 @inline
 def lift_filter(w: Floats, down: int, across: int, planes: Floats, step: int) -> None:
     """Transform 3x3 weights into 36 vectors, `step` apart."""
-    a, b, c = (
-        _lift(_load_three(w, down)),
-        _lift(_load_three(w + across, down)),
-        _lift(_load_three(w + 2 * across, down)),
-    )
+    a = _lift(_load_three(w, down))
+    b = _lift(_load_three(w + across, down))
+    c = _lift(_load_three(w + 2 * across, down))
     _store_six(planes, step, _lift((a[0], b[0], c[0])))
     _store_six(planes + 6 * step, step, _lift((a[1], b[1], c[1])))
     _store_six(planes + 12 * step, step, _lift((a[2], b[2], c[2])))
@@ -149,17 +141,13 @@ def lift_filter(w: Floats, down: int, across: int, planes: Floats, step: int) ->
 def gather_tile(planes: Floats, step: int, y: Floats, down: int, across: int) -> Vector:
     """Transform 36 vectors, `step` apart, into 4x4 output pixels. Return their sum, finite only if they are."""
     row = SIDE * step
-    a, b, c = (
-        _gather(_load_six(planes, row)),
-        _gather(_load_six(planes + step, row)),
-        _gather(_load_six(planes + 2 * step, row)),
-    )
+    a = _gather(_load_six(planes, row))
+    b = _gather(_load_six(planes + step, row))
+    c = _gather(_load_six(planes + 2 * step, row))
     planes += 3 * step
-    d, e, f = (
-        _gather(_load_six(planes, row)),
-        _gather(_load_six(planes + step, row)),
-        _gather(_load_six(planes + 2 * step, row)),
-    )
+    d = _gather(_load_six(planes, row))
+    e = _gather(_load_six(planes + step, row))
+    f = _gather(_load_six(planes + 2 * step, row))
     return (
         _store_four(y, across, _gather((a[0], b[0], c[0], d[0], e[0], f[0])))
         + _store_four(y + down, across, _gather((a[1], b[1], c[1], d[1], e[1], f[1])))

@@ -77,7 +77,8 @@ def place_in(packed: Floats, lifted: Lifted, group: int, panel: int, piece: int)
 def lift_piece(lifted: Lifted, w: Bytes, group: int, panel: int, piece: int, target: Floats, scratch: Floats) -> None:
     schedule, strides, width = lifted.schedule, lifted.w, lifted.schedule.width
     tap, first, channels = piece_at(lifted, piece)
-    filters, unlifted = min(width, schedule.filters - panel * width), floats_at(scratch, lifted.unlifted)
+    filters = min(width, schedule.filters - panel * width)
+    unlifted = floats_at(scratch, lifted.unlifted)
     tap = lifted.depth_taps - 1 - tap if lifted.flip else tap
     w += offset(schedule.groups, group, W) + panel * width * strides.n + tap * strides.d + first * strides.c
     start, across = ((_TAPS - 1) * width, -width) if lifted.flip else (0, width)

@@ -6,12 +6,35 @@ A task owns a box of dx and goes through every window that touches it, so no two
 import math
 from typing import NamedTuple
 
-from numkern.kernels.cpu.blocks import Blocks, Box, Cut, Span, Strides, box_at, dense_pitch, list_offsets, volume
+from numkern.kernels.cpu.blocks import (
+    Blocks,
+    Box,
+    Cut,
+    Span,
+    Stored,
+    Strides,
+    corner,
+    dense_pitch,
+    list_offsets,
+    stored,
+    volume,
+)
 from numkern.kernels.cpu.folding import FOLDS, MAX, MIN, SUM, fold, neutral
 from numkern.kernels.cpu.matrix import fill
 from numkern.kernels.cpu.output import Output, plan_output, write_box
 from numkern.kernels.cpu.patch import is_planar, read_box
-from numkern.kernels.cpu.pooling.windows import as_images, inputs_under, taps_counted, taps_inside
+from numkern.kernels.cpu.pooling.windows import (
+    Division,
+    Windows,
+    as_images,
+    count_in,
+    inputs_in,
+    inputs_under,
+    part_at,
+    start_of,
+    tap_steps,
+    windows_of,
+)
 from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at, table_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
@@ -26,11 +49,10 @@ from numkern.kernels.cpu.simd import (
     load,
     routine,
     splat,
-    storage_of,
     store,
     where,
 )
-from numkern.kernels.cpu.walk import Walk, ceil_div, offset, round_up
+from numkern.kernels.cpu.walk import ceil_div, round_up
 from numkern.kernels.problems import Axis, Epilogue, PoolGrad, Prepared, working_dtype
 
 MOST_PIXELS = 1 << 18  # in a task: x and dx must fit in scratch, with a vector for each
@@ -39,21 +61,11 @@ _BOX_VALUES = 32768
 
 
 class Plan(NamedTuple):
-    images: Walk
-    blocks: Blocks
-    channels: int
-    width: int  # the channels in a task
-    d: Axis
-    h: Axis
-    w: Axis
-    how: int
+    division: Division
+    windows: Windows
     all_ties: bool
-    mean: bool
-    counts_padding: bool
-    x_storage: int
-    x: Strides
-    dy_storage: int
-    dy: Strides
+    x: Stored
+    dy: Stored
     output: Output
     x_room: Region
     dy_room: Region
@@ -63,46 +75,25 @@ class Plan(NamedTuple):
 
 @Kernel
 def _spread(tasks: Tasks, scratch: Floats, plan: Plan, dx: Bytes, dy: Bytes, x: Bytes) -> None:
-    values, gradients, sums = (
-        floats_at(scratch, plan.x_room),
-        floats_at(scratch, plan.dy_room),
-        floats_at(scratch, plan.dx_room),
-    )
-    boxes, parts = plan.blocks.d.parts * plan.blocks.h.parts * plan.blocks.w.parts, ceil_div(plan.channels, plan.width)
+    division, d, h, w = plan.division, plan.windows.d, plan.windows.h, plan.windows.w
+    values, gradients = floats_at(scratch, plan.x_room), floats_at(scratch, plan.dy_room)
+    sums = floats_at(scratch, plan.dx_room)
     for task in tasks:
-        own, image, first = (
-            box_at(plan.blocks, task % boxes),
-            task // boxes // parts,
-            task // boxes % parts * plan.width,
-        )
-        channels = min(plan.width, plan.channels - first)
-        windows = Box(own.n, _touching(plan.d, own.d), _touching(plan.h, own.h), _touching(plan.w, own.w))
-        seen = Box(
-            own.n, _seen(plan.d, windows.d, own.d), _seen(plan.h, windows.h, own.h), _seen(plan.w, windows.w, own.w)
-        )
-        pitch = dense_pitch(seen, plan.width)
-        fill(sums, volume(seen) * plan.width, 0.0)
-        if volume(windows):
-            source = dy + (offset(plan.images, image, _DY) + first * plan.dy.c)
-            read_box(source, plan.dy_storage, plan.dy, windows, channels, gradients, dense_pitch(windows, plan.width))
-            if plan.how != SUM:
-                read_box(
-                    x + (offset(plan.images, image, _X) + first * plan.x.c),
-                    plan.x_storage,
-                    plan.x,
-                    seen,
-                    channels,
-                    values,
-                    pitch,
-                )
-            _spread_windows(plan, windows, seen, pitch, channels, scratch)
-        inset = (
-            (own.d.first - seen.d.first) * pitch.d
-            + (own.h.first - seen.h.first) * pitch.h
-            + (own.w.first - seen.w.first) * pitch.w
-        )
-        target = dx + (offset(plan.images, image, _DX) + first * plan.output.y.c)
-        write_box(plan.output, sums + inset, pitch, own, channels, target, target, scratch)
+        part = part_at(division, task)
+        own, channels = part.box, part.channels
+        outputs = Box(own.n, _touching(d, own.d), _touching(h, own.h), _touching(w, own.w))
+        seen = Box(own.n, _seen(d, outputs.d, own.d), _seen(h, outputs.h, own.h), _seen(w, outputs.w, own.w))
+        pitch = dense_pitch(seen, division.width)
+        fill(sums, volume(seen) * division.width, 0.0)
+        if volume(outputs):
+            source = dy + start_of(division, part, _DY, plan.dy.strides.c)
+            read_box(source, plan.dy, outputs, channels, gradients, dense_pitch(outputs, division.width))
+            if plan.windows.how != SUM:
+                read_box(x + start_of(division, part, _X, plan.x.strides.c), plan.x, seen, channels, values, pitch)
+            _spread_windows(plan, outputs, seen, pitch, channels, scratch)
+        target = dx + start_of(division, part, _DX, plan.output.y.c)
+        own_sums = sums + (corner(pitch, own) - corner(pitch, seen))
+        write_box(plan.output, own_sums, pitch, own, channels, target, target, scratch)
 
 
 @inline
@@ -121,46 +112,30 @@ def _seen(axis: Axis, windows: Span, own: Span) -> Span:
 
 
 @routine
-def _spread_windows(plan: Plan, windows: Box, seen: Box, pitch: Strides, channels: int, scratch: Floats) -> None:
-    values, dy, sums = (
-        floats_at(scratch, plan.x_room),
-        floats_at(scratch, plan.dy_room),
-        floats_at(scratch, plan.dx_room),
-    )
-    taps, listed = table_at(scratch, plan.taps_room), (-1, -1, -1)
-    steps = Strides(0, 0, plan.d.dilation * pitch.d, plan.h.dilation * pitch.h, plan.w.dilation * pitch.w)
-    for i in range(windows.d.first, windows.d.first + windows.d.length):
-        d = taps_inside(plan.d, i)
-        for j in range(windows.h.first, windows.h.first + windows.h.length):
-            h = taps_inside(plan.h, j)
-            rows = taps_counted(plan.d, i, plan.counts_padding) * taps_counted(plan.h, j, plan.counts_padding)
-            for k in range(windows.w.first, windows.w.first + windows.w.length):
-                w = taps_inside(plan.w, k)
-                if listed != (d.length, h.length, w.length):
-                    list_offsets(steps, Box(Span(0, 1), d, h, w), taps)
-                    listed = (d.length, h.length, w.length)
-                start = (
-                    (d.first - seen.d.first) * pitch.d
-                    + (h.first - seen.h.first) * pitch.h
-                    + (w.first - seen.w.first) * pitch.w
-                )
-                count, share = (
-                    d.length * h.length * w.length,
-                    1 / (rows * taps_counted(plan.w, k, plan.counts_padding)) if plan.mean else 1.0,
-                )
+def _spread_windows(plan: Plan, outputs: Box, seen: Box, pitch: Strides, channels: int, scratch: Floats) -> None:
+    x, dx = floats_at(scratch, plan.x_room), floats_at(scratch, plan.dx_room)
+    windows = plan.windows
+    dy = floats_at(scratch, plan.dy_room)
+    taps = table_at(scratch, plan.taps_room)
+    listed = (-1, -1, -1)
+    for i in range(outputs.d.first, outputs.d.first + outputs.d.length):
+        for j in range(outputs.h.first, outputs.h.first + outputs.h.length):
+            for k in range(outputs.w.first, outputs.w.first + outputs.w.length):
+                inputs = inputs_in(windows, i, j, k)
+                if listed != (inputs.d.length, inputs.h.length, inputs.w.length):
+                    list_offsets(tap_steps(windows, pitch), inputs, taps)
+                    listed = (inputs.d.length, inputs.h.length, inputs.w.length)
+                start, count = corner(pitch, inputs) - corner(pitch, seen), volume(inputs)
+                share = 1 / count_in(windows, i, j, k) if windows.mean else 1.0
                 for c in range(0, channels, lanes(dy)):
-                    gradient = load(dy + c, channels - c)
-                    if plan.how == SUM:
-                        _add_to_all(gradient * share, sums + (start + c), taps, count)
-                    elif plan.how == MAX:
-                        _add_to_extremes(
-                            MAX, plan.all_ties, gradient, values + (start + c), sums + (start + c), taps, count
-                        )
+                    gradient, at = load(dy + c, channels - c), start + c
+                    if windows.how == SUM:
+                        _add_to_all(gradient * share, dx + at, taps, count)
+                    elif windows.how == MAX:
+                        _add_to_extremes(MAX, plan.all_ties, gradient, x + at, dx + at, taps, count)
                     else:
-                        _add_to_extremes(
-                            MIN, plan.all_ties, gradient, values + (start + c), sums + (start + c), taps, count
-                        )
-                dy += plan.width
+                        _add_to_extremes(MIN, plan.all_ties, gradient, x + at, dx + at, taps, count)
+                dy += plan.division.width
 
 
 @inline
@@ -205,32 +180,19 @@ def prepare(problem: PoolGrad, threads: int) -> Prepared:
         min(axis.outputs, (own + axis.reach - 2) // axis.stride + 1) for axis, own in zip(axes, box, strict=True)
     )
     plan = Plan(
-        images,
-        blocks,
-        channels,
-        width,
-        axes[0],
-        axes[1],
-        axes[2],
-        how=FOLDS[pool.mode],
+        Division(images, blocks, channels, width),
+        windows_of(pool, axes),
         all_ties=problem.all_ties,
-        mean=pool.mode == "mean",
-        counts_padding=pool.count_include_pad,
-        x_storage=storage_of(x.dtype, dtype),
-        x=Strides(*x.strides),
-        dy_storage=storage_of(dy.dtype, dtype),
-        dy=Strides(*dy.strides),
+        x=stored(x, dtype),
+        dy=stored(dy, dtype),
         output=plan_output(dx, None, Epilogue(beta=problem.beta), box[1] * box[2] * width, dtype, layout),
         x_room=layout.floats(0 if FOLDS[pool.mode] == SUM else seen * width),
         dy_room=layout.floats(windows * width),
         dx_room=layout.floats(seen * width),
         taps_room=layout.table(_window_span(problem)),
     )
-    tasks, cycles = (
-        images.steps * ceil_div(channels, width) * blocks.total,
-        dx.size + dy.size * _window_span(problem) / 2,
-    )
-    job = Job(_spread, dtype, plan, tasks=tasks, cycles=cycles, threads=threads, scratch=layout.size)
+    cycles = dx.size + dy.size * _window_span(problem) / 2
+    job = Job(_spread, dtype, plan, tasks=plan.division.tasks, cycles=cycles, threads=threads, scratch=layout.size)
     return Prepared(job, job.nbytes)
 
 

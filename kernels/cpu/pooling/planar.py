@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numkern.kernels.cpu.blocks import Blocks, Box, Strides, box_at, corner, cut_into
+from numkern.kernels.cpu.blocks import Box, Strides, corner, cut_into
 from numkern.kernels.cpu.folding import FOLDS, MAX, MIN, SUM, fold, neutral
 from numkern.kernels.cpu.matrix import Matrix, finish_writing, row_of, writable
 from numkern.kernels.cpu.patch import Patch, plan_patch, stage, windows_in
-from numkern.kernels.cpu.pooling.windows import taps_counted
+from numkern.kernels.cpu.pooling.windows import Division, Windows, part_at, start_of, taps_counted, windows_of
 from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
@@ -30,7 +30,7 @@ from numkern.kernels.cpu.simd import (
     storage_of,
     store,
 )
-from numkern.kernels.cpu.walk import Walk, ceil_div, even_part, offset
+from numkern.kernels.cpu.walk import Walk, even_part
 from numkern.kernels.problems import Axis, Pool, Prepared, Spec
 
 _X, _Y = range(2)
@@ -38,24 +38,17 @@ _PATCH_VALUES = 8192
 
 
 class Plan(NamedTuple):
-    images: Walk
-    blocks: Blocks
-    channels: int
-    channels_at_once: int
-    d: Axis
-    h: Axis
-    w: Axis
+    division: Division
+    windows: Windows
     patch: Patch
     in_place: bool
     variant: int  # of `_fold_lines`
-    windows: Strides  # in elements, like the next three
+    starts: Strides  # of the windows; in elements, like the next three
     window_rows: Table
     rows: int
     tap_gap: int
     storage: int
     y: Strides
-    mean: bool
-    counts_padding: bool
     patch_room: Region
     result_room: Region
     counts_room: Region
@@ -63,45 +56,38 @@ class Plan(NamedTuple):
 
 @Kernel
 def _pool(tasks: Tasks, scratch: Floats, plan: Plan, y: Bytes, x: Bytes) -> None:
-    boxes = plan.blocks.d.parts * plan.blocks.h.parts * plan.blocks.w.parts
-    channel_parts, patch = ceil_div(plan.channels, plan.channels_at_once), floats_at(scratch, plan.patch_room)
+    patch = floats_at(scratch, plan.patch_room)
     for task in tasks:
-        box, image = box_at(plan.blocks, task % boxes), task // boxes // channel_parts
-        first = task // boxes % channel_parts * plan.channels_at_once
-        channels = min(plan.channels_at_once, plan.channels - first)
-        source = x + (offset(plan.images, image, _X) + first * plan.patch.source.c)
+        part = part_at(plan.division, task)
+        source = x + start_of(plan.division, part, _X, plan.patch.source.c)
+        target = y + (start_of(plan.division, part, _Y, plan.y.c) + corner(plan.y, part.box))
         if not plan.in_place:
-            stage(plan.patch, source, box, channels, patch, scratch)
-        values = cast(source, patch) + corner(plan.windows, box) if plan.in_place else patch
-        target = y + (offset(plan.images, image, _Y) + first * plan.y.c + corner(plan.y, box))
-        _pool_box(plan, values, box, channels, target, scratch)
+            stage(plan.patch, source, part.box, part.channels, patch, scratch)
+        values = cast(source, patch) + corner(plan.starts, part.box) if plan.in_place else patch
+        _pool_box(plan, values, part.box, part.channels, target, scratch)
 
 
 @inline
 def _pool_box(plan: Plan, x: Floats, box: Box, channels: int, y: Bytes, scratch: Floats) -> None:
-    at, to, height, width, counts = (
-        plan.windows,
-        plan.y,
-        box.h.length,
-        box.w.length,
-        floats_at(scratch, plan.counts_room),
-    )
-    for i in range(width if plan.mean else 0):
-        counts[i] = taps_counted(plan.w, box.w.first + i, plan.counts_padding)
+    at, to, height, width = plan.starts, plan.y, box.h.length, box.w.length
+    counts = floats_at(scratch, plan.counts_room)
+    for i in range(width if plan.windows.mean else 0):
+        counts[i] = taps_counted(plan.windows.w, box.w.first + i, plan.windows.counts_padding)
     for c in range(channels):
         for d in range(box.d.length):
             target = Matrix(y + (c * to.c + d * to.d), plan.storage, to.h, to.w)
             result = writable(target, width, floats_at(scratch, plan.result_room))
             _fold_lines(plan.variant, plan, x + (c * at.c + d * at.d), at.h, result, height, width)
-            if plan.mean:
-                _divide(plan, result, box, taps_counted(plan.d, box.d.first + d, plan.counts_padding), counts)
+            if plan.windows.mean:
+                _divide(plan.windows, result, box, d, counts)
             finish_writing(result, target, height, width, x)
 
 
 @inline
-def _divide(plan: Plan, sums: Matrix, box: Box, deep: int, wide: Floats) -> None:
+def _divide(windows: Windows, sums: Matrix, box: Box, d: int, wide: Floats) -> None:
+    deep = taps_counted(windows.d, box.d.first + d, windows.counts_padding)
     for h in range(box.h.length):
-        values, rows = row_of(sums, h, wide), deep * taps_counted(plan.h, box.h.first + h, plan.counts_padding)
+        values, rows = row_of(sums, h, wide), deep * taps_counted(windows.h, box.h.first + h, windows.counts_padding)
         for i in range(0, box.w.length, lanes(values)):
             count = box.w.length - i
             store(values + i, load(values + i, count) / (rows * load(wide + i, count)), count)
@@ -120,7 +106,7 @@ def _line_folder(how: int, step: int) -> Callable[..., None]:
         for row in range(plan.rows):
             taps = x + plan.window_rows[row]
             part = read(taps, count)
-            for tap in range(1, plan.w.taps):
+            for tap in range(1, plan.windows.w.taps):
                 part = fold(how, read(taps + tap * plan.tap_gap, count), part)
             total = fold(how, part, total)
         return total
@@ -146,38 +132,33 @@ def prepare(
 ) -> Prepared:
     # What one output reads that its neighbour did not decides how many outputs a task takes.
     fresh, window = math.prod(min(axis.stride, axis.reach) for axis in axes), math.prod(axis.taps for axis in axes)
-    blocks, how, layout = cut_into((1, *y.shape[2:]), _PATCH_VALUES // fresh), FOLDS[pool.mode], Layout(dtype)
+    blocks = cut_into((1, *y.shape[2:]), _PATCH_VALUES // fresh)
+    how = FOLDS[pool.mode]
+    layout = Layout(dtype)
     channels = even_part(x.shape[1], _PATCH_VALUES // max(math.prod(blocks.shape) * fresh, window))
     patch = plan_patch(
         x, axes, blocks.shape, channels, dtype, layout, planar=True, constant=neutral(how), longest_step=2
     )
     direct = windows_in(x, axes, dtype)
     direct = direct if direct and direct[0].w in (1, 2) else None
-    windows, taps = direct or (patch.windows, patch.taps)
+    starts, taps = direct or (patch.windows, patch.taps)
     window_rows = np.add.outer(np.arange(axes[0].taps) * taps.d, np.arange(axes[1].taps) * taps.h)
     plan = Plan(
-        images,
-        blocks,
-        x.shape[1],
-        channels,
-        axes[0],
-        axes[1],
-        axes[2],
+        Division(images, blocks, x.shape[1], channels),
+        windows_of(pool, axes),
         patch,
         in_place=direct is not None,
-        variant=2 * how + windows.w - 1,
-        windows=windows,
+        variant=2 * how + starts.w - 1,
+        starts=starts,
         window_rows=window_rows,
         rows=window_rows.size,
         tap_gap=taps.w,
         storage=storage_of(y.dtype, dtype),
         y=Strides(*y.strides),
-        mean=pool.mode == "mean",
-        counts_padding=pool.count_include_pad,
         patch_room=layout.floats(0 if direct else patch.size),
         result_room=layout.floats(math.prod(blocks.shape[2:])),
         counts_room=layout.floats(blocks.shape[3]),
     )
-    tasks, cycles = images.steps * ceil_div(x.shape[1], channels) * blocks.total, pool.y.size * (window + 4) / 4
-    job = Job(_pool, dtype, plan, tasks=tasks, cycles=cycles, threads=threads, scratch=layout.size)
+    cycles = pool.y.size * (window + 4) / 4
+    job = Job(_pool, dtype, plan, tasks=plan.division.tasks, cycles=cycles, threads=threads, scratch=layout.size)
     return Prepared(job, job.nbytes)

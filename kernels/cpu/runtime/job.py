@@ -110,7 +110,9 @@ class Job:
     def __init__(
         self, kernel: Kernel, dtype: np.dtype, plan: Any, *, tasks: int, cycles: float, threads: int, scratch: int = 0
     ) -> None:
-        self._launch, self._kernel, self._plan = _launcher(), kernel.program(dtype).address, lay_out(plan)
+        self._launch = _launcher()
+        self._kernel = kernel.program(dtype).address
+        self._plan = lay_out(plan)
         # With a gap, so that one thread's prefetches do not take another's lines.
         self._scratch = scratch + -scratch % LINE + 2 * LINE
         self._workers = max(1, min(useful_threads(threads, cycles), tasks, _SCRATCH_BYTES // self._scratch))

@@ -65,6 +65,15 @@ def moved(code: Code, pointer: Value, elements: Any) -> Value:
     return moved_bytes(code, pointer, code.builder.mul(elements, WORD(pointer.type.itemsize)))
 
 
+def _failure_block(code: Code) -> Any:
+    """One for each function: a block for each access would take far longer to compile."""
+    function = code.builder.function
+    if not hasattr(function, "out_of_bounds"):
+        function.out_of_bounds = function.append_basic_block()
+        code.context.call_conv.return_user_exc(ir.IRBuilder(function.out_of_bounds), IndexError)
+    return function.out_of_bounds
+
+
 def access(code: Code, pointer: Value, target: Any, size: Any) -> Any:
     """The address as an LLVM pointer to `target`, for touching `size` bytes. Every load and store uses this."""
     builder, address = code.builder, address_of(code, pointer.llvm)
@@ -72,8 +81,9 @@ def access(code: Code, pointer: Value, target: Any, size: Any) -> Any:
         before = builder.icmp_unsigned("<", address, builder.extract_value(pointer.llvm, 1))
         after = builder.icmp_unsigned(">", builder.gep(address, [size]), builder.extract_value(pointer.llvm, 2))
         touches = builder.icmp_signed(">", size, WORD(0))
-        with cgutils.if_unlikely(builder, builder.and_(touches, builder.or_(before, after))):
-            code.context.call_conv.return_user_exc(builder, IndexError, ("access out of bounds",))
+        inside = builder.append_basic_block()
+        builder.cbranch(builder.and_(touches, builder.or_(before, after)), _failure_block(code), inside)
+        builder.position_at_end(inside)
     return builder.bitcast(address, target.as_pointer())
 
 
