@@ -52,11 +52,12 @@ class Box(NamedTuple):
     w: Span
 
 
-def cut_into(sizes: Sequence[int], most: int, units: Sequence[int] = (1, 1, 1, 1)) -> Blocks:
-    """Boxes of no more than `most` units. Whole rows come first, since they are contiguous."""
+def cut_into(sizes: Sequence[int], most: int, units: Sequence[int] = (1, 1, 1, 1), depth: int = 1) -> Blocks:
+    """Boxes of no more than `most` units. Whole rows come first, being contiguous, once there is room for `depth`."""
     cuts = []
-    for size, unit in zip(reversed(sizes), reversed(units), strict=True):
-        cuts.append(Cut(size, ceil_div(ceil_div(size, unit), max(most, 1)), unit))
+    kept_back = (1, 1, depth, depth)
+    for size, unit, later in zip(reversed(sizes), reversed(units), reversed(kept_back), strict=True):
+        cuts.append(Cut(size, ceil_div(ceil_div(size, unit), max(most // later, 1)), unit))
         most //= cuts[-1].longest
     return Blocks(*reversed(cuts))
 

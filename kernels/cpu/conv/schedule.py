@@ -114,14 +114,16 @@ def _schedule_of(conv: Conv, blocks: Blocks, width: int, threads: int) -> Schedu
     return Schedule(groups, blocks, blocks.total, filters, width, panels, min(panels, wanted))
 
 
-def quickest(conv: Conv, most: int, units: Sequence[int], width: int, threads: int, box_overhead: float) -> Schedule:
+def quickest(
+    conv: Conv, most: int, units: Sequence[int], width: int, threads: int, box_overhead: float, depth: int = 1
+) -> Schedule:
     """The schedule with boxes of up to `most` units that the threads share most evenly.
 
     `box_overhead` is what each panel of each box costs beyond its arithmetic, in units.
     """
     sizes = box_sizes(conv)
-    most = math.prod(cut_into(sizes, most, units).shape)
-    cuts = dict.fromkeys(cut_into(sizes, ceil_div(most * eighths, 8), units) for eighths in range(8, 3, -1))
+    most = math.prod(cut_into(sizes, most, units, depth).shape)
+    cuts = dict.fromkeys(cut_into(sizes, ceil_div(most * eighths, 8), units, depth) for eighths in range(8, 3, -1))
     return min(
         (_schedule_of(conv, blocks, width, threads) for blocks in cuts),
         key=lambda s: s.rounds(threads) + box_overhead * s.groups.steps * s.boxes * s.panels / threads,

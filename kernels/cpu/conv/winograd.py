@@ -51,6 +51,7 @@ from numkern.kernels.problems import Conv, Prepared, working_dtype
 
 MOST_CHANNELS = 16384  # times the taps of the depth axis: one tile of them must fit in scratch
 _BOX_TILES = 28  # with more, the transformed tiles and their products fall out of the second-level cache
+_BOX_DEPTH = 6
 _SPREAD_BYTES = 4 << 20
 _SHARED_BYTES = 64 << 20
 
@@ -231,9 +232,13 @@ def _schedule(conv: Conv, dtype: np.dtype, threads: int) -> tuple[Schedule, bool
     lifted_bytes = 4 * conv.w.size * dtype.itemsize
     shared = tiles_in_group(conv) > (4 if lifted_bytes > 4 << 20 else 2) * _BOX_TILES and lifted_bytes <= _SHARED_BYTES
     tile_bytes = PLANES * math.prod(conv.w.shape[-4:-2]) * dtype.itemsize
-    most = min(_BOX_TILES if shared else 2 * _BOX_TILES, _SPREAD_BYTES // tile_bytes)
+    # A deep box transforms each input plane once for all the taps that read it.
+    depth = min(conv.axes[0].outputs, _BOX_DEPTH) if conv.axes[0].taps > 1 else 1
+    most = min(_BOX_TILES if shared and depth == 1 else 2 * _BOX_TILES, _SPREAD_BYTES // tile_bytes)
     width = panel_width(conv.y.shape[-4], dtype)
-    return quickest(conv, most, (1, 1, TILE, TILE), width, threads, box_overhead=1 if shared else 4), shared
+    return quickest(
+        conv, most, (1, 1, TILE, TILE), width, threads, box_overhead=1 if shared else 4, depth=depth
+    ), shared
 
 
 def _plan(conv: Conv, schedule: Schedule, shared: bool, dtype: np.dtype, layout: Layout) -> Plan:
