@@ -128,7 +128,8 @@ def _bench(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(report.as_json(machine=facts, results=results, summary=report.summary(results)))
     else:
-        _console().print(report.case_table(results, threads), report.summary_table(results))
+        console = _console()
+        console.print(report.case_table(results, threads, console.width), report.summary_table(results))
     if arguments.plot:
         report.plot(results, arguments.plot)
     return None

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import statistics
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -34,18 +35,19 @@ def table_of(text: Sequence[str], numbers: Sequence[str], caption: str | None = 
     return table
 
 
-def case_table(results: Sequence[Result], threads: int) -> Table:
+def case_table(results: Sequence[Result], threads: int, width: int) -> Table:
+    """In a narrow terminal a name takes several lines, broken where it has a hyphen or a slash."""
     peers = _peers_in(results)
     caption = (
         f"float32, threads: {threads}. The peak is that of bare multiply-adds, or for GB/s of a copy of the same size. "
         "Winograd can pass it, since a direct convolution's operations are counted. 2.00x is twice the peer's speed."
     )
     table = table_of(["case", "kernel"], ["time", "rate", "of peak", *peers], caption)
+    room = max(width - 45 - 8 * len(peers), 11)
     for r in results:
+        name = "\n".join(textwrap.wrap(r.name.replace("/", "/ "), room)).replace("/ ", "/")
         ratios = (f"{r.times_faster[peer]:.2f}x" if peer in r.times_faster else "" for peer in peers)
-        table.add_row(
-            r.name, r.kernel, _duration(r.seconds), f"{r.rate:.1f} {r.unit}", f"{r.share_of_peak:.0%}", *ratios
-        )
+        table.add_row(name, r.kernel, _duration(r.seconds), f"{r.rate:.1f} {r.unit}", f"{r.share_of_peak:.0%}", *ratios)
     return table
 
 
