@@ -52,6 +52,7 @@ def _convolve(tasks: Tasks, scratch: Floats, plan: Plan, x: Bytes, packed: Float
     schedule, output = plan.schedule, plan.output
     patch, sums = floats_at(scratch, plan.patch_room), floats_at(scratch, plan.sums_room)
     window_rows, ahead = table_at(scratch, plan.window_rows), table_at(scratch, plan.ahead)
+    clear(ahead)  # nothing is prefetched
     pitch = schedule.panels * schedule.width
     for index in tasks:
         task = task_at(schedule, index)
@@ -61,7 +62,6 @@ def _convolve(tasks: Tasks, scratch: Floats, plan: Plan, x: Bytes, packed: Float
             groups = min(schedule.width, schedule.filters - first)
             panel_y = y + (offset(schedule.groups, task.group, Y) + first * output.y.c)
             panel_bias = bias + (offset(schedule.groups, task.group, BIAS) + first * output.bias.c)
-            clear(ahead)
             for member in range(plan.members):
                 stage(
                     plan.patch,

@@ -11,7 +11,7 @@ import numpy as np
 
 from numkern.kernels.cpu import pointwise
 from numkern.kernels.cpu.blocks import Strides, box_at, by_value, corner, dense_pitch, in_elements, list_offsets, volume
-from numkern.kernels.cpu.conv.packing import pack_panel
+from numkern.kernels.cpu.conv.packing import after_packing, pack_panel
 from numkern.kernels.cpu.conv.schedule import (
     BIAS,
     Schedule,
@@ -36,7 +36,7 @@ from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply
 from numkern.kernels.cpu.output import Output, plan_output, write_box
 from numkern.kernels.cpu.patch import Patch, inputs_of, is_planar, plan_patch, stage, tap_offsets, windows_in
 from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
-from numkern.kernels.cpu.runtime.scratch import Layout, Region, borrow, floats_at, give_back, table_at
+from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at, table_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
 from numkern.kernels.cpu.simd import VECTOR_BYTES, Bytes, Floats, Table, cast, inline, lanes, storage_of
 from numkern.kernels.cpu.walk import ceil_div, even_part, loops_over, offset
@@ -189,7 +189,7 @@ def prepare(conv: Conv, threads: int, only: Schedule | None = None) -> Prepared:
     if plan.weights.shared:
         pieces = plan.schedule.groups.steps * plan.schedule.panels * ceil_div(depth, plan.weights.piece)
         pack = Job(_pack_all, dtype, plan, tasks=pieces, cycles=given.size / 2, threads=threads)
-    packed_bytes = _packed_bytes(plan.schedule, depth, dtype)
+    pack_and_convolve = after_packing(pack, _packed_bytes(plan.schedule, depth, dtype), convolve)
 
     def run(
         y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None, wanted: np.ndarray | None = None
@@ -197,13 +197,7 @@ def prepare(conv: Conv, threads: int, only: Schedule | None = None) -> Prepared:
         if reorder is not None:
             w, scattered = np.empty(given.size, dtype), w
             reorder.run(w, scattered)
-        if pack is None:
-            convolve(x, w, None, bias, y, wanted)
-        else:
-            packed = borrow(packed_bytes)
-            pack(w, packed)
-            convolve(x, w, packed, bias, y, wanted)
-            give_back(packed)
+        pack_and_convolve(x, w, bias, y, wanted)
 
     return Prepared(run, 2 * convolve.nbytes)
 

@@ -1,6 +1,12 @@
 """Packs weights into panels: a few vectors of filters side by side, for each step of the sum."""
 
+from collections.abc import Callable
+
+import numpy as np
+
 from numkern.kernels.cpu.matrix import Matrix, copy, matrix_of
+from numkern.kernels.cpu.runtime.job import Job
+from numkern.kernels.cpu.runtime.scratch import borrow, give_back
 from numkern.kernels.cpu.simd import Floats, lanes, routine, splat, store
 
 
@@ -12,3 +18,18 @@ def pack_panel(weights: Matrix, depth: int, filters: int, panel: Floats, pitch: 
         for k in range(depth):
             store(panel + (k * pitch + filters - ragged), splat(0.0, panel))
     copy(weights, matrix_of(panel, pitch), depth, filters, panel)
+
+
+def after_packing(pack: Job | None, packed_bytes: int, convolve: Job) -> Callable[..., None]:
+    """A function of `(x, w, *rest)` that runs `convolve(x, w, packed, *rest)`. Without `pack`, tasks pack their own."""
+
+    def run(x: np.ndarray, w: np.ndarray, *rest: np.ndarray | None) -> None:
+        if pack is None:
+            convolve(x, w, None, *rest)
+        else:
+            packed = borrow(packed_bytes)
+            pack(w, packed)
+            convolve(x, w, packed, *rest)
+            give_back(packed)
+
+    return run

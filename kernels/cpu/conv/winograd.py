@@ -12,6 +12,7 @@ import numpy as np
 
 from numkern.kernels.cpu.blocks import Box, Strides, box_at, list_offsets, volume
 from numkern.kernels.cpu.conv import gemm
+from numkern.kernels.cpu.conv.packing import after_packing
 from numkern.kernels.cpu.conv.schedule import (
     BIAS,
     Schedule,
@@ -43,7 +44,7 @@ from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply
 from numkern.kernels.cpu.output import Output, plan_output, write_box
 from numkern.kernels.cpu.patch import inputs_of, odd_lines
 from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
-from numkern.kernels.cpu.runtime.scratch import Layout, Region, borrow, floats_at, give_back, table_at
+from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at, table_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
 from numkern.kernels.cpu.simd import VECTOR_BYTES, Bytes, Floats, Table, inline, lane_sum, lanes, routine, splat
 from numkern.kernels.cpu.walk import ceil_div, offset
@@ -198,19 +199,13 @@ def prepare(conv: Conv, threads: int) -> Prepared:
             threads=threads,
             scratch=layout.size,
         )
-    packed_bytes = lifted.all_pieces * lifted.piece_size * dtype.itemsize
+    lift_and_convolve = after_packing(lift, lifted.all_pieces * lifted.piece_size * dtype.itemsize, convolve)
     flags = schedule.groups.steps * schedule.boxes * schedule.panels
     plain = functools.cache(lambda: gemm.prepare(conv, threads, only=schedule))
 
     def run(y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> None:
         redo = np.zeros(flags, np.int64)
-        if lift is None:
-            convolve(x, w, None, bias, y, redo)
-        else:
-            packed = borrow(packed_bytes)
-            lift(w, packed)
-            convolve(x, w, packed, bias, y, redo)
-            give_back(packed)
+        lift_and_convolve(x, w, bias, y, redo)
         if np.count_nonzero(redo):
             plain().run(y, x, w, bias, redo)
 
