@@ -39,6 +39,8 @@ def dispatch(op: Op, arrays: Arrays, settings: Any, out: np.ndarray | None = Non
     if out is not None:
         shared = [array for array in arrays if array is not None and _overlap(array, out)]
         if not all(op.elementwise and _same_elements(array, out) for array in shared):
+            if known is None:
+                plans.put(key, plan)
             apart = out.copy(order="K") if reads_out else np.empty_like(out)
             np.copyto(out, dispatch(op, arrays, settings, apart, reads_out))
             return out

@@ -219,6 +219,16 @@ def test_autotune_times_once_and_applies_beta_once():
     assert_close(out, 1 + 2 * expected_of("gemm", a, a))
 
 
+def test_plan_is_reused_when_out_overlaps_an_input():
+    seen = []
+    nk.register("relu", priority=0, declines=lambda call: seen.append(call) or "never")(wrong_shape)
+    x = np.ones(20, np.float32)
+    nk.relu(x[:10], out=x[::2])
+    planned = len(seen)
+    nk.relu(x[:10], out=x[::2])
+    assert len(seen) == planned > 0
+
+
 def test_plans_are_reused_and_bounded(monkeypatch):
     seen = []
     nk.register("relu", priority=0, declines=lambda call: seen.append(call) or "never")(wrong_shape)
