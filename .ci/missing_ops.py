@@ -4,7 +4,7 @@ import pytest
 
 import numkern
 
-PLANNED = {"fuse", "vjp", "value_and_grad", "lstm", "block_gemv", "block_ger", "linalg"}
+PLANNED = {"lstm", "block_gemv", "block_ger", "linalg"}
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,6 +1,7 @@
 """Fast neural-network kernels for NumPy arrays, in pure Python compiled by Numba."""
 
 from numkern._conv import conv, conv_backward, conv_grad_input, conv_grad_weight, conv_transpose
+from numkern._fusion import define_op, explain, fuse, rewrite, value_and_grad, vjp
 from numkern._gemm import gemm, linear
 from numkern._norm import batch_norm, batch_norm_grad, batch_norm_train, lrn, lrn_grad
 from numkern._pieces import concat, split
@@ -8,7 +9,6 @@ from numkern._pointwise import add, gelu, hardswish, relu, relu6, relu_grad, sig
 from numkern._pool import global_pool, pool, pool_grad
 from numkern._register import register
 from numkern._softmax import cross_entropy, log_softmax, softmax
-from numkern.dispatch.explain import explain
 from numkern.dispatch.options import options
 from numkern.dispatch.plan import FallbackWarning
 
@@ -27,7 +27,9 @@ __all__ = [
     "conv_grad_weight",
     "conv_transpose",
     "cross_entropy",
+    "define_op",
     "explain",
+    "fuse",
     "gelu",
     "gemm",
     "global_pool",
@@ -43,9 +45,12 @@ __all__ = [
     "relu",
     "relu6",
     "relu_grad",
+    "rewrite",
     "sigmoid",
     "silu",
     "softmax",
     "split",
     "tanh",
+    "value_and_grad",
+    "vjp",
 ]

@@ -6,66 +6,44 @@ from typing import Any
 
 import numpy as np
 
+from numkern.dispatch.arrays import StandIn, WithStandIn, as_array, is_masked, refuse_devices
 from numkern.dispatch.ops.epilogue import Activation
 from numkern.dispatch.ops.windows import Padding, PerAxis
 
-_DLPACK_CPU = 1
-
 
 def arrays(names: tuple[str, ...], values: tuple[Any, ...], out: Any = None, optional: int = 0) -> tuple[Any, ...]:
-    """The array arguments as ndarrays. The last `optional` of them may be None."""
-    if out is not None and not (isinstance(out, np.ndarray) and not _is_masked(out) and out.flags.writeable):
-        _refuse_devices((*names, "out"), (*values, out))
-        if not isinstance(out, np.ndarray) or _is_masked(out):
-            raise TypeError(f"out is a {type(out).__name__}, but must be a plain NumPy array")
-        raise ValueError("out is read-only, but must be writable")
+    """The array arguments as ndarrays, or as the stand-ins that they are. The last `optional` of them may be None."""
     needed = len(values) - optional
+    if out is not None and not (type(out) is np.ndarray and out.flags.writeable):
+        return _converted(names, values, out, needed)
     for position, value in enumerate(values):
         if type(value) is not np.ndarray and (value is not None or position < needed):
-            _refuse_devices((*names, "out"), (*values, out))
-            given = [None if v is None and i >= needed else _array(names[i], v) for i, v in enumerate(values)]
-            return _with_weak_numbers(values, given)
+            return _converted(names, values, out, needed)
     return values
 
 
-def _is_masked(value: Any) -> bool:
-    return type(value) is not np.ndarray and isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray)
+def _converted(names: tuple[str, ...], values: tuple[Any, ...], out: Any, needed: int) -> tuple[Any, ...]:
+    stand_in = next((value for value in (*values, out) if isinstance(value, StandIn)), None)
+    if stand_in is None:
+        refuse_devices((*names, "out"), (*values, out))
+    if out is not None and not isinstance(out, StandIn):
+        if not isinstance(out, np.ndarray) or is_masked(out):
+            raise TypeError(f"out is a {type(out).__name__}, but must be a plain NumPy array")
+        if not out.flags.writeable:
+            raise ValueError("out is read-only, but must be writable")
+    given = [
+        value if isinstance(value, StandIn) or (value is None and i >= needed) else as_array(names[i], value)
+        for i, value in enumerate(values)
+    ]
+    converted = _with_weak_numbers(values, given)
+    return converted if stand_in is None else WithStandIn.of(converted, stand_in)
 
 
-def _is_on_gpu(value: Any) -> bool:
-    if hasattr(type(value), "__dlpack_device__"):
-        return value.__dlpack_device__()[0] != _DLPACK_CPU
-    return hasattr(value, "__cuda_array_interface__")
-
-
-def _refuse_devices(names: tuple[str, ...], values: tuple[Any, ...]) -> None:
-    on_gpu = [name for name, value in zip(names, values, strict=True) if _is_on_gpu(value)]
-    on_cpu = [name for name, value in zip(names, values, strict=True) if value is not None and name not in on_gpu]
-    if on_gpu:
-        mixed = f" and {', '.join(on_cpu)} on the CPU" if on_cpu else ""
-        raise TypeError(f"{', '.join(on_gpu)} on a GPU{mixed}: numkern has only CPU kernels, so pass NumPy arrays")
-
-
-def _array(name: str, value: Any) -> np.ndarray:
-    if value is None or _is_masked(value):
-        why = "must be an array" if value is None else f"its mask would be lost; pass {name}.filled(value)"
-        raise TypeError(f"{name} is {'None' if value is None else 'a masked array'}, but {why}")
-    try:
-        if type(value) is int:
-            return np.asarray(float(value))  # it may be too long for any integer dtype
-        return (
-            np.from_dlpack(value)
-            if hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
-            else np.asarray(value)
-        )
-    except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
-        kind = ValueError if isinstance(error, ValueError) else TypeError
-        raise kind(f"{name} is a {type(value).__name__} that cannot be read as an array: {error}") from error
-
-
-def _with_weak_numbers(values: tuple[Any, ...], given: list[np.ndarray | None]) -> tuple[np.ndarray | None, ...]:
+def _with_weak_numbers(values: tuple[Any, ...], given: list[Any]) -> tuple[Any, ...]:
     """A Python number takes the precision of the arrays beside it, as in NumPy."""
     is_number = [type(value) in (bool, int, float, complex) for value in values]
+    if not any(is_number):
+        return tuple(given)
     dtypes = [
         a.dtype for a, weak in zip(given, is_number, strict=True) if a is not None and not weak and a.dtype.kind in "fc"
     ]

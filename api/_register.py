@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from numkern import _arguments as check
+from numkern.dispatch.arrays import read_only
 from numkern.dispatch.options import options
 from numkern.dispatch.registry import OPS, Call, Kernel, Op, Precondition, tag_set
 from numkern.kernels.problems import Prepared
@@ -53,9 +54,8 @@ def register(
             raise TypeError(f"the kernel is {function!r}, but must be a function with a __name__")
         adapter = _Adapter(OPS[name], function)
         requires = (adapter.unsupported,) if declines is None else (declines, adapter.unsupported)
-        OPS[name].add(
-            Kernel(function.__name__, priority, adapter.prepare, all_tags, opt_in, requires, writes_last=True)
-        )
+        traits = all_tags, opt_in, requires
+        OPS[name].add(Kernel(function.__name__, priority, adapter.prepare, *traits, writes_last=True, from_user=True))
         return function
 
     return decorate
@@ -63,14 +63,6 @@ def register(
 
 def _public(name: str) -> Callable[..., Any]:
     return getattr(sys.modules["numkern"], name)
-
-
-def _read_only(array: np.ndarray | None) -> np.ndarray | None:
-    if array is None:
-        return None
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 class _Adapter:
@@ -107,7 +99,7 @@ class _Adapter:
         op, count = self._op, len(call.results)
 
         def run(*arrays: Any) -> None:
-            results, inputs = arrays[:count], [_read_only(array) for array in arrays[count:]]
+            results, inputs = arrays[:count], [None if array is None else read_only(array) for array in arrays[count:]]
             out = results[0].copy(order="K") if "out" in call.given and "out" in self._by_name else None
             values = {
                 **dict(zip(op.arrays, [inputs] if op.variadic else inputs, strict=True)),

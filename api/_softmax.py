@@ -32,12 +32,5 @@ def cross_entropy(
     """
     axis, ignore_index = check.integer("axis", axis), check.integer("ignore_index", ignore_index)
     settings = CrossEntropySettings(axis, ignore_index, check.word("reduction", reduction))
-    scores, classes = check.arrays(
-        CROSS_ENTROPY.arrays, (logits, np.asarray(labels) if type(labels) is int else labels)
-    )
-    if classes.dtype.kind in "iu" and -scores.ndim <= axis < scores.ndim:
-        wrong = classes[((classes < 0) | (classes >= scores.shape[axis])) & (classes != ignore_index)]
-        if wrong.size:
-            fits = f"from 0 to {scores.shape[axis] - 1}, or ignore_index, {ignore_index}"
-            raise ValueError(f"cross_entropy: labels holds {wrong[0]}, but each must be {fits}")
-    return dispatch(CROSS_ENTROPY, (scores, classes), settings)
+    arrays = check.arrays(CROSS_ENTROPY.arrays, (logits, np.asarray(labels) if type(labels) is int else labels))
+    return dispatch(CROSS_ENTROPY, arrays, settings)

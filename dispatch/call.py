@@ -1,16 +1,17 @@
 """The path of every call: find its plan, find room for its result, run."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
+from numkern.dispatch.arrays import WithStandIn
 from numkern.dispatch.options import Options, current
 from numkern.dispatch.plan import Arrays, Plan
 from numkern.dispatch.plan_cache import PlanCache
-from numkern.dispatch.registry import Call, Op
+from numkern.dispatch.registry import Call, Op, Outcome
 from numkern.kernels.problems import Spec
 
 plans = PlanCache(limit=16 << 20)
@@ -26,11 +27,13 @@ def dispatch(op: Op, arrays: Arrays, settings: Any, out: np.ndarray | None = Non
 
     The op's rule checks the arguments only when it makes a plan: a call that finds one is known to be valid.
     """
+    if type(arrays) is WithStandIn:
+        return arrays.stand_in.take_over(op, arrays, settings, out)
     options = current()
     looks = [None if array is None else (array.shape, array.strides, array.dtype) for array in (*arrays, out)]
     key: Hashable = (op, op.version, settings, options, *looks)
     known = plans.get(key)
-    plan = known or _new_plan(op, arrays, settings, out, options)
+    plan = known or new_plan(op, [look and Spec(*look) for look in looks], settings, options)
     chosen = plan.for_values(arrays)
     if (rehearsed := rehearsal.get()) is not None:
         rehearsed.append(chosen)
@@ -53,12 +56,17 @@ def dispatch(op: Op, arrays: Arrays, settings: Any, out: np.ndarray | None = Non
     return op.bundle(results) if op.bundle else results[0]
 
 
-def _new_plan(op: Op, arrays: Arrays, settings: Any, out: np.ndarray | None, options: Options) -> Plan:
+def outcome_of(op: Op, specs: Sequence[Spec | None], settings: Any) -> Outcome:
+    """The last of the specs is that of `out`."""
     try:
-        outcome = op.rule(*(None if array is None else Spec.of(array) for array in (*arrays, out)), settings)
+        return op.rule(*specs, settings)
     except (TypeError, ValueError) as error:
         error.args = (f"{op.name}: {error}",)
         raise
+
+
+def new_plan(op: Op, specs: Sequence[Spec | None], settings: Any, options: Options) -> Plan:
+    outcome, (*arrays, out) = outcome_of(op, specs, settings), specs
     shapes = tuple(array.shape for array in arrays if array is not None)
     given = frozenset(
         name
@@ -66,25 +74,15 @@ def _new_plan(op: Op, arrays: Arrays, settings: Any, out: np.ndarray | None, opt
         if array is not None
     )
     dtype = outcome.result.dtype.newbyteorder("=")
-    attrs = MappingProxyType(_by_name(settings))
-    call = Call(
-        op.name,
-        "cpu",
-        dtype,
-        shapes,
-        attrs,
-        options.threads,
-        given,
-        (outcome.result, *outcome.more_results),
-        outcome.problem,
-    )
+    attrs = MappingProxyType(by_name(settings))
+    call = Call(op.name, "cpu", dtype, shapes, attrs, options.threads, given, outcome.results, outcome.problem)
     return Plan(op, call, outcome.layout, options)
 
 
-def _by_name(settings: Any) -> dict[str, Any]:
+def by_name(settings: Any) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for name, value in settings._asdict().items():
-        named |= _by_name(value) if hasattr(value, "_asdict") else {name: value}
+        named |= by_name(value) if hasattr(value, "_asdict") else {name: value}
     return named
 
 

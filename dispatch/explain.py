@@ -1,7 +1,8 @@
 """Shows what a call would run, and why the other kernels would not."""
 
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from numkern.dispatch.call import rehearsal
@@ -23,32 +24,48 @@ class Step:
     source: str  # the caller's "file:line"
 
 
+@dataclass(frozen=True)
+class Attempt:
+    """What became of a rewrite at one place in a fused function."""
+
+    rewrite: str
+    source: str
+    declined: str | None = None  # the reason, unless it fired
+
+
 @dataclass(frozen=True, repr=False)
 class Explanation:
     """The steps of a call. Prints as a table."""
 
     steps: list[Step]
+    rewrites: list[Attempt] = field(default_factory=list)
 
     def __repr__(self) -> str:
         rows = [("op", "kernel", "layout", "source"), *((s.op, s.kernel, s.layout, s.source) for s in self.steps)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         header, *lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
         notes = ("".join(f"\n  {name} declined: {why}" for name, why in step.declined.items()) for step in self.steps)
-        return "\n".join([header, *map(str.__add__, lines, notes)])
+        attempts = [
+            f"  {each.rewrite} {'declined' if each.declined else 'fired'} at {each.source}"
+            + (f" ({times} times)" if times > 1 else "")
+            + (f": {each.declined}" if each.declined else "")
+            for each, times in Counter(self.rewrites).items()
+        ]
+        return "\n".join([header, *map(str.__add__, lines, notes), *(["rewrites", *attempts] if attempts else [])])
 
 
-def _step(plan: Plan, source: str) -> Step:
+def step_of(plan: Plan, source: str, layout: str | None = None) -> Step:
+    """`layout` names the result's axes, if its op does not."""
     result, kernel = plan.call.results[0], plan.kernels[0]
     assert result is not None
-    letters = plan.layout or _LETTERS.get(len(result.shape)) or [f"[{axis}]" for axis in range(len(result.shape))]
-    layout = "".join(letters[axis] for axis in result.memory_order())
-    return Step(plan.call.op, kernel.name, kernel.all_tags, dict(plan.declined), layout, source)
+    letters = plan.layout or layout or _LETTERS.get(rank := len(result.shape)) or [f"[{axis}]" for axis in range(rank)]
+    order = "".join(letters[axis] for axis in result.memory_order())
+    return Step(plan.call.op, kernel.name, kernel.all_tags, dict(plan.declined), order, source)
 
 
-def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
-    """What `f(*args, **kwargs)` would run under the current options, for one of numkern's ops. Runs no kernel."""
+def explain_op(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     if getattr(f, "__name__", None) not in OPS or not getattr(f, "__module__", "").startswith("numkern."):
-        raise TypeError(f"f is {f!r}, but must be one of numkern's ops, such as numkern.conv")
+        raise TypeError(f"f is {f!r}, but must be one of numkern's ops, such as numkern.conv, or a fused function")
     plans: list[Plan] = []
     token = rehearsal.set(plans)
     try:
@@ -56,4 +73,4 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     finally:
         rehearsal.reset(token)
     frame, _ = caller()
-    return Explanation([_step(plan, f"{frame.f_code.co_filename}:{frame.f_lineno}") for plan in plans])
+    return Explanation([step_of(plan, f"{frame.f_code.co_filename}:{frame.f_lineno}") for plan in plans])

@@ -22,7 +22,7 @@ _TUNING_RUNS, _TUNING_SECONDS = 5, 0.2
 
 
 class FallbackWarning(RuntimeWarning):
-    """A kernel failed, and the next one took its place."""
+    """A kernel failed, and the next one took its place; or a rewrite failed, and was left out."""
 
 
 def caller() -> tuple[FrameType, int]:
@@ -64,7 +64,7 @@ class Plan:
         check_tags("NUMKERN_EXCLUDE", options.exclude)
         kernels = op.kernels
         required = frozenset(tag for tag in options.require if any(tag in kernel.all_tags for kernel in kernels))
-        self.call, self.layout = call, layout
+        self.call, self.layout, self._check_values = call, layout, op.check_values
         self.has_work = any(result.size for result in call.results if result)
         self._untuned = options.autotune
         declined = {k.name: reason for k in kernels if (reason := _refusal(k, call, options, required))}
@@ -80,6 +80,8 @@ class Plan:
 
     def for_values(self, arrays: Arrays) -> "Plan":
         """This plan, or one without the kernels that decline these values."""
+        if self._check_values:
+            self._check_values(self.call, *arrays)
         for kernel in self._inspecting:
             if kernel.inspects and (reason := kernel.inspects(self.call, *arrays)):
                 plan = self._without.get((kernel.name, reason)) or self._leaving_out(kernel, reason)

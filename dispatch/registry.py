@@ -42,6 +42,7 @@ class Kernel:
     pays_off: tuple[Precondition, ...] = ()  # guesses about speed, which `require` and `autotune` overrule
     inspects: Callable[..., str | None] | None = None  # a precondition on the arrays' values, checked on every call
     writes_last: bool = False  # a failure leaves the result array untouched
+    from_user: bool = False
 
     @property
     def all_tags(self) -> frozenset[str]:
@@ -57,6 +58,10 @@ class Outcome:
     layout: str | None = None  # the letters of the result's axes
     more_results: tuple[Spec | None, ...] = ()
 
+    @property
+    def results(self) -> tuple[Spec | None, ...]:
+        return (self.result, *self.more_results)
+
 
 class Op:
     """`rule(*the arrays' specs, out's spec, settings)` checks a call's arguments, or raises."""
@@ -70,14 +75,20 @@ class Op:
         elementwise: bool = False,
         bundle: Callable[[list[Any]], tuple[Any, ...]] | None = None,
         variadic: bool = False,
+        check_values: Callable[..., None] | None = None,
+        overwrites: tuple[tuple[int, int], ...] = (),
+        public: bool = True,
     ) -> None:
         self.name, self.arrays, self.rule = name, arrays, rule
         self.elementwise = elementwise  # so `out` may be an input itself
         self.bundle = bundle  # makes the tuple in which several results are returned
         self.variadic = variadic  # its one array argument is a list of arrays
+        self.check_values = check_values  # takes the call and the arrays, and raises
+        self.overwrites = overwrites  # (result, array) pairs that may be the same memory, if it is not elementwise
         self.kernels: tuple[Kernel, ...] = ()  # by priority; a new tuple after each change
         self.version = 0
-        OPS[name] = self
+        if public:  # the others are steps of fused functions
+            OPS[name] = self
 
     def add(self, kernel: Kernel) -> None:
         """Of equal priorities, the newest comes first."""
@@ -85,6 +96,8 @@ class Op:
             others = (other for other in self.kernels if other.name != kernel.name)
             self.kernels = tuple(sorted((kernel, *others), key=lambda k: k.priority))
             self.version += 1
+            if OPS.get(self.name) is not self:
+                OTHER_TAGS.update(kernel.all_tags)
 
     def add_tuned(
         self, name: str, prepare: Callable[[Any, int], Prepared], priority: int = GENERAL, **traits: Any
@@ -97,6 +110,7 @@ class Op:
 
 
 OPS: dict[str, Op] = {}
+OTHER_TAGS: set[str] = set()  # of rewrites, and of the kernels that only fused functions use
 _editing = threading.Lock()
 
 
@@ -111,7 +125,7 @@ def check_tags(argument: str, tags: str | Iterable[str]) -> frozenset[str]:
     names = tag_set(argument, tags)
     if names <= FIXED_TAGS:
         return names
-    known = FIXED_TAGS.union(*(kernel.all_tags for op in OPS.values() for kernel in op.kernels))
+    known = FIXED_TAGS.union(OTHER_TAGS, *(kernel.all_tags for op in OPS.values() for kernel in op.kernels))
     if unknown := names - known:
         raise ValueError(f"{argument} has the unknown tag {min(unknown)!r}; the tags are {', '.join(sorted(known))}")
     return names

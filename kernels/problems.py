@@ -43,6 +43,11 @@ class Spec(NamedTuple):
         dense = Spec.dense(self.shape, self.dtype, order)
         return all(size == 1 or a == b for size, a, b in zip(self.shape, self.strides, dense.strides, strict=True))
 
+    def dense_order(self) -> tuple[int, ...]:
+        """The memory order that a result takes from this array: its own if it is dense, and otherwise C order."""
+        plain, own = tuple(range(len(self.shape))), tuple(self.memory_order())
+        return own if self.size and not self.is_dense(plain) and self.is_dense(own) else plain
+
     def pick(self, axes: Iterable[int | None]) -> "Spec":
         """These axes in this order, with a new axis of length 1 for each None."""
         pairs = [(1, 0) if axis is None else (self.shape[axis], self.strides[axis]) for axis in axes]
@@ -78,6 +83,7 @@ class Epilogue(NamedTuple):
     beta: complex = 0
     activation: str | None = None
     slope: float = 0.0  # of relu, below zero
+    gains: int = 0  # if it is not 0, each value has an alpha of its own, stored this many bytes after its bias
 
 
 class Axis(NamedTuple):
@@ -112,6 +118,7 @@ class Conv(NamedTuple):
     epilogue: Epilogue
     padding_mode: str = "zeros"
     flip: bool = False
+    frozen: bool = False  # w has the same values in every run
 
 
 class Transposed(NamedTuple):
@@ -126,6 +133,7 @@ class Transposed(NamedTuple):
     padding_mode: str = "zeros"
     flip: bool = False
     conjugate: bool = False  # w
+    frozen: bool = False
 
 
 class WeightGrad(NamedTuple):
@@ -150,6 +158,7 @@ class Gemm(NamedTuple):
     bias: Spec | None  # broadcast to y's shape
     y: Spec  # (*batch, M, N)
     epilogue: Epilogue
+    frozen: bool = False  # b has the same values in every run
 
 
 class Pool(NamedTuple):
@@ -171,7 +180,7 @@ class Backward(NamedTuple):
 
     dx: Transposed
     dw: WeightGrad
-    db: Reduce
+    db: Reduce | None
 
 
 class PoolGrad(NamedTuple):
@@ -190,6 +199,27 @@ class Pointwise(NamedTuple):
     epilogue: Epilogue
 
 
+class Instruction(NamedTuple):
+    function: str  # a NumPy ufunc, or one of `reference.chain.FUNCTIONS`
+    operands: tuple[int, ...]  # counting through the inputs, then the constants, then the instructions' results
+    dtypes: tuple[np.dtype, ...]  # that the operands are converted to, and last that of the result
+
+
+class Formula(NamedTuple):
+    """Its value is the last instruction's result."""
+
+    constants: tuple[np.generic, ...]
+    instructions: tuple[Instruction, ...]
+
+
+class Chain(NamedTuple):
+    """y = formula(*inputs), with everything broadcast to y's shape."""
+
+    inputs: tuple[Spec, ...]
+    y: Spec
+    formula: Formula
+
+
 class BatchNorm(NamedTuple):
     x: Spec
     y: Spec  # or dx, for the gradient
@@ -197,6 +227,8 @@ class BatchNorm(NamedTuple):
     eps: float
     momentum: float = 0.0
     dy: Spec | None = None
+    residual: Spec | None = None  # added to y
+    relu: bool = False  # after that
 
     @property
     def statistics_shape(self) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ from support import ROOT, run_python
 import numkern as nk
 from numkern.dispatch.registry import OPS
 
-LAYERS = ["benchmarks", "api", "dispatch", "kernels"]  # each imports only from itself and those after it
+LAYERS = ["benchmarks", "api", "fusion", "dispatch", "kernels"]  # each imports only from itself and those after it
 SOURCES = [path.relative_to(ROOT) for layer in LAYERS for path in (ROOT / layer).rglob("*.py")]
 
 

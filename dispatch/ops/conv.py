@@ -95,12 +95,12 @@ def _grad_weight_rule(dy: Spec, x: Spec, out: Spec | None, settings: WeightGradS
     return Outcome(dw, _weight_grad(at, dy, x, dw, epilogue))
 
 
-def _backward_rule(dy: Spec, x: Spec, w: Spec, out: None, geometry: GeometrySettings) -> Outcome:
+def _backward_rule(dy: Spec, x: Spec, w: Spec, out: Spec | None, geometry: GeometrySettings) -> Outcome:
     dtype = promote(dy=dy, x=x, w=w, allow_complex=True)
     at = convolving(x.shape, w.shape, geometry)
     _check_dy(dy, at)
     channel = [] if at.layout.channel is None else [at.layout.channel]
-    dx = result_spec(x.shape, dtype, None, like=x)
+    dx = result_spec(x.shape, dtype, out, like=x)
     dw = Spec.dense(w.shape, dtype)
     db = Spec.dense(dy.pick(channel).shape, dtype)
     problem = Backward(

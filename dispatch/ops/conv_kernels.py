@@ -28,7 +28,7 @@ class Family(NamedTuple):
 
     def prepare(self, problem: Any, threads: int) -> Prepared:
         if isinstance(problem, Backward):
-            return backward.prepare(self.prepare, self.prepare, problem, threads)
+            return backward.prepare(self.prepare, problem, threads)
         if isinstance(problem, Transposed):
             return also_complex(functools.partial(transposed.prepare, self.forward), problem, threads)
         if isinstance(problem, WeightGrad):

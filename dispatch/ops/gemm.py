@@ -51,7 +51,7 @@ def _gemm_rule(a: Spec, b: Spec, bias: Spec | None, out: Spec | None, settings: 
     return _product(a, b, bias, out, dtype, settings, "bias")
 
 
-def _linear_rule(x: Spec, w: Spec, b: Spec | None, out: None, settings: LinearSettings) -> Outcome:
+def _linear_rule(x: Spec, w: Spec, b: Spec | None, out: Spec | None, settings: LinearSettings) -> Outcome:
     dtype = promote(x=x, w=w, b=b, allow_complex=True)
     if not x.shape:
         raise ValueError("x has shape (), but needs at least one axis")

@@ -84,7 +84,7 @@ def _inference_rule(
 
 
 def _train_rule(
-    x: Spec, scale: Spec, shift: Spec, mean: Spec | None, var: Spec | None, out: None, settings: TrainSettings
+    x: Spec, scale: Spec, shift: Spec, mean: Spec | None, var: Spec | None, out: Spec | None, settings: TrainSettings
 ) -> Outcome:
     problem = _batch_norm(x, out, settings.norm, scale=scale, shift=shift, running_mean=mean, running_var=var)
     if not 0 <= settings.momentum <= 1:
@@ -96,7 +96,7 @@ def _train_rule(
 
 
 def _grad_rule(
-    dy: Spec, x: Spec, scale: Spec, mean: Spec, var: Spec, out: None, settings: BatchNormSettings
+    dy: Spec, x: Spec, scale: Spec, mean: Spec, var: Spec, out: Spec | None, settings: BatchNormSettings
 ) -> Outcome:
     promote(dy=dy)
     check_same_shape(dy, x)
@@ -104,7 +104,7 @@ def _grad_rule(
     return Outcome(problem.y, problem._replace(dy=dy), settings.layout, (_statistic(problem, scale),) * 2)
 
 
-def _lrn_grad_rule(dy: Spec | None, x: Spec, out: None, settings: LrnSettings) -> Outcome:
+def _lrn_grad_rule(dy: Spec | None, x: Spec, out: Spec | None, settings: LrnSettings) -> Outcome:
     result = result_spec(x.shape, promote(dy=dy, x=x), out, like=x)
     check_same_shape(dy or x, x)
     per_axis("size", settings.size, 1)
@@ -120,13 +120,21 @@ BATCH_NORM.add_tuned("simd", batch_norm.prepare)
 BATCH_NORM.add_reference(reference.prepare_batch_norm)
 
 BATCH_NORM_TRAIN = Op(
-    "batch_norm_train", ("x", "scale", "shift", "running_mean", "running_var"), _train_rule, bundle=Normalised._make
+    "batch_norm_train",
+    ("x", "scale", "shift", "running_mean", "running_var"),
+    _train_rule,
+    bundle=Normalised._make,
+    overwrites=((0, 0),),
 )
 BATCH_NORM_TRAIN.add_tuned("simd", batch_norm.prepare_train, requires=(has_elements,))
 BATCH_NORM_TRAIN.add_reference(reference.prepare_batch_norm_train)
 
 BATCH_NORM_GRAD = Op(
-    "batch_norm_grad", ("dy", "x", "scale", "mean", "var"), _grad_rule, bundle=BatchNormGradients._make
+    "batch_norm_grad",
+    ("dy", "x", "scale", "mean", "var"),
+    _grad_rule,
+    bundle=BatchNormGradients._make,
+    overwrites=((0, 0), (0, 1)),
 )
 BATCH_NORM_GRAD.add_tuned("simd", batch_norm.prepare_grad, requires=(has_elements,))
 BATCH_NORM_GRAD.add_reference(reference.prepare_batch_norm_grad)

@@ -24,7 +24,7 @@ def _resized(shape: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:
 
 
 def _concat_rule(*arguments: Any) -> Outcome:
-    *arrays, _, settings = arguments
+    *arrays, out, settings = arguments
     dtype = promote(allow_complex=True, **{f"arrays[{i}]": array for i, array in enumerate(arrays)})
     first = arrays[0]
     axis = axis_of(settings.axis, first.shape, "arrays[0]")
@@ -33,13 +33,11 @@ def _concat_rule(*arguments: Any) -> Outcome:
             raise ValueError(
                 f"arrays[{i}] has shape {array.shape}, but must match {first.shape} except along axis {axis}"
             )
-    whole = result_spec(
-        _resized(first.shape, axis, sum(array.shape[axis] for array in arrays)), dtype, None, like=first
-    )
+    whole = result_spec(_resized(first.shape, axis, sum(array.shape[axis] for array in arrays)), dtype, out, like=first)
     return Outcome(whole, Pieces(whole, tuple(arrays), axis))
 
 
-def _split_rule(x: Spec, out: None, settings: SplitSettings) -> Outcome:
+def _split_rule(x: Spec, out: Spec | None, settings: SplitSettings) -> Outcome:
     dtype = promote(x=x, allow_complex=True)
     axis = axis_of(settings.axis, x.shape, "x")
     sizes = settings.sizes
@@ -50,7 +48,10 @@ def _split_rule(x: Spec, out: None, settings: SplitSettings) -> Outcome:
         raise ValueError(
             f"sizes is {sizes}, but must be a positive int, or lengths that add up to {length}, that of axis {axis}"
         )
-    results = tuple(result_spec(_resized(x.shape, axis, size), dtype, None, like=x) for size in sizes)
+    outs = (out, *[None] * (len(sizes) - 1))
+    results = tuple(
+        result_spec(_resized(x.shape, axis, size), dtype, each, like=x) for size, each in zip(sizes, outs, strict=True)
+    )
     return Outcome(results[0], Pieces(x, results, axis), None, results[1:])
 
 

@@ -96,7 +96,7 @@ def _pool_grad_rule(dy: Spec, x: Spec, out: Spec | None, settings: PoolGradSetti
     return Outcome(dx, PoolGrad(pool, dx.pick(order), settings.pool.ties == "all", settings.beta), forward.layout)
 
 
-def _global_pool_rule(x: Spec, out: None, settings: GlobalPoolSettings) -> Outcome:
+def _global_pool_rule(x: Spec, out: Spec | None, settings: GlobalPoolSettings) -> Outcome:
     dtype, layout = _pooled_dtype(x, settings.mode), layout_of(x.shape, settings.layout)
     _check_not_empty(x, layout)
     kept = [axis for axis in (layout.batch, layout.channel) if axis is not None]

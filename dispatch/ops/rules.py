@@ -40,9 +40,7 @@ def result_spec(shape: tuple[int, ...], dtype: np.dtype, out: Spec | None, like:
     if out is None:
         if math.prod(max(size, 1) for size in shape) * dtype.itemsize > _LARGEST_BYTES:
             raise ValueError(f"the result would have shape {shape}, which no array can")
-        ordered = like is not None and like.size > 0 and not like.is_dense(range(len(shape)))
-        order = like.memory_order() if like and ordered and like.is_dense(like.memory_order()) else None
-        return Spec.dense(shape, dtype, order)
+        return Spec.dense(shape, dtype, like and like.dense_order())
     if out.shape != shape:
         raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
     if out.dtype.newbyteorder("=") != dtype:

@@ -3,8 +3,10 @@
 import functools
 from typing import NamedTuple
 
+import numpy as np
+
 from numkern.dispatch.ops.rules import axis_of, check_choice, has_elements, promote, result_spec
-from numkern.dispatch.registry import Op, Outcome
+from numkern.dispatch.registry import Call, Op, Outcome
 from numkern.kernels.cpu import softmax
 from numkern.kernels.problems import CrossEntropy, Softmax, Spec
 from numkern.kernels.reference import norm as reference
@@ -20,14 +22,14 @@ class CrossEntropySettings(NamedTuple):
     reduction: str
 
 
-def _softmax_rule(log: bool, x: Spec, out: None, settings: SoftmaxSettings) -> Outcome:
+def _softmax_rule(log: bool, x: Spec, out: Spec | None, settings: SoftmaxSettings) -> Outcome:
     y = result_spec(x.shape, promote(x=x), out, like=x)
     axis = axis_of(settings.axis, x.shape or (1,), "x")
     order = [*(other for other in range(len(x.shape)) if other != axis), axis if x.shape else None]
     return Outcome(y, Softmax(x.pick(order), y.pick(order), log))
 
 
-def _cross_entropy_rule(logits: Spec, labels: Spec, out: None, settings: CrossEntropySettings) -> Outcome:
+def _cross_entropy_rule(logits: Spec, labels: Spec, out: Spec | None, settings: CrossEntropySettings) -> Outcome:
     dtype, axis = promote(logits=logits), axis_of(settings.axis, logits.shape, "logits")
     check_choice("reduction", settings.reduction, ("mean", "sum", "none"))
     classes_last = logits.pick([*(other for other in range(len(logits.shape)) if other != axis), axis])
@@ -39,8 +41,16 @@ def _cross_entropy_rule(logits: Spec, labels: Spec, out: None, settings: CrossEn
         )
     if logits.shape[axis] == 0:
         raise ValueError(f"logits has shape {logits.shape}, but needs at least one class along axis {settings.axis}")
-    loss = Spec.dense(labels.shape if settings.reduction == "none" else (), dtype)
+    loss = result_spec(labels.shape if settings.reduction == "none" else (), dtype, out)
     return Outcome(loss, CrossEntropy(classes_last, dtype, settings.ignore_index, settings.reduction))
+
+
+def _check_labels(call: Call, logits: np.ndarray, labels: np.ndarray) -> None:
+    classes, ignored = call.problem.logits.shape[-1], call.problem.ignore_index
+    wrong = labels[((labels < 0) | (labels >= classes)) & (labels != ignored)]
+    if wrong.size:
+        fits = f"from 0 to {classes - 1}, or ignore_index, {ignored}"
+        raise ValueError(f"cross_entropy: labels holds {wrong[0]}, but each must be {fits}")
 
 
 SOFTMAX = Op("softmax", ("x",), functools.partial(_softmax_rule, False))
@@ -49,6 +59,6 @@ for _op in (SOFTMAX, LOG_SOFTMAX):
     _op.add_tuned("simd", softmax.prepare)
     _op.add_reference(reference.prepare_softmax)
 
-CROSS_ENTROPY = Op("cross_entropy", ("logits", "labels"), _cross_entropy_rule)
+CROSS_ENTROPY = Op("cross_entropy", ("logits", "labels"), _cross_entropy_rule, check_values=_check_labels)
 CROSS_ENTROPY.add_tuned("simd", softmax.prepare_cross_entropy, requires=(has_elements,))
 CROSS_ENTROPY.add_reference(reference.prepare_cross_entropy)

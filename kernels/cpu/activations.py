@@ -34,7 +34,7 @@ def relu(x: Vector, slope: float) -> Vector:
 
 
 @inline
-def leaky_relu(x: Vector, slope: float) -> Vector:
+def leaky_relu(x: Vector, slope: Vector | float) -> Vector:
     return where(x < 0.0, x * slope, x)
 
 
@@ -58,10 +58,15 @@ def tanh(x: Vector, slope: float) -> Vector:
 
 
 @inline
-def gelu(x: Vector, slope: float) -> Vector:
+def normal_cdf(x: Vector) -> Vector:
     t = _ERFC_SCALE / (_ERFC_SCALE + _SQRT_HALF * abs(x))
     tail = 0.5 * t * _scaled_erfc(2.0 * t - 1.0) * exp_of_negative(-0.5 * x * x)
-    return x * where(x < 0.0, tail, 1.0 - tail)
+    return where(x < 0.0, tail, 1.0 - tail)
+
+
+@inline
+def gelu(x: Vector, slope: float) -> Vector:
+    return x * normal_cdf(x)
 
 
 @inline

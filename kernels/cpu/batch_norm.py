@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from numkern.kernels.cpu import moments, reduce
+from numkern.kernels.cpu.activations import relu
 from numkern.kernels.cpu.grid import Grid, cell_at, elementwise_grid, matrix_in
 from numkern.kernels.cpu.matrix import Matrix, finish_writing, readable, row_of, with_rows, writable
 from numkern.kernels.cpu.runtime.job import Job, Kernel
@@ -21,6 +22,7 @@ _Y, _X, _CENTRE, _FACTOR, _SHIFT, _DY, _GAIN = _ARRAYS = range(7)
 class Plan(NamedTuple):
     grid: Grid
     has_dy: bool
+    relu: bool
 
 
 @Kernel
@@ -36,7 +38,7 @@ def _normalise(
     dy: Bytes,
     gain: Bytes,
 ) -> None:
-    """y = (x - centre) * factor + shift + dy * gain"""
+    """y = (x - centre) * factor + shift + dy * gain, where a residual may stand for dy."""
     grid = plan.grid
     for task in tasks:
         cell = cell_at(grid, task)
@@ -56,16 +58,16 @@ def _normalise(
         for row in range(rows):
             a, b, c = row_of(values, row, scratch), row_of(gradients, row, scratch), row_of(result, row, scratch)
             if statistics[0].column == 0:
-                _normalise_row(True, plan.has_dy, a, b, statistics, row, columns, c)
+                _normalise_row(True, plan, a, b, statistics, row, columns, c)
             else:
-                _normalise_row(False, plan.has_dy, a, b, statistics, row, columns, c)
+                _normalise_row(False, plan, a, b, statistics, row, columns, c)
         finish_writing(result, target, rows, columns, scratch)
 
 
 @inline
 def _normalise_row(
     one_channel: bool,
-    has_dy: bool,
+    plan: Plan,
     x: Floats,
     dy: Floats,
     statistics: tuple[Matrix, ...],
@@ -82,17 +84,18 @@ def _normalise_row(
             centre, factor, shift = load(centres + i, count), load(factors + i, count), load(shifts + i, count)
         # Centring first keeps the spread of values that lie far from zero.
         total = (load(x + i, count) - centre) * factor + shift
-        if has_dy:
+        if plan.has_dy:
             total += load(dy + i, count) * (gain if one_channel else load(gains + i, count))
-        store(y + i, total, count)
+        store(y + i, relu(total, 0.0) if plan.relu else total, count)
 
 
 def _normaliser(problem: BatchNorm, threads: int) -> Callable[..., None]:
     """A function of (y, x, mean, factor, shift, dy, gain). The statistics may be more precise than the kernel."""
     dtype = working_dtype(problem.y.dtype)
     statistic = Spec.dense(problem.statistics_shape, dtype).broadcast(problem.y.shape)
-    grid = elementwise_grid([problem.y, problem.x, statistic, statistic, statistic, problem.dy, statistic], dtype)
-    plan = Plan(grid, problem.dy is not None)
+    addend, ones = problem.dy or problem.residual, np.ones(problem.statistics_shape, dtype)
+    grid = elementwise_grid([problem.y, problem.x, statistic, statistic, statistic, addend, statistic], dtype)
+    plan = Plan(grid, addend is not None, problem.relu)
     scratch = len(_ARRAYS) * grid.cell_values * dtype.itemsize
     job = Job(_normalise, dtype, plan, tasks=grid.cells, cycles=problem.y.size / 2, threads=threads, scratch=scratch)
 
@@ -103,15 +106,14 @@ def _normaliser(problem: BatchNorm, threads: int) -> Callable[..., None]:
         factor: np.ndarray,
         shift: np.ndarray,
         dy: np.ndarray | None = None,
-        gain: np.ndarray | None = None,
+        gain: np.ndarray = ones,
     ) -> None:
         centre = np.asarray(mean, dtype, "C")
         if not np.can_cast(mean.dtype, dtype):
-            shift = shift + np.where(
-                np.isfinite(centre), (centre - mean) * factor, 0
-            )  # what rounding took from the mean
-        gain = centre if gain is None else np.asarray(gain, dtype, "C")
-        job(y, x, centre, np.asarray(factor, dtype, "C"), np.asarray(shift, dtype, "C"), dy, gain)
+            lost_to_rounding = (centre - mean) * factor
+            shift = shift + np.where(np.isfinite(centre), lost_to_rounding, 0)
+        factor, shift, gain = (np.asarray(each, dtype, "C") for each in (factor, shift, gain))
+        job(y, x, centre, factor, shift, dy, gain)
 
     return normalise
 
@@ -124,10 +126,9 @@ def prepare(problem: BatchNorm, threads: int) -> Prepared:
     normalise = _normaliser(problem, threads)
 
     @quietly
-    def run(
-        y: np.ndarray, x: np.ndarray, scale: np.ndarray, shift: np.ndarray, mean: np.ndarray, var: np.ndarray
-    ) -> None:
-        normalise(y, x, mean, scale * _inverse_deviation(var, problem.eps), shift)
+    def run(*arrays: np.ndarray) -> None:
+        y, x, scale, shift, mean, var, *residual = arrays
+        normalise(y, x, mean, scale * _inverse_deviation(var, problem.eps), shift, *residual)
 
     return Prepared(run)
 
@@ -142,13 +143,13 @@ def prepare_train(problem: BatchNorm, threads: int) -> Prepared:
 
     @quietly
     def run(y: np.ndarray, *arrays: np.ndarray) -> None:
-        *statistics, x, scale, shift, running_mean, running_var = arrays
+        statistics, (x, scale, shift, running_mean, running_var, *residual) = arrays[:4], arrays[4:]
         centre = estimates.empty()
         estimate.run(centre, x)
         off, square = sums(x, None, centre) / samples
         mean = np.where(np.isfinite(centre), centre + off, centre)
         var = np.maximum(square - off * off, 0)
-        normalise(y, x, mean, scale * _inverse_deviation(var, problem.eps), shift)
+        normalise(y, x, mean, scale * _inverse_deviation(var, problem.eps), shift, *residual)
         write_statistics(problem, statistics, mean, var, running_mean, running_var)
 
     return Prepared(run)

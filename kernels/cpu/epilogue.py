@@ -7,19 +7,20 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from numkern.kernels.cpu import activations
-from numkern.kernels.cpu.matrix import Matrix, copy, has_rows, matrix_of, readable, row_of, vector_at
-from numkern.kernels.cpu.simd import Floats, Vector, inline, lanes, one_of, routine, store
+from numkern.kernels.cpu.matrix import Matrix, copy, has_rows, matrix_of, readable, row_of, shifted, vector_at
+from numkern.kernels.cpu.simd import Floats, Vector, inline, lanes, one_of, routine, splat, store
 from numkern.kernels.problems import Epilogue
 
 _NAMES = [function.__name__ for function in activations.FUNCTIONS]
 _NO_ACTIVATION = -1
-SPARE_BLOCKS = 3
+SPARE_BLOCKS = 4
 
 
 class Steps(NamedTuple):
     sums: bool  # whether there is a scale, a bias or a residual
     alpha: float
     has_bias: bool
+    gains: int
     beta: float
     then_relu: bool  # a plain relu after a sum shares its pass over the block
     activation: int
@@ -27,12 +28,12 @@ class Steps(NamedTuple):
 
 
 def steps_of(epilogue: Epilogue, has_bias: bool) -> Steps:
-    alpha, beta, name, slope = epilogue
+    alpha, beta, name, slope, gains = epilogue
     sums = has_bias or alpha != 1 or beta != 0
     name = "leaky_relu" if name == "relu" and slope != 0 else name
     then_relu = sums and name == "relu"
     activation = _NO_ACTIVATION if name is None or then_relu else _NAMES.index(name)
-    return Steps(sums, alpha.real, has_bias, beta.real, then_relu, activation, slope)
+    return Steps(sums, alpha.real, has_bias, gains, beta.real, then_relu, activation, slope)
 
 
 @inline
@@ -48,9 +49,10 @@ def finish(steps: Steps, values: Matrix, bias: Matrix, target: Matrix, rows: int
         values = readable(values, rows, columns, spare + block)
         result = target if direct else matrix_of(spare, columns)
         if steps.sums:
+            gains = readable(shifted(bias, steps.gains), rows, columns, spare + 3 * block) if steps.gains else bias
             bias = readable(bias, rows, columns, spare + 2 * block) if steps.has_bias else bias
             old = readable(target, rows, columns, spare) if steps.beta != 0 else target
-            _sum(steps, values, bias, old, result, rows, columns, spare)
+            _sum(steps, (values, gains, bias, old), result, rows, columns, spare)
             values = result
         _activate(steps.activation, steps.slope, values, result, rows, columns, spare)
         if direct:
@@ -60,13 +62,13 @@ def finish(steps: Steps, values: Matrix, bias: Matrix, target: Matrix, rows: int
 
 
 @inline
-def _sum(
-    steps: Steps, values: Matrix, bias: Matrix, old: Matrix, result: Matrix, rows: int, columns: int, like: Floats
-) -> None:
+def _sum(steps: Steps, terms: tuple[Matrix, ...], result: Matrix, rows: int, columns: int, like: Floats) -> None:
+    values, gains, bias, old = terms
     for row in range(rows):
         for column in range(0, columns, lanes(like)):
             count = columns - column
-            total = steps.alpha * vector_at(values, row, column, count, like)
+            gain = vector_at(gains, row, column, count, like) if steps.gains else splat(steps.alpha, like)
+            total = gain * vector_at(values, row, column, count, like)
             if steps.has_bias:
                 total += vector_at(bias, row, column, count, like)
             if steps.beta != 0:

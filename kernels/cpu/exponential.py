@@ -13,6 +13,7 @@ from numkern.kernels.cpu.simd import (
     load,
     polynomial,
     power_of_two,
+    splat,
     store,
     where,
 )
@@ -27,15 +28,36 @@ _underflow = constant(lambda info: math.log(info.tiny))
 _expm1_over_x = polynomial(lambda info: [1 / math.factorial(n + 1) for n in range(7 if info.bits == 32 else 13)])
 _atanh_over_x = polynomial(lambda info: [1 / (2 * n + 1) for n in range(5 if info.bits == 32 else 11)])  # in x²
 _ORDINARY = 1e30
+_SHIFT = 64  # bits by which extreme numbers are moved towards the ordinary ones
 
 
 @inline
 def split_exp(x: Vector) -> tuple[Vector, Vector]:
     """(p, m) such that exp(x) = p * (1 + m), for x that does not overflow."""
-    x = where(x < _underflow(x), _underflow(x), x)
-    exponent = (x * _LOG2_E + _rounder(x)) - _rounder(x)
+    exponent, more = _reduced(where(x < _underflow(x), _underflow(x), x))
+    return power_of_two(exponent), more
+
+
+@inline
+def _rounded(x: Vector) -> Vector:
+    return (x + _rounder(x)) - _rounder(x)
+
+
+@inline
+def _reduced(x: Vector) -> tuple[Vector, Vector]:
+    """(e, m) such that exp(x) = 2 ** e * (1 + m)."""
+    exponent = _rounded(x * _LOG2_E)
     rest = x - exponent * _LN2_HIGH - exponent * _LN2_LOW
-    return power_of_two(exponent), rest * _expm1_over_x(rest)
+    return exponent, rest * _expm1_over_x(rest)
+
+
+@inline
+def exp(x: Vector) -> Vector:
+    """For any x. Scaling in two halves lets the result overflow and underflow as it should."""
+    limit = 1.5 * _underflow(x)
+    exponent, more = _reduced(where(x < limit, limit, where(x > -limit, -limit, x)))
+    half = _rounded(0.5 * exponent)
+    return (1.0 + more) * power_of_two(half) * power_of_two(exponent - half)
 
 
 @inline
@@ -52,6 +74,14 @@ def _log(x: Vector) -> Vector:
     near_one = x * power_of_two(-exponent)
     z = (near_one - 1.0) / (near_one + 1.0)
     return exponent * _LN2_HIGH + (exponent * _LN2_LOW + 2.0 * z * _atanh_over_x(z * z))
+
+
+@inline
+def log(x: Vector) -> Vector:
+    """For any x."""
+    shift = where(x < 1 / _ORDINARY, splat(_SHIFT, x), where(x > _ORDINARY, splat(-_SHIFT, x), 0.0))
+    logarithm = _log(x * power_of_two(shift)) - shift * math.log(2)
+    return where(x > 0.0, where(x < math.inf, logarithm, x), where(x == 0.0, splat(-math.inf, x), math.nan))
 
 
 @inline

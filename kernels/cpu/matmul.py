@@ -42,4 +42,4 @@ def _as_conv(gemm: Gemm) -> Conv:
     y = gemm.y.pick(order)
     w = gemm.b.pick([*groups, -1, -2, None, None, None])
     axes = tuple(Axis(size, size) for size in y.shape[-3:])
-    return Conv(gemm.a.pick(order), w, gemm.bias and gemm.bias.pick(order), y, axes, gemm.epilogue)
+    return Conv(gemm.a.pick(order), w, gemm.bias and gemm.bias.pick(order), y, axes, gemm.epilogue, frozen=gemm.frozen)

@@ -117,6 +117,9 @@ def copy(source: Matrix, target: Matrix, rows: int, columns: int, like: Floats) 
         _convert(source, target, rows, columns, like)
     elif has_rows(target, like) and has_rows(source, like):
         _copy_rows(source, target, rows, columns, like)
+    elif has_rows(target, like) and source.column == 0:
+        for row in range(rows):
+            fill(row_of(target, row, like), columns, row_of(source, row, like)[0])
     elif has_rows(target, like) and has_rows(transposed(source), like) and rows > 1:
         _transpose(source, target, rows, columns, like)
     else:

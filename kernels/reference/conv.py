@@ -66,17 +66,19 @@ def prepare_weight_grad(problem: WeightGrad) -> Prepared:
     return Prepared(run)
 
 
-def all_gradients(for_input: Prepared, for_weights: Prepared, for_bias: Prepared) -> Prepared:
+def all_gradients(for_input: Prepared, for_weights: Prepared, for_bias: Prepared | None) -> Prepared:
     def run(dx: np.ndarray, dw: np.ndarray, db: np.ndarray, dy: np.ndarray, x: np.ndarray, w: np.ndarray) -> None:
         for_input.run(dx, dy, w)
         for_weights.run(dw, dy, x)
-        for_bias.run(db, dy)
+        if for_bias is not None:
+            for_bias.run(db, dy)
 
-    return Prepared(run, for_input.nbytes + for_weights.nbytes + for_bias.nbytes)
+    return Prepared(run, sum(part.nbytes for part in (for_input, for_weights, for_bias) if part))
 
 
 def prepare_backward(problem: Backward) -> Prepared:
-    return all_gradients(prepare_transposed(problem.dx), prepare_weight_grad(problem.dw), prepare_reduce(problem.db))
+    for_bias = problem.db and prepare_reduce(problem.db)
+    return all_gradients(prepare_transposed(problem.dx), prepare_weight_grad(problem.dw), for_bias)
 
 
 def prepare_gemm(gemm: Gemm) -> Prepared:

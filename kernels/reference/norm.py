@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from numkern.kernels.problems import BatchNorm, CrossEntropy, Lrn, Prepared, Softmax, working_dtype
-from numkern.kernels.reference.pointwise import quietly
+from numkern.kernels.reference.pointwise import activate, quietly
 
 
 def _wide(problem: BatchNorm, *statistics: np.ndarray) -> list[np.ndarray]:
@@ -14,9 +14,10 @@ def _wide(problem: BatchNorm, *statistics: np.ndarray) -> list[np.ndarray]:
 
 def prepare_batch_norm(problem: BatchNorm) -> Prepared:
     @quietly
-    def run(y: np.ndarray, x: np.ndarray, *statistics: np.ndarray) -> None:
-        scale, shift, mean, var = _wide(problem, *statistics)
-        y[...] = (x - mean) * (scale / np.sqrt(var + problem.eps)) + shift
+    def run(y: np.ndarray, x: np.ndarray, *arrays: np.ndarray) -> None:
+        scale, shift, mean, var = _wide(problem, *arrays[:4])
+        normal = (x - mean) * (scale / np.sqrt(var + problem.eps)) + shift
+        y[...] = activate(normal + arrays[4] if problem.residual else normal, "relu" if problem.relu else None, 0)
 
     return Prepared(run)
 
@@ -39,10 +40,10 @@ def prepare_batch_norm_train(problem: BatchNorm) -> Prepared:
 
     @quietly
     def run(y: np.ndarray, *arrays: np.ndarray) -> None:
-        *statistics, x, scale, shift, running_mean, running_var = arrays
+        statistics, (x, scale, shift, running_mean, running_var, *residual) = arrays[:4], arrays[4:]
         mean = x.sum(axes, np.float64) / samples
         var = np.square(x - mean.reshape(problem.statistics_shape)).sum(axes) / samples
-        normalise.run(y, x, scale, shift, mean, var)
+        normalise.run(y, x, scale, shift, mean, var, *residual)
         write_statistics(problem, statistics, mean, var, running_mean, running_var)
 
     return Prepared(run)

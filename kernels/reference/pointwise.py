@@ -29,7 +29,9 @@ def activate(x: np.ndarray, name: str | None, slope: float) -> np.ndarray:
 
 
 def finish(values: np.ndarray, epilogue: Epilogue, bias: np.ndarray | None, y: np.ndarray) -> None:
-    if epilogue.alpha != 1:
+    if epilogue.gains and bias is not None:
+        values = values * np.lib.stride_tricks.as_strided(bias, (2, *bias.shape), (epilogue.gains, *bias.strides))[1]
+    elif epilogue.alpha != 1:
         values = epilogue.alpha * values
     if bias is not None:
         values = values + bias

@@ -82,7 +82,8 @@ def prepare_grad(problem: PoolGrad) -> Prepared:
 
 def prepare_reduce(problem: Reduce) -> Prepared:
     axes = tuple(range(len(problem.y.shape), len(problem.x.shape)))
-    precision = {} if problem.mode in ("max", "min") else {"dtype": np.promote_types(problem.y.dtype, np.float64)}
+    exact = problem.mode in ("max", "min") or problem.y.dtype.kind in "iu"
+    precision = {} if exact else {"dtype": np.promote_types(problem.y.dtype, np.float64)}
 
     @quietly
     def run(y: np.ndarray, x: np.ndarray) -> None:

@@ -9,11 +9,8 @@ from numkern.kernels.reference.conv import all_gradients
 
 
 def prepare(
-    for_input: Callable[[Transposed, int], Prepared],
-    for_weights: Callable[[WeightGrad, int], Prepared],
-    problem: Backward,
-    threads: int,
+    prepare_part: Callable[[Transposed | WeightGrad, int], Prepared], problem: Backward, threads: int
 ) -> Prepared:
-    is_complex = problem.db.y.dtype.kind == "c"
-    for_bias = reference.prepare_reduce(problem.db) if is_complex else reduce.prepare(problem.db, threads)
-    return all_gradients(for_input(problem.dx, threads), for_weights(problem.dw, threads), for_bias)
+    db = problem.db
+    for_bias = db and (reference.prepare_reduce(db) if db.y.dtype.kind == "c" else reduce.prepare(db, threads))
+    return all_gradients(prepare_part(problem.dx, threads), prepare_part(problem.dw, threads), for_bias)

@@ -50,7 +50,8 @@ def phases_of(problem: Transposed) -> list[Phase]:
     for parts in itertools.product(*(_axis_phases(axis, problem.flip) for axis in problem.axes)):
         axes, results, taps = zip(*parts, strict=True)
         bias, y = problem.bias and _sliced(problem.bias, results), _sliced(problem.y, results)
-        conv = Conv(problem.x, _sliced(problem.w, taps), bias, y, axes, problem.epilogue, flip=not problem.flip)
+        conv = Conv(problem.x, _sliced(problem.w, taps), bias, y, axes, problem.epilogue)
+        conv = conv._replace(flip=not problem.flip, frozen=problem.frozen)
         phases.append(Phase(conv, (..., *results), (..., *taps)))
     return phases
 
@@ -60,23 +61,34 @@ def prepare(forward: Forward, problem: Transposed, threads: int) -> Prepared:
     return (_with_borders if padded and problem.padding_mode != "zeros" else _in_phases)(forward, problem, threads)
 
 
+def _unreached(problem: Transposed, phases: list[Phase]) -> list[tuple[slice, ...]]:
+    """The parts of y that need the epilogue although no tap reaches them."""
+    epilogue = problem.epilogue
+    stays = epilogue.beta == 1 and not epilogue.activation and not problem.bias
+    if stays or sum(phase.conv.y.size for phase in phases) == problem.y.size:
+        return []
+    if epilogue.beta == 0:  # one dense pass, which the phases then overwrite
+        return [(slice(0, None, 1),) * 3]
+    parts = ([slice(first, None, axis.stride) for first in range(min(axis.stride, axis.size))] for axis in problem.axes)
+    reached = [phase.results[1:] for phase in phases]
+    return [part for part in itertools.product(*parts) if part not in reached]
+
+
 def _in_phases(forward: Forward, problem: Transposed, threads: int) -> Prepared:
-    phases, background = phases_of(problem), None
-    zero = np.zeros((), working_dtype(problem.y.dtype))
-    if sum(phase.conv.y.size for phase in phases) < problem.y.size:
-        nothing = Spec.of(zero).broadcast(problem.y.shape)
-        background = pointwise.prepare(Pointwise(nothing, problem.bias, problem.y, problem.epilogue), threads)
-        if problem.epilogue.beta != 0:  # which the background has applied; there is never an activation with it
-            accumulating = Epilogue(problem.epilogue.alpha, beta=1)
-            phases = [phase._replace(conv=phase.conv._replace(bias=None, epilogue=accumulating)) for phase in phases]
+    phases = phases_of(problem)
     kernels = [forward(phase.conv, threads) for phase in phases]
     if all(axis.stride == 1 for axis in problem.axes):  # one phase, with every result and every tap
         return kernels[0]
+    zero, backgrounds = np.zeros((), working_dtype(problem.y.dtype)), []
+    for part in _unreached(problem, phases):
+        y, bias = _sliced(problem.y, part), problem.bias and _sliced(problem.bias, part)
+        background = Pointwise(Spec.of(zero).broadcast(y.shape), bias, y, problem.epilogue)
+        backgrounds.append(((..., *part), pointwise.prepare(background, threads)))
 
     def run(y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> None:
-        if background is not None:
-            background.run(y, zero, bias)
         y, w = problem.y.view(y), problem.w.view(w)
+        for results, background in backgrounds:
+            background.run(y[results], zero, bias)
         for phase, kernel in zip(phases, kernels, strict=True):
             kernel.run(y[phase.results], x, w[phase.taps], bias)
 

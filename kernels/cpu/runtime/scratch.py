@@ -58,6 +58,10 @@ def borrow(size: int) -> np.ndarray:
             return buffer
     except IndexError:
         pass
+    return aligned_bytes(size)
+
+
+def aligned_bytes(size: int) -> np.ndarray:
     block = np.empty(size + LINE, np.uint8)
     return block[-block.ctypes.data % LINE :]
 

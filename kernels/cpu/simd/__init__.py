@@ -50,6 +50,7 @@ from numkern.kernels.cpu.simd.vector import (
     polynomial,
     power_of_two,
     splat,
+    sqrt,
     store,
     where,
 )
@@ -96,6 +97,7 @@ __all__ = [
     "rank_one",
     "routine",
     "splat",
+    "sqrt",
     "storage_of",
     "storage_size",
     "store",

@@ -232,6 +232,11 @@ def _absolute(code: Code, vector: Value) -> Any:
     return code.call(f"llvm.fabs.{vector.type.suffix}", vector.type.llvm, vector.llvm)
 
 
+@primitive(like_first)
+def sqrt(code: Code, vector: Value) -> Any:
+    return code.call(f"llvm.sqrt.{vector.type.suffix}", vector.type.llvm, vector.llvm)
+
+
 def _extreme(code: Code, comparison: str, a: Any, b: Any) -> Any:
     # llvm.maximum also orders signed zeros, which costs x86 several more instructions.
     builder = code.builder

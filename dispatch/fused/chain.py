@@ -1,0 +1,61 @@
+"""A chain of pointwise functions in one pass over memory."""
+
+from typing import Any
+
+import numpy as np
+
+from numkern.dispatch.ops.rules import result_spec
+from numkern.dispatch.registry import Call, Op, Outcome
+from numkern.kernels.cpu import chain
+from numkern.kernels.cpu.instructions import INSTRUCTIONS
+from numkern.kernels.problems import Chain, Formula, Prepared, Spec, working_dtype
+from numkern.kernels.reference import chain as reference
+
+
+def chain_of(inputs: list[Spec], out: Spec | None, formula: Formula) -> Chain:
+    shape = np.broadcast_shapes(*(each.shape for each in inputs))
+    whole = (each for each in inputs if each.shape == shape and each.is_dense(each.memory_order()))
+    y = result_spec(shape, formula.instructions[-1].dtypes[-1], out, like=next(whole, None))
+    return Chain(tuple(each.broadcast(shape) for each in inputs), y, formula)
+
+
+def _rule(*arguments: Any) -> Outcome:
+    *inputs, out, formula = arguments
+    problem = chain_of(inputs, out, formula)
+    return Outcome(problem.y, problem)
+
+
+def _refusal(problem: Chain) -> str | None:
+    dtype, stored = problem.y.dtype, [each.dtype for each in problem.inputs]
+    if dtype.kind != "f" or dtype.itemsize > 8:
+        return f"needs a floating result, got {dtype}"
+    if odd := [each for each in stored if each.kind not in "biuf" or each.itemsize > 8]:
+        return f"needs real inputs, got {odd[0]}"
+    if len(stored) > chain.MOST_INPUTS:
+        return f"reads at most {chain.MOST_INPUTS} arrays, got {len(stored)}"
+    held = [*stored, *(each.dtype for each in problem.formula.constants)]
+    for function, operands, dtypes in problem.formula.instructions:
+        if function not in INSTRUCTIONS:
+            return f"has no {function}"
+        if others := [each for each in dtypes if each not in (dtype, bool)]:
+            return f"computes in {working_dtype(dtype)} alone, but {function} needs {others[0]}"
+        truth_values = [held[i] for i, taken in zip(operands, dtypes, strict=False) if taken.kind == "b"]
+        is_logic = function == "where" or function.startswith("logical")
+        if truth_values and not (is_logic and all(each.kind == "b" for each in truth_values)):
+            return f"has no {function} for these truth values"
+        held.append(dtypes[-1])
+    return None
+
+
+def _in_vectors(call: Call) -> str | None:
+    return _refusal(call.problem)
+
+
+def prepare(problem: Chain, threads: int) -> Prepared:
+    """With the better kernel, for a chain that is a part of another op."""
+    return reference.prepare(problem) if _refusal(problem) else chain.prepare(problem, threads)
+
+
+CHAIN = Op("pointwise", ("inputs",), _rule, elementwise=True, variadic=True, public=False)
+CHAIN.add_tuned("simd", chain.prepare, requires=(_in_vectors,))
+CHAIN.add_reference(reference.prepare)

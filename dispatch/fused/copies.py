@@ -1,0 +1,72 @@
+"""Copies into another memory order, and into the places of a concat that its pieces' producers have not filled."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numkern.dispatch.ops.pieces import CONCAT, ConcatSettings
+from numkern.dispatch.ops.rules import result_spec
+from numkern.dispatch.registry import Call, Op, Outcome
+from numkern.kernels.cpu import pointwise
+from numkern.kernels.problems import Pieces, Prepared, Spec
+
+
+class ReorderSettings(NamedTuple):
+    order: tuple[int, ...]  # the axes, from the outermost in memory
+
+
+class RestSettings(NamedTuple):
+    concat: ConcatSettings
+    in_place: tuple[bool, ...]  # for each piece
+
+
+def _refusal(source: Spec, target: Spec) -> str | None:
+    fits = target.dtype.kind == "f" and max(source.dtype.itemsize, target.dtype.itemsize) <= 8
+    return None if fits else f"needs floating values, got {target.dtype}"
+
+
+def prepare_copy(source: Spec, target: Spec, threads: int) -> Prepared:
+    """For any dtype. Its run takes the target and then the source, which broadcasts."""
+    if _refusal(source, target):
+        return Prepared(np.copyto)
+    return pointwise.prepare_copy(source.broadcast(target.shape), target, threads)
+
+
+def _reorder_rule(x: Spec, out: Spec | None, settings: ReorderSettings) -> Outcome:
+    dtype = x.dtype.newbyteorder("=")
+    y = result_spec(x.shape, dtype, out or Spec.dense(x.shape, dtype, settings.order))
+    return Outcome(y, (x, y))
+
+
+def _floating(call: Call) -> str | None:
+    return _refusal(*call.problem)
+
+
+REORDER = Op("reorder", ("x",), _reorder_rule, public=False)
+REORDER.add_tuned("simd", lambda specs, threads: prepare_copy(specs[0], specs[1], threads), requires=(_floating,))
+REORDER.add_reference(lambda specs: Prepared(np.copyto))
+
+
+def _rest_rule(*arguments: Any) -> Outcome:
+    *specs, settings = arguments
+    outcome = CONCAT.rule(*specs, settings.concat)
+    return Outcome(outcome.result, (outcome.problem, settings.in_place))
+
+
+def _prepare_rest(problem: tuple[Pieces, tuple[bool, ...]], threads: int) -> Prepared:
+    pieces, in_place = problem
+    copies = [
+        (i, place, prepare_copy(piece, pieces.whole._replace(shape=piece.shape), threads))
+        for i, (piece, place) in enumerate(zip(pieces.pieces, pieces.places(), strict=True))
+        if piece.size and not in_place[i]
+    ]
+
+    def run(whole: np.ndarray, *arrays: np.ndarray) -> None:
+        for i, place, copy in copies:
+            copy.run(whole[place], arrays[i])
+
+    return Prepared(run)
+
+
+CONCAT_REST = Op("concat", ("arrays",), _rest_rule, variadic=True, public=False)
+CONCAT_REST.add_tuned("simd", _prepare_rest)

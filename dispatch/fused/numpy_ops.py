@@ -1,0 +1,102 @@
+"""What NumPy does for an unfused function: sums, means and padding; and the gradients of padding and indexing."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numkern.dispatch.ops.rules import has_elements, result_spec
+from numkern.dispatch.registry import Call, Op, Outcome
+from numkern.kernels.cpu import reduce
+from numkern.kernels.problems import Prepared, Reduce, Spec
+from numkern.kernels.reference.pool import prepare_reduce
+
+PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+Shape = tuple[int, ...]
+Widths = tuple[tuple[int, int], ...]
+
+
+class ReduceSettings(NamedTuple):
+    axes: tuple[int, ...]
+    dtype: np.dtype
+
+
+class PadSettings(NamedTuple):
+    shape: Shape  # of the result
+    widths: Widths
+    mode: str
+    values: tuple[tuple[Any, Any], ...] = ()  # for "constant"
+
+
+class EmbedSettings(NamedTuple):
+    shape: Shape
+    ranges: tuple[range, ...]
+
+
+def slice_of(positions: range) -> slice:
+    return (
+        slice(positions.start, None if positions.stop < 0 else positions.stop, positions.step)
+        if positions
+        else slice(0)
+    )
+
+
+def _floating(call: Call) -> str | None:
+    x, y, _ = call.problem
+    fits = x.dtype.kind in "biuf" and y.dtype.kind == "f" and max(x.dtype.itemsize, y.dtype.itemsize) <= 8
+    return None if fits else f"needs a floating result, got {y.dtype}"
+
+
+def _reduction(mode: str) -> Op:
+    def rule(x: Spec, out: Spec | None, settings: ReduceSettings) -> Outcome:
+        kept = [axis for axis in range(len(x.shape)) if axis not in settings.axes]
+        y = result_spec(x.pick(kept).shape, settings.dtype, out)
+        return Outcome(y, Reduce(x.pick([*kept, *settings.axes]), y, mode))
+
+    op = Op(mode, ("x",), rule, public=False)
+    op.add_tuned("simd", reduce.prepare, requires=(has_elements, _floating))
+    op.add_reference(prepare_reduce)
+    return op
+
+
+SUM, MEAN = _reduction("sum"), _reduction("mean")
+
+
+def _resizing(name: str, write: Callable[[np.ndarray, np.ndarray, Any], None]) -> Op:
+    def rule(x: Spec, out: Spec | None, settings: PadSettings | EmbedSettings) -> Outcome:
+        return Outcome(result_spec(settings.shape, x.dtype.newbyteorder("="), out, like=x), settings)
+
+    op = Op(name, ("x",), rule, public=False)
+    op.add_reference(lambda settings: Prepared(lambda y, x: write(y, x, settings)))
+    return op
+
+
+def _pad(y: np.ndarray, x: np.ndarray, settings: PadSettings) -> None:
+    if settings.mode != "constant":
+        y[...] = np.pad(x, settings.widths, settings.mode)  # type: ignore[call-overload]
+        return
+    y[tuple(slice(before, before + size) for size, (before, _) in zip(x.shape, settings.widths, strict=True))] = x
+    for axis, ((before, _), (first, last)) in enumerate(zip(settings.widths, settings.values, strict=True)):
+        rows = np.moveaxis(y, axis, 0)
+        rows[:before], rows[before + x.shape[axis] :] = first, last
+
+
+def _unpad(dx: np.ndarray, dy: np.ndarray, settings: PadSettings) -> None:
+    """What fell on the padding belongs to the elements that it repeats."""
+    for axis, (size, (before, after)) in enumerate(zip(dx.shape, settings.widths, strict=True)):
+        if before or after:
+            sources = np.pad(np.arange(size), (before, after), settings.mode)  # type: ignore[call-overload]
+            rows = np.moveaxis(dy, axis, 0)
+            inner = rows[before : before + size].copy(order="K")
+            for row in (*range(before), *range(before + size, len(rows))):
+                inner[sources[row]] += rows[row]
+            dy = np.moveaxis(inner, 0, axis)
+    dx[...] = dy
+
+
+def _embed(dx: np.ndarray, dy: np.ndarray, settings: EmbedSettings) -> None:
+    dx.fill(0)
+    dx[tuple(map(slice_of, settings.ranges))] = dy
+
+
+PAD, PAD_GRAD, SLICE_GRAD = _resizing("pad", _pad), _resizing("pad_grad", _unpad), _resizing("slice_grad", _embed)

@@ -1,0 +1,1 @@
+"""Traces a function into a graph, differentiates it, rewrites it and runs it."""

@@ -1,0 +1,60 @@
+"""From a trace to a program: rewrite the graph, choose layouts, plan memory, and find each step's kernel."""
+
+from collections.abc import Sequence
+
+from numkern.dispatch.call import new_plan
+from numkern.dispatch.options import current
+from numkern.dispatch.registry import Op
+from numkern.fusion import layout, memory
+from numkern.fusion.graph import Graph
+from numkern.fusion.nodes import Node, Value
+from numkern.fusion.program import Program
+from numkern.fusion.rewrites import batch_norm, chains, custom, epilogue, frozen, gradient_chain, simplify
+from numkern.fusion.rewrites.engine import Rewriter
+from numkern.fusion.views import IDENTITY
+from numkern.kernels.problems import Spec
+
+
+def compiled(
+    inputs: Sequence[Value], specs: Sequence[Spec], outputs: Sequence[Value], in_any_order: int = 0
+) -> Program:
+    """The last `in_any_order` outputs lie as suits the kernels, and the others as unfused calls would leave them."""
+    graph = Graph.copied(inputs, outputs)
+    natural = layout.natural_specs(graph, specs)
+    orders: list[tuple[int, ...] | None] = [_order_of(value, natural) for value in graph.outputs]
+    orders[len(orders) - in_any_order :] = [None] * in_any_order
+    for node in graph.nodes():
+        if node.op is IDENTITY:
+            graph.replace({node.result: node.input(0)}, node.number)
+
+    rewriter = Rewriter(graph, current().exclude)
+    graph.kept = _for_user_kernels(graph, specs)
+    if theirs := [rewrite for rewrite in custom.registered() if not rewriter.excludes(rewrite)]:
+        rewriter.sweep(simplify.FOLDING)
+        for rewrite in theirs:
+            rewriter.sweep([rewrite])
+        graph.kept = _for_user_kernels(graph, specs)
+    rewriter.repeat([*simplify.FOLDING, *simplify.SHORTCUTS])
+    rewriter.repeat([*gradient_chain.REWRITES, *epilogue.REWRITES, *batch_norm.REWRITES])
+    rewriter.sweep([frozen.fold_batch_norm])
+    rewriter.sweep([frozen.pack_weights])
+    rewriter.sweep(chains.REWRITES, backwards=True)
+    chains.lower_functions(graph)
+
+    placed = layout.Placement(graph, specs, orders, rewriter)
+    return Program(placed, memory.planned(placed, rewriter), rewriter.attempts())
+
+
+def _order_of(value: Value, natural: dict[Value, Spec]) -> tuple[int, ...]:
+    return (value.node.op is IDENTITY and value.node.settings) or natural[value].dense_order()
+
+
+def _for_user_kernels(graph: Graph, specs: Sequence[Spec]) -> set[Node]:
+    nodes = [n for n in graph.nodes() if isinstance(n.op, Op) and any(kernel.from_user for kernel in n.op.kernels)]
+    natural = layout.natural_specs(graph, specs) if nodes else {}
+
+    def is_accepted(node: Node) -> bool:
+        plan = new_plan(node.op, [*(value and natural[value] for value in node.inputs), None], node.settings, current())
+        return any(kernel.from_user for kernel in plan.kernels)
+
+    return set(filter(is_accepted, nodes))

@@ -1,0 +1,103 @@
+"""The gradients of pooling, normalisation, softmax and cross entropy."""
+
+from typing import Any
+
+import numpy as np
+
+from numkern.dispatch.ops.norm import BATCH_NORM, BATCH_NORM_GRAD, BATCH_NORM_TRAIN, LRN, LRN_GRAD
+from numkern.dispatch.ops.pool import GLOBAL_POOL, POOL, POOL_GRAD, PoolGradSettings, PoolSettings
+from numkern.dispatch.ops.rules import layout_of
+from numkern.dispatch.ops.softmax import CROSS_ENTROPY, LOG_SOFTMAX, SOFTMAX, SoftmaxSettings
+from numkern.fusion.gradients.rules import Forward, apply, gradient_of
+from numkern.fusion.gradients.shapes import spread
+from numkern.fusion.tracer import Tracer
+from numkern.kernels.problems import working_dtype
+
+
+def _wide(array: Tracer) -> Tracer:
+    """Sums and counts would overflow float16."""
+    return array.astype(working_dtype(array.dtype))
+
+
+@gradient_of(POOL)
+def _pool(f: Forward) -> list[Any]:
+    return [apply(POOL_GRAD, (f.dy, f.inputs[0]), PoolGradSettings(f.settings, 0.0))]
+
+
+@gradient_of(GLOBAL_POOL)
+def _global_pool(f: Forward) -> list[Any]:
+    (x,), mode = f.inputs, f.settings.mode
+    letters, batch, channel, spatial = layout_of(x.shape, f.settings.layout)
+    dy = f.dy.T if batch is not None and channel is not None and channel < batch else f.dy
+    if mode in ("mean", "sum"):
+        return [spread(dy, x.shape, spatial, mean=mode == "mean")]
+    whole = PoolSettings(tuple(x.shape[axis] for axis in spatial), mode, None, 0, 1, False, True, "first", letters)
+    return [apply(POOL_GRAD, (np.expand_dims(dy, spatial), x), PoolGradSettings(whole, 0.0))]
+
+
+@gradient_of(LRN)
+def _lrn(f: Forward) -> list[Any]:
+    return [apply(LRN_GRAD, (f.dy, f.inputs[0]), f.settings)]
+
+
+@gradient_of(BATCH_NORM)
+def _batch_norm(f: Forward) -> list[Any]:
+    (x, scale, _, mean, var), problem, dy = f.inputs, f.problem, _wide(f.dy)
+    inverse = 1 / np.sqrt(var.astype(np.promote_types(var.dtype, dy.dtype)) + problem.eps)
+    factor, total = scale * inverse, dy.sum(problem.other_axes)
+    along_x = (dy * (x - mean.reshape(problem.statistics_shape))).sum(problem.other_axes) * inverse
+    dx = dy * factor.reshape(problem.statistics_shape)
+    return [dx, along_x, total, -total * factor, -0.5 * along_x * factor * inverse]
+
+
+def _sum_of(*terms: Any) -> Any:
+    given = [term for term in terms if term is not None]
+    return sum(given[1:], given[0]) if given else None
+
+
+def _times(factor: float, cotangent: Any) -> Any:
+    return None if cotangent is None else factor * cotangent
+
+
+@gradient_of(BATCH_NORM_TRAIN)
+def _batch_norm_train(f: Forward) -> list[Any]:
+    (x, scale, *_), (_, mean, var, _, _), (dy, dmean, dvar, *drunning) = f.inputs, f.results, f.cotangents
+    dx = dscale = dshift = None
+    if dy is not None:
+        dx, dscale, dshift = apply(BATCH_NORM_GRAD, (dy, x, scale, mean, var), f.settings.norm)
+    momentum = f.settings.momentum if x.size else 0
+    if any(each is not None for each in f.cotangents[1:]) and x.size:
+        shape, samples = f.problem.statistics_shape, f.problem.samples
+        if (dmean := _sum_of(dmean, _times(momentum, drunning[0]))) is not None:
+            dx = _sum_of(dx, np.broadcast_to((dmean / samples).reshape(shape), x.shape))
+        if (dvar := _sum_of(dvar, _times(momentum * samples / max(samples - 1, 1), drunning[1]))) is not None:
+            dx = _sum_of(dx, (2 * dvar / samples).reshape(shape) * (x - mean.reshape(shape)))
+    return [dx, dscale, dshift, *(_times(1 - momentum, each) for each in drunning)]
+
+
+def _total(array: Tracer, axis: int) -> Tracer:
+    return array.sum(axis if array.ndim else None, keepdims=True)
+
+
+@gradient_of(SOFTMAX)
+def _softmax(f: Forward) -> list[Any]:
+    dy = _wide(f.dy)
+    return [f.y * (dy - _total(dy * f.y, f.settings.axis))]
+
+
+@gradient_of(LOG_SOFTMAX)
+def _log_softmax(f: Forward) -> list[Any]:
+    dy = _wide(f.dy)
+    return [dy - np.exp(_wide(f.y)) * _total(dy, f.settings.axis)]
+
+
+@gradient_of(CROSS_ENTROPY)
+def _cross_entropy(f: Forward) -> list[Any]:
+    (logits, labels), (axis, ignore_index, reduction), dloss = f.inputs, f.settings, _wide(f.dy)
+    axis %= logits.ndim
+    labels = labels.astype(np.int64)
+    counted = labels != ignore_index
+    weights = np.broadcast_to(dloss / counted.sum(dtype=dloss.dtype) if reduction == "mean" else dloss, labels.shape)
+    classes = np.arange(logits.shape[axis]).reshape(-1, *[1] * (labels.ndim - axis))
+    errors = apply(SOFTMAX, [_wide(logits)], SoftmaxSettings(axis)) - (np.expand_dims(labels, axis) == classes)
+    return [np.where(np.expand_dims(counted, axis), errors * np.expand_dims(weights, axis), 0), None]

@@ -1,0 +1,58 @@
+"""The table of gradient rules, and what a rule is given."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from numkern.dispatch.call import outcome_of
+from numkern.dispatch.registry import Op
+from numkern.fusion import operations
+from numkern.fusion.nodes import Node
+from numkern.fusion.tracer import Tracer, trace_among
+from numkern.kernels.problems import Spec
+
+
+class Forward(NamedTuple):
+    """A node on the way back. Each list holds traced arrays, and None for those that are absent or zero."""
+
+    node: Node
+    inputs: list[Any]
+    results: list[Any]
+    cotangents: list[Any]
+
+    @property
+    def settings(self) -> Any:
+        return self.node.settings
+
+    @property
+    def y(self) -> Tracer:
+        return self.results[0]
+
+    @property
+    def dy(self) -> Tracer:
+        return self.cotangents[0]
+
+    @property
+    def problem(self) -> Any:
+        specs = [value and Spec.dense(*value.type) for value in self.node.inputs]
+        return outcome_of(self.node.op, [*specs, None], self.settings).problem
+
+
+# It gives a gradient or None for each input. That may still be broadcast, or have another dtype.
+Rule = Callable[[Forward], Sequence[Any]]
+RULES: dict[Any, Rule] = {}
+
+
+def gradient_of(*ops: Any) -> Callable[[Rule], Rule]:
+    def enter(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(ops, rule))
+        return rule
+
+    return enter
+
+
+def apply(op: Op, arrays: Sequence[Tracer | None], settings: Any) -> Any:
+    """Call an op on traced arrays."""
+    trace = trace_among(*arrays)
+    node = operations.call(op, [None if array is None else array.value for array in arrays], settings)
+    results = [Tracer(trace, value) for value in node.results]
+    return results if op.bundle else results[0]

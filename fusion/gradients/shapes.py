@@ -1,0 +1,71 @@
+"""The gradients of views, sums, padding, and of joining and splitting."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from numkern.dispatch.fused.numpy_ops import MEAN, PAD, PAD_GRAD, SLICE_GRAD, SUM, EmbedSettings
+from numkern.dispatch.ops.pieces import CONCAT, SPLIT, ConcatSettings
+from numkern.fusion.gradients.rules import Forward, apply, gradient_of
+from numkern.fusion.tracer import Tracer
+from numkern.fusion.views import BROADCAST, IDENTITY, RESHAPE, SLICE, TRANSPOSE
+
+
+@gradient_of(IDENTITY, BROADCAST)
+def _passing(f: Forward) -> list[Any]:
+    return [f.dy]
+
+
+@gradient_of(RESHAPE)
+def _reshape(f: Forward) -> list[Any]:
+    return [f.dy.reshape(f.inputs[0].shape)]
+
+
+@gradient_of(TRANSPOSE)
+def _transpose(f: Forward) -> list[Any]:
+    return [f.dy.transpose(np.argsort(f.settings))]
+
+
+@gradient_of(SLICE)
+def _slice(f: Forward) -> list[Any]:
+    return [apply(SLICE_GRAD, [f.dy], EmbedSettings(f.inputs[0].shape, f.settings))]
+
+
+def spread(dy: Tracer, shape: tuple[int, ...], axes: tuple[int, ...], *, mean: bool) -> Any:
+    """The gradient of a sum or a mean over these axes."""
+    count = math.prod(shape[axis] for axis in axes)
+    if mean and count:
+        dy = (dy.astype(np.promote_types(dy.dtype, np.float32)) / count).astype(dy.dtype)  # float16 ends at 65504
+    return np.broadcast_to(dy.reshape([1 if axis in axes else size for axis, size in enumerate(shape)]), shape)
+
+
+@gradient_of(SUM, MEAN)
+def _sum(f: Forward) -> list[Any]:
+    return [spread(f.dy, f.inputs[0].shape, f.settings.axes, mean=f.node.op is MEAN)]
+
+
+@gradient_of(PAD)
+def _pad(f: Forward) -> list[Any]:
+    shape = f.inputs[0].shape
+    if f.settings.mode != "constant":
+        return [apply(PAD_GRAD, [f.dy], f.settings._replace(shape=shape))]
+    return [f.dy[*(slice(first, first + size) for size, (first, _) in zip(shape, f.settings.widths, strict=True))]]
+
+
+@gradient_of(CONCAT)
+def _concat(f: Forward) -> list[Any]:
+    axis = f.settings.axis % f.y.ndim
+    ends = itertools.accumulate((piece.shape[axis] for piece in f.inputs), initial=0)
+    return [f.dy[*[slice(None)] * axis, first:end] for first, end in itertools.pairwise(ends)]
+
+
+@gradient_of(SPLIT)
+def _split(f: Forward) -> list[Any]:
+    trace = f.y.trace
+    zero = Tracer(trace, trace.capture(np.zeros((), f.y.dtype)))
+    pieces = [
+        np.broadcast_to(zero, y.shape) if dy is None else dy for y, dy in zip(f.results, f.cotangents, strict=True)
+    ]
+    return [apply(CONCAT, pieces, ConcatSettings(f.settings.axis))]

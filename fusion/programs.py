@@ -1,0 +1,66 @@
+"""Keeps the programs of recent traces, by their structure."""
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numkern.dispatch.options import current
+from numkern.dispatch.registry import OPS
+from numkern.fusion.compiler import compiled
+from numkern.fusion.nodes import CONSTANT, Value, ancestors
+from numkern.fusion.program import Program
+from numkern.fusion.rewrites import custom
+from numkern.kernels.problems import Spec
+
+MOST_PROGRAMS = 64
+
+
+def cells(limit: int) -> Any:
+    """A function that gives the same dict for the same key, while that is among the latest. Threads may share it."""
+    return functools.lru_cache(limit)(lambda key: {})
+
+
+def circumstances() -> Hashable:
+    """All that a program depends on beside its trace."""
+    return current(), sum([op.version for op in OPS.values()]), custom.registered()
+
+
+class Programs:
+    def __init__(self) -> None:
+        self._cell = cells(MOST_PROGRAMS)
+
+    def program_for(
+        self, inputs: Sequence[Value], arrays: Sequence[Any], outputs: Sequence[Value], in_any_order: int = 0
+    ) -> tuple[Program, list[np.ndarray]]:
+        """And the arrays to run it on: the given ones, then those that the trace captured."""
+        structure, constants = _structure(inputs, outputs)
+        captured = [value for value in constants if value.shape]
+        looks = tuple([(a.shape, a.strides, a.dtype) for a in (*arrays, *(v.node.settings for v in constants))])
+        cell = self._cell((structure, looks, in_any_order, circumstances()))
+        # Rewrites may build on a number until it is seen to change. From then on it is an input like the arrays.
+        numbers = [value for value in constants if not value.shape]
+        now = [value.node.settings.tobytes() for value in numbers]
+        changed = tuple([a != b for a, b in zip(cell.setdefault("first", now), now, strict=True)])
+        if any(changed):
+            captured += [value for value, differs in zip(numbers, changed, strict=True) if differs]
+            cell = self._cell((structure, looks, in_any_order, circumstances(), changed, tuple(cell["first"])))
+        arrays = [*arrays, *(value.node.settings for value in captured)]
+        if "program" not in cell:
+            cell["program"] = compiled([*inputs, *captured], list(map(Spec.of, arrays)), outputs, in_any_order)
+        return cell["program"], arrays
+
+
+def _structure(inputs: Sequence[Value], outputs: Sequence[Value]) -> tuple[Hashable, list[Value]]:
+    """A key that is equal for traces that differ in their constants alone, and those constants."""
+    names: dict[Value | None, Any] = {None: None, **{value: i for i, value in enumerate(inputs)}}
+    described: list[Any] = []
+    constants = []
+    for node in ancestors(outputs, known=inputs):
+        if node.op is CONSTANT:
+            constants.append(node.result)
+        described.append(node.op is CONSTANT or (node.op, node.settings, *[names[value] for value in node.inputs]))
+        for position in range(len(node.types)):
+            names.setdefault(Value(node, position), len(names))
+    return (tuple(described), tuple([names[value] for value in outputs])), constants

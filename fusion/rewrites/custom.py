@@ -1,0 +1,55 @@
+"""Rewrites that users register."""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+from numkern.dispatch.call import by_name
+from numkern.fusion.graph import Graph
+from numkern.fusion.nodes import Marker, Node
+from numkern.fusion.rewrites.engine import Declined, Replacement, Rewrite, named
+from numkern.fusion.trace import tracing
+from numkern.fusion.tracer import Memory, Tracer, value_of
+
+_registered: tuple[Rewrite, ...] = ()
+_editing = threading.Lock()
+
+
+@dataclass(frozen=True)
+class TracedCall:
+    """One call in a traced function, as a rewrite sees it."""
+
+    op: str  # the name of a numkern op, a ufunc, or "sum", "reshape" and so on
+    inputs: tuple[Any, ...]  # traced arrays, and None for one that was left out
+    attrs: Mapping[str, Any]  # the other arguments of a numkern op, by name
+    source: str
+
+
+def registered() -> tuple[Rewrite, ...]:
+    return _registered
+
+
+def register(function: Callable[[TracedCall], Any], tags: Iterable[str]) -> None:
+    """It replaces a rewrite of the same name."""
+    global _registered
+
+    def adapter(node: Node, graph: Graph) -> Replacement | None:
+        if isinstance(node.op, Marker):
+            return None
+        with tracing(snapshots=True) as trace:
+            inputs = tuple(value and Tracer(trace, value, Memory(is_argument=True)) for value in node.inputs)
+            attrs = MappingProxyType(by_name(node.settings) if hasattr(node.settings, "_asdict") else {})
+            answer = function(TracedCall(node.name, inputs, attrs, str(node.source)))
+            if isinstance(answer, str):
+                raise Declined(answer)
+            answers = answer if isinstance(answer, tuple | list) else [answer]
+            values = [value_of(trace, each) for each in answers if each is not None]
+        if values and len(values) != len(node.results):
+            raise TypeError(f"it gave {len(values)} arrays in place of {len(node.results)}")
+        return dict(zip(node.results, values, strict=False))
+
+    made = named(function.__name__, tags, adapter)
+    with _editing:
+        _registered = tuple(({each.name: each for each in _registered} | {made.name: made}).values())

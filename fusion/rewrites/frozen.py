@@ -1,0 +1,46 @@
+"""What can be done once for weights that never change."""
+
+import numpy as np
+
+from numkern.dispatch.fused.products import affine_of
+from numkern.dispatch.ops.conv import CONV, CONV_TRANSPOSE
+from numkern.dispatch.ops.gemm import GEMM, LINEAR
+from numkern.fusion.graph import Graph
+from numkern.fusion.nodes import Node, constant
+from numkern.fusion.rewrites.engine import Replacement, need, rewrite
+from numkern.fusion.rewrites.products import Product, product_of
+
+
+def _gain_of_each_weight(product: Product, gain: np.ndarray) -> np.ndarray:
+    shape = product.b.shape
+    if product.op is GEMM:
+        return gain
+    if product.op is CONV_TRANSPOSE:  # (in, out / groups)
+        groups = product.settings.product.geometry.groups
+        return np.repeat(gain.reshape(groups, -1), shape[0] // groups, 0).reshape(shape[:2] + (1,) * (len(shape) - 2))
+    return gain.reshape(shape[:1] + (1,) * (len(shape) - 1))
+
+
+@rewrite("fusion", "freeze")
+def fold_batch_norm(node: Node, graph: Graph) -> Replacement | None:
+    product = product_of(node)
+    if product is None or not product.norm:
+        return None
+    w, bias, dtype = product.b, product.bias, node.result.dtype
+    given = [w, *product.norm, *filter(None, [bias])]
+    need(all(value.constant is not None for value in given), "the weights are not frozen; see freeze=True")
+    need(w.dtype == dtype and dtype != np.float16, f"{w.dtype} weights would be rounded too coarsely")
+    norm = [value.constant for value in product.norm]
+    offset, gain = affine_of(product.settings.alpha.real, bias and bias.constant, norm, product.settings.eps)
+    with np.errstate(all="ignore"):
+        scaled, offset = (w.node.settings * _gain_of_each_weight(product, gain)).astype(dtype), offset.astype(dtype)
+    folded = product._replace(b=constant(scaled), bias=constant(offset), norm=()).set(alpha=1)
+    return {node.result: folded.result()}
+
+
+@rewrite("freeze")
+def pack_weights(node: Node, graph: Graph) -> Replacement | None:
+    product = product_of(node)
+    if product is None or product.op not in (CONV, CONV_TRANSPOSE, GEMM, LINEAR) or product.b.constant is None:
+        return None
+    return {node.result: product.set(frozen=True).result()}

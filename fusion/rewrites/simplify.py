@@ -1,0 +1,86 @@
+"""Removes what need not be computed, and puts cheap functions in place of dear ones."""
+
+import itertools
+
+import numpy as np
+
+from numkern.dispatch.ops.pieces import SPLIT
+from numkern.fusion import operations, views
+from numkern.fusion.graph import Graph
+from numkern.fusion.nodes import Node, Value, compact, constant
+from numkern.fusion.operations import Function
+from numkern.fusion.rewrites.chains import formula_of, is_pointwise
+from numkern.fusion.rewrites.engine import Replacement, rewrite
+from numkern.kernels.reference.chain import evaluate
+
+
+@rewrite("fusion", "simplify")
+def fold_constants(node: Node, graph: Graph) -> Replacement | None:
+    if not node.inputs or any(value.constant is None for value in node.given):
+        return None
+    if isinstance(node.op, views.View):
+        return {node.result: constant(node.op.of_array(node.input(0).node.settings, node.settings))}
+    if not is_pointwise(node):
+        return None
+    formula, inputs = formula_of([node])
+    folded = evaluate(formula, [compact(value.node.settings) for value in inputs])
+    return {node.result: constant(np.broadcast_to(folded, node.result.shape))}
+
+
+def _are_equal(a: Value | None, b: Value | None) -> bool:
+    if a is None or b is None or a.number is None or b.number is None:
+        return a == b
+    return a.type == b.type and a.number.tobytes() == b.number.tobytes()
+
+
+@rewrite("fusion", "simplify")
+def common_nodes(node: Node, graph: Graph) -> Replacement | None:
+    read = [value for value in node.given if value.number is None]
+    for other in graph.readers(read[0]) if read else ():
+        is_earlier = other is not node and other.number <= node.number
+        is_alike = other.op is node.op and other.settings == node.settings and len(other.inputs) == len(node.inputs)
+        if is_earlier and is_alike and all(map(_are_equal, node.inputs, other.inputs)):
+            return dict(zip(node.results, other.results, strict=True))
+    return None
+
+
+@rewrite("fusion", "simplify")
+def neutral_operands(node: Node, graph: Graph) -> Replacement | None:
+    """x * 1, x / 1, x ** 1, and a choice that is already made."""
+    if not isinstance(node.op, Function):
+        return None
+    kept = None
+    if node.name in ("multiply", "divide", "power") and node.input(1).number == 1:
+        kept = node.input(0)
+    elif node.name == "multiply" and node.input(0).number == 1:
+        kept = node.input(1)
+    elif node.name == "where" and node.input(0).number is not None:
+        kept = node.input(1 if node.input(0).number else 2)
+    return {node.result: kept} if kept and kept.type == node.result.type else None
+
+
+@rewrite("fusion", "simplify")
+def small_powers(node: Node, graph: Graph) -> Replacement | None:
+    if not isinstance(node.op, Function) or node.name != "power":
+        return None
+    x, exponent = node.input(0), node.input(1).number
+    if x.type != node.result.type or x.dtype.kind != "f":
+        return None
+    if exponent == 3:
+        return {node.result: operations.ufunc(np.multiply, operations.ufunc(np.square, x), x)}
+    function = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}.get(exponent)
+    return function and {node.result: operations.ufunc(function, x)}
+
+
+@rewrite("layout")
+def split_into_views(node: Node, graph: Graph) -> Replacement | None:
+    if node.op is not SPLIT or (x := node.input(0)).dtype != node.result.dtype:
+        return None
+    axis = node.settings.axis % len(x.shape)
+    ends = itertools.accumulate((piece.shape[axis] for piece in node.results), initial=0)
+    pieces = (views.index(x, (*[slice(None)] * axis, slice(*pair))) for pair in itertools.pairwise(ends))
+    return dict(zip(node.results, pieces, strict=True))
+
+
+FOLDING = (fold_constants, common_nodes)
+SHORTCUTS = (neutral_operands, small_powers, split_into_views)

@@ -1,0 +1,71 @@
+"""Chains of pointwise functions. NumPy goes through the whole chain for one cache-sized block at a time."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numkern.kernels.problems import ACTIVATIONS, Chain, Formula, Prepared, working_dtype
+from numkern.kernels.reference.pointwise import activate, quietly
+
+_BLOCK = 16384
+
+
+def _gelu_grad(dy: np.ndarray, x: np.ndarray) -> np.ndarray:
+    from scipy.special import ndtr
+
+    return dy * (ndtr(x) + x * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi))
+
+
+def _silu_grad(dy: np.ndarray, x: np.ndarray) -> np.ndarray:
+    gate = activate(x, "sigmoid", 0)
+    return dy * gate * (1 + x * (1 - gate))
+
+
+# Beside NumPy's ufuncs. An activation's gradient takes dy and then x, or y where the name of its parameter says so.
+FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
+    **{name: functools.partial(activate, name=name, slope=0) for name in ACTIVATIONS},
+    "astype": lambda x: x,
+    "imag": np.imag,
+    "where": np.where,
+    "leaky_relu": lambda x, slope: np.where(x < 0, x * slope, x),
+    "leaky_relu_grad": lambda dy, x, slope: np.where(x <= 0, dy * slope, dy),
+    "relu_grad": lambda dy, x: np.where(x <= 0, 0, dy),
+    "relu6_grad": lambda dy, x: np.where((x <= 0) | (x >= 6), 0, dy),
+    "sigmoid_grad": lambda dy, y: dy * y * (1 - y),
+    "tanh_grad": lambda dy, y: dy * (1 - y * y),
+    "gelu_grad": _gelu_grad,
+    "silu_grad": _silu_grad,
+    "hardswish_grad": lambda dy, x: np.where(x <= -3, 0, np.where(x >= 3, dy, dy * (x / 3 + 0.5))),
+}
+
+
+def _converted(values: Any, dtype: np.dtype) -> np.ndarray:
+    return np.asarray(values.real if dtype.kind in "iuf" else values).astype(dtype, copy=False)
+
+
+@quietly
+def evaluate(formula: Formula, inputs: Sequence[np.ndarray]) -> np.ndarray:
+    values: list[Any] = [*inputs, *formula.constants]
+    for name, operands, (*taken, given) in formula.instructions:
+        arguments = [_converted(values[i], dtype) for i, dtype in zip(operands, taken, strict=True)]
+        if name in FUNCTIONS and given == np.float16:
+            arguments = [each.astype(working_dtype(given)) if each.dtype == given else each for each in arguments]
+        values.append(_converted((FUNCTIONS.get(name) or getattr(np, name))(*arguments), given))
+    return values[-1]
+
+
+def prepare(chain: Chain) -> Prepared:
+    access: Any = [["writeonly"], *[["readonly"]] * len(chain.inputs)]
+
+    def run(y: np.ndarray, *inputs: np.ndarray) -> None:
+        if y.size <= _BLOCK:
+            y[...] = evaluate(chain.formula, inputs)
+            return
+        with np.nditer([y, *inputs], ["external_loop", "buffered"], access, buffersize=_BLOCK) as blocks:
+            for result, *operands in blocks:
+                result[...] = evaluate(chain.formula, operands)
+
+    return Prepared(run)
