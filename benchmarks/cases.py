@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from numkern.benchmarks.resnet import CLASSES, Survey, random_weights
+
 
 @dataclass(frozen=True)
 class Case:
@@ -39,6 +41,41 @@ class Case:
         elif self.op == "cross_entropy":
             arrays[1] = rng.integers(0, self.shapes[0][-1], self.shapes[1])
         return [arrays] if self.op == "concat" else arrays
+
+
+@dataclass(frozen=True)
+class Network:
+    """A ResNet with random weights: frozen for inference, or its loss and all gradients with training batch norm."""
+
+    depth: int
+    batch: int
+    training: bool = False
+    side: int = 224
+    demo, include = False, ()
+
+    @property
+    def group(self) -> str:
+        return "training" if self.training else "inference"
+
+    @property
+    def label(self) -> str:
+        return f"resnet{self.depth}-n{self.batch}"
+
+    @property
+    def name(self) -> str:
+        return f"network/{self.group}-{self.label}"
+
+    @property
+    def flops(self) -> float:
+        layers = Survey(self.depth, self.side).flops
+        forward = sum(layers.values())
+        return self.batch * (3 * forward - layers["stem"] if self.training else forward)  # the images need no gradient
+
+    def arrays(self) -> list[Any]:
+        rng = np.random.default_rng(1)
+        images = rng.standard_normal((self.batch, 3, self.side, self.side), np.float32)
+        weights = random_weights(self.depth, with_statistics=not self.training)
+        return [weights, images, rng.integers(0, CLASSES, self.batch)]
 
 
 def _text(shape: tuple[int, ...]) -> str:
@@ -135,7 +172,9 @@ def _product(op: str, a: tuple[int, ...], b: tuple[int, ...], demo: bool = False
 _MAPS = (8, 64, 56, 56)
 _LAYERS = ((64, 64, 56), (128, 128, 28), (256, 256, 14), (96, 160, 21))
 
-CASES = [
+TRAINING = Network(18, 8, training=True)
+
+CASES: list[Case | Network] = [
     *_convs(
         "conv3x3",
         (1, 32, 32, 224, 3, 1),
@@ -225,10 +264,12 @@ CASES = [
     Case("softmax", "1024x1000", "softmax", ((1024, 1000),), demo=True),
     Case("softmax", "8x21x64x64-axis1", "softmax", ((8, 21, 64, 64),), {"axis": 1}),
     Case("softmax", "log-1024x1000", "log_softmax", ((1024, 1000),)),
+    *(Network(depth, batch) for depth in (18, 50) for batch in (8, 1)),
+    TRAINING,
 ]
 
 
-def select(pattern: str) -> list[Case]:
+def select(pattern: str) -> list[Case | Network]:
     """The cases whose name contains the pattern, which may have * and ?. "demo" is a short tour."""
     if pattern == "demo":
         return [case for case in CASES if case.demo]

@@ -12,8 +12,9 @@ from rich.progress import Progress
 
 import numkern as nk
 from numkern.benchmarks import machine, peers, report
-from numkern.benchmarks.cases import Case, select
+from numkern.benchmarks.cases import TRAINING, Case, Network, select
 from numkern.benchmarks.measure import Disagreement, Result, measure
+from numkern.benchmarks.memory import peak_bytes
 from numkern.benchmarks.startup import startup_seconds
 from numkern.benchmarks.timing import keep_freed_memory
 from numkern.dispatch.options import current
@@ -55,6 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     bench.add_argument("--plot", type=_chart_path, metavar="FILE", help="also draw the ratios")
     bench.add_argument("--startup", action="store_true", help="time a new process's first call instead")
+    bench.add_argument("--memory", action="store_true", help="measure the peak memory of a training step instead")
 
     info = commands.add_parser("info", help="show versions, vector width, threads, devices and the cache folder")
     info.set_defaults(command=_info)
@@ -95,7 +97,19 @@ def _startup(as_json: bool) -> None:
     _console().print(table)
 
 
-def _measure_all(cases: Sequence[Case], threads: int, rounds: int) -> list[Result]:
+def _memory(as_json: bool) -> None:
+    with Console(stderr=True).status("Training in new processes"):
+        peaks = peak_bytes()
+    if as_json:
+        print(report.as_json(machine=machine.describe(), peak_bytes=peaks))
+        return
+    table = report.table_of([TRAINING.name], ["peak memory", "ratio"])
+    for name, peak in peaks.items():
+        table.add_row(name, f"{peak / 1e6:.0f} MB", f"{peak / peaks['numkern']:.2f}x")
+    _console().print(table)
+
+
+def _measure_all(cases: Sequence[Case | Network], threads: int, rounds: int) -> list[Result]:
     keep_freed_memory()
     results: list[Result] = []
     # The bar is drawn between cases only: a thread that refreshed it would disturb the timing.
@@ -114,6 +128,9 @@ def _measure_all(cases: Sequence[Case], threads: int, rounds: int) -> list[Resul
 def _bench(arguments: argparse.Namespace) -> None:
     if arguments.startup:
         return _startup(arguments.json)
+    if arguments.memory:
+        with nk.options(threads=arguments.threads):
+            return _memory(arguments.json)
     cases = select(arguments.pattern)
     if not cases:
         raise ValueError(f"no case matches {arguments.pattern!r}; `numkern bench --list` names them")

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 import numkern as nk
-from numkern.benchmarks import peers
-from numkern.benchmarks.cases import Case
+from numkern.benchmarks import peers, resnet
+from numkern.benchmarks.cases import Case, Network
 from numkern.benchmarks.peaks import copy_of, multiply_adds
 from numkern.benchmarks.timing import best_seconds
+from numkern.fusion.nested import flatten
 
 _TOLERANCE = 5e-5  # relative to the largest output
+# Relative to a gradient's length. Rounding sends a few values to the other side of a relu, in any library.
+_GRADIENT_TOLERANCE = 2e-2
 
 
 @dataclass(frozen=True)
@@ -33,24 +36,31 @@ class Disagreement(Exception):
     """numkern and a peer gave different values, so their times cannot be compared."""
 
 
-def contestants(case: Case, arrays: list[Any]) -> dict[str, peers.Run]:
-    return {"numkern": functools.partial(getattr(nk, case.op), *arrays, **case.settings), **peers.runs_of(case, arrays)}
+def our_run(case: Case | Network, arrays: list[Any]) -> functools.partial[Any]:
+    if isinstance(case, Case):
+        return functools.partial(getattr(nk, case.op), *arrays, **case.settings)
+    if case.training:
+        return functools.partial(resnet.training(case.depth), *arrays)
+    return functools.partial(resnet.inference(case.depth, arrays[0]), arrays[1])
 
 
 def _arrays_in(value: Any) -> list[np.ndarray]:
-    return [np.asarray(each) for each in (value if isinstance(value, tuple | list) else [value]) if each is not None]
+    return [np.asarray(each) for each in flatten(value)[0] if each is not None]
 
 
-def check_agreement(case: Case, our_results: Any, peer: str, their_results: Any) -> None:
+def check_agreement(case: Case | Network, our_results: Any, peer: str, their_results: Any) -> None:
+    tolerance, norm = (_GRADIENT_TOLERANCE, 2) if case.group == "training" else (_TOLERANCE, np.inf)
     for ours, theirs in zip(_arrays_in(our_results), _arrays_in(their_results), strict=False):  # a peer may give fewer
-        if ours.shape != theirs.shape or not np.abs(ours - theirs).max() <= _TOLERANCE * np.abs(theirs).max():
+        scale = np.linalg.norm(theirs.ravel(), norm)
+        if ours.shape != theirs.shape or not np.linalg.norm((ours - theirs).ravel(), norm) <= tolerance * scale:
             raise Disagreement(f"{case.name}: numkern's result differs from {peer}'s")
 
 
-def measure(case: Case, threads: int, rounds: int) -> Result:
+def measure(case: Case | Network, threads: int, rounds: int) -> Result:
     """Run it under `options(include=case.include)`."""
     arrays = case.arrays()
-    runs = contestants(case, arrays)
+    call = our_run(case, arrays)
+    runs = {"numkern": call, **peers.runs_of(case, arrays)}
     ours, others = runs["numkern"](), list(runs)[1:]
     for peer in others:
         check_agreement(case, ours, peer, runs[peer]())
@@ -63,7 +73,7 @@ def measure(case: Case, threads: int, rounds: int) -> Result:
     return Result(
         case.name,
         case.group,
-        nk.explain(getattr(nk, case.op), *arrays, **case.settings).steps[0].kernel,
+        nk.explain(call.func, *arrays, **call.keywords).steps[0].kernel if isinstance(case, Case) else "fused",
         time,
         rate,
         "GFLOP/s" if case.flops else "GB/s",

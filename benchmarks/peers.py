@@ -1,16 +1,18 @@
 """The same calls in other libraries, each written the fastest way that its users would."""
 
 import contextlib
+import functools
 import importlib.metadata
 import importlib.util
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.fft
 import scipy.linalg  # its BLAS must be loaded before it can be limited
 
-from numkern.benchmarks.cases import Case
+from numkern.benchmarks import network_peers
+from numkern.benchmarks.cases import Case, Network
 from numkern.benchmarks.pytorch_peer import pytorch_run
 
 Run = Callable[[], Any]  # its results convert to arrays laid out like numkern's
@@ -90,17 +92,46 @@ def _numpy(case: Case, arrays: list[np.ndarray]) -> Run | None:
     return runs.get(case.op)
 
 
-_PEERS = {"PyTorch": ("torch", pytorch_run), "SciPy": ("scipy", _scipy), "NumPy": ("numpy", _numpy)}
+class Peer(NamedTuple):
+    packages: tuple[str, ...]  # its own first
+    op: Callable[[Case, list[Any]], Run | None] | None = None
+    network: Callable[[Network, list[Any]], Run | None] | None = None
+
+
+_PEERS = {
+    "PyTorch": Peer(("torch",), pytorch_run, network_peers.pytorch_run),
+    "PyTorch NHWC": Peer(("torch",), network=functools.partial(network_peers.pytorch_run, channels_last=True)),
+    "ONNX Runtime": Peer(("onnxruntime", "onnx"), network=network_peers.onnx_runtime_run),
+    "OpenVINO": Peer(("openvino", "onnx"), network=network_peers.openvino_run),
+    "SciPy": Peer(("scipy",), _scipy),
+    "NumPy": Peer(("numpy",), _numpy),
+}
 
 
 def installed() -> dict[str, str]:
     """Each peer that can be imported, with its version."""
-    found = {name: package for name, (package, _) in _PEERS.items() if importlib.util.find_spec(package)}
-    return {name: importlib.metadata.version(package) for name, package in found.items()}
+    found = {name: peer.packages for name, peer in _PEERS.items() if all(map(importlib.util.find_spec, peer.packages))}
+    return {name: _version(packages[0]) for name, packages in found.items()}
 
 
-def runs_of(case: Case, arrays: list[np.ndarray]) -> dict[str, Run]:
-    return {name: run for name in installed() if (run := _PEERS[name][1](case, arrays))}
+def _version(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:  # it came under another name, as onnxruntime-gpu does
+        return importlib.import_module(package).__version__
+
+
+def runs_of(case: Case | Network, arrays: list[Any], names: Iterable[str] | None = None) -> dict[str, Run]:
+    """Of those peers, or of all that are installed."""
+
+    def run_of(peer: Peer) -> Run | None:
+        return (
+            peer.network and peer.network(case, arrays)
+            if isinstance(case, Network)
+            else peer.op and peer.op(case, arrays)
+        )
+
+    return {name: run for name in (installed() if names is None else names) if (run := run_of(_PEERS[name]))}
 
 
 def can_limit_blas() -> bool:

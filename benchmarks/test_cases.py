@@ -7,8 +7,8 @@ import pytest
 
 import numkern as nk
 from numkern.benchmarks import peers
-from numkern.benchmarks.cases import CASES, Case
-from numkern.benchmarks.measure import check_agreement, contestants
+from numkern.benchmarks.cases import CASES, Case, Network
+from numkern.benchmarks.measure import check_agreement, our_run
 from numkern.benchmarks.timing import keep_freed_memory
 from numkern.dispatch.options import current
 
@@ -22,10 +22,11 @@ def _equal_terms() -> Iterator[None]:
 
 @pytest.mark.parametrize("who", ["numkern", *peers.installed()])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_speed(benchmark: Any, case: Case, who: str) -> None:
-    runs = contestants(case, case.arrays())
+def test_speed(benchmark: Any, case: Case | Network, who: str) -> None:
+    arrays = case.arrays()
+    runs = {"numkern": our_run(case, arrays), **peers.runs_of(case, arrays, None if who == "numkern" else [who])}
     if who not in runs:
-        pytest.skip(f"{who} has no {case.op}")
+        pytest.skip(f"{who} does not run {case.name}")
     benchmark.group = case.name
     with nk.options(include=case.include):
         for peer in list(runs)[1:2] if who == "numkern" else [who]:

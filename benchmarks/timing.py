@@ -2,13 +2,14 @@
 
 import contextlib
 import ctypes
+import gc
 import math
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 _TURN_SECONDS = 0.04
-_FEWEST_CALLS = 3
+_FEWEST_CALLS, _LONG_CALL_SECONDS = 3, 0.5
 _IDLE_SECONDS, _LONGEST_PAUSE = 0.005, 0.3
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -25,6 +26,12 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
+def release_freed_memory() -> None:
+    gc.collect()
+    with contextlib.suppress(AttributeError, OSError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _wait_for_idle_threads() -> None:
     """Each library's workers spin for a while after a call, and would slow the next contestant."""
     deadline = time.perf_counter() + _LONGEST_PAUSE
@@ -37,7 +44,7 @@ def _wait_for_idle_threads() -> None:
 
 def _turn(run: Callable[[], Any]) -> float:
     best, calls, end = math.inf, 0, time.perf_counter() + _TURN_SECONDS
-    while time.perf_counter() < end or (calls < _FEWEST_CALLS and best < _TURN_SECONDS):
+    while time.perf_counter() < end or (calls < _FEWEST_CALLS and best < _LONG_CALL_SECONDS):
         start = time.perf_counter()
         run()
         best, calls = min(best, time.perf_counter() - start), calls + 1

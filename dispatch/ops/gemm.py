@@ -68,7 +68,7 @@ def _few_rows(call: Call) -> str | None:
 
 
 def _contiguous_sum(call: Call) -> str | None:
-    a, b, _, y, _ = call.problem
+    a, b, y = call.problem.a, call.problem.b, call.problem.y
     if not (a.dtype == b.dtype == y.dtype and y.dtype in (np.float32, np.float64)):
         return f"needs float32 or float64 throughout, got {a.dtype}, {b.dtype} and {y.dtype}"
     return (

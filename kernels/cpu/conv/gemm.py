@@ -185,19 +185,25 @@ def prepare(conv: Conv, threads: int, only: Schedule | None = None) -> Prepared:
     convolve = Job(
         _convolve, dtype, plan, tasks=plan.schedule.tasks, cycles=cycles, threads=threads, scratch=layout.size
     )
+
+    def as_matrix(w: np.ndarray) -> np.ndarray:
+        if reorder is None:
+            return w
+        reorder.run(matrix := np.empty(given.size, dtype), w)
+        return matrix
+
     pack = None
     if plan.weights.shared:
         pieces = plan.schedule.groups.steps * plan.schedule.panels * ceil_div(depth, plan.weights.piece)
         pack = Job(_pack_all, dtype, plan, tasks=pieces, cycles=given.size / 2, threads=threads)
-    pack_and_convolve = after_packing(pack, _packed_bytes(plan.schedule, depth, dtype), convolve)
+    pack_and_convolve = after_packing(
+        pack and (lambda w, packed: pack(as_matrix(w), packed)), _packed_bytes(plan.schedule, depth, dtype), convolve, conv.frozen
+    )
 
     def run(
         y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None, wanted: np.ndarray | None = None
     ) -> None:
-        if reorder is not None:
-            w, scattered = np.empty(given.size, dtype), w
-            reorder.run(w, scattered)
-        pack_and_convolve(x, w, bias, y, wanted)
+        pack_and_convolve(x, w if pack else as_matrix(w), bias, y, wanted)
 
     return Prepared(run, 2 * convolve.nbytes)
 
@@ -247,13 +253,13 @@ def _plan(conv: Conv, schedule: Schedule, partial: bool, dtype: np.dtype, layout
     patch = _patch(conv, box, dtype, layout)
     direct = None if scattered else windows_in(conv.x, conv.axes, dtype)
     windows, taps = direct or (patch.windows, patch.taps)
-    y = in_elements(conv.y, dtype)
+    y, packed = in_elements(conv.y, dtype), _packed_bytes(schedule, depth, dtype)
     weights = Weights(
         storage_of(conv.w.dtype, dtype),
         step=loops_over([conv.w.pick(range(-4, 0))], range(4), at_least=1)[0].strides[0],
         filter=conv.w.strides[-5],
         depth=depth,
-        shared=not partial and schedule.boxes > 4 and 0 < _packed_bytes(schedule, depth, dtype) <= _SHARED_BYTES,
+        shared=not partial and packed > 0 and (conv.frozen or (schedule.boxes > 4 and packed <= _SHARED_BYTES)),
         piece=even_part(sweep * taps_per_channel, _PIECE_DEPTH),
     )
     return Plan(

@@ -6,7 +6,7 @@ import numpy as np
 
 from numkern.kernels.cpu.matrix import Matrix, copy, matrix_of
 from numkern.kernels.cpu.runtime.job import Job
-from numkern.kernels.cpu.runtime.scratch import borrow, give_back
+from numkern.kernels.cpu.runtime.scratch import aligned_bytes, borrow, give_back
 from numkern.kernels.cpu.simd import Floats, lanes, routine, splat, store
 
 
@@ -20,12 +20,23 @@ def pack_panel(weights: Matrix, depth: int, filters: int, panel: Floats, pitch: 
     copy(weights, matrix_of(panel, pitch), depth, filters, panel)
 
 
-def after_packing(pack: Job | None, packed_bytes: int, convolve: Job) -> Callable[..., None]:
-    """A function of `(x, w, *rest)` that runs `convolve(x, w, packed, *rest)`. Without `pack`, tasks pack their own."""
+def after_packing(
+    pack: Callable[[np.ndarray, np.ndarray], None] | None, packed_bytes: int, convolve: Job, frozen: bool
+) -> Callable[..., None]:
+    """A function of `(x, w, *rest)` that runs `convolve(x, w, packed, *rest)`. Without `pack`, tasks pack their own.
+
+    Frozen weights are packed in the first run alone.
+    """
+    kept: list[np.ndarray] = []
 
     def run(x: np.ndarray, w: np.ndarray, *rest: np.ndarray | None) -> None:
         if pack is None:
             convolve(x, w, None, *rest)
+        elif frozen:
+            if not kept:
+                pack(w, packed := aligned_bytes(packed_bytes))
+                kept[:] = [packed]
+            convolve(x, w, kept[0], *rest)
         else:
             packed = borrow(packed_bytes)
             pack(w, packed)

@@ -199,7 +199,7 @@ def prepare(conv: Conv, threads: int) -> Prepared:
             threads=threads,
             scratch=layout.size,
         )
-    lift_and_convolve = after_packing(lift, lifted.all_pieces * lifted.piece_size * dtype.itemsize, convolve)
+    lift_and_convolve = after_packing(lift, lifted.all_pieces * lifted.piece_size * dtype.itemsize, convolve, conv.frozen)
     flags = schedule.groups.steps * schedule.boxes * schedule.panels
     plain = functools.cache(lambda: gemm.prepare(conv, threads, only=schedule))
 
@@ -226,6 +226,7 @@ def _schedule(conv: Conv, dtype: np.dtype, threads: int) -> tuple[Schedule, bool
     """And whether to share the transformed weights: they are so large that a few boxes had better make their own."""
     lifted_bytes = 4 * conv.w.size * dtype.itemsize
     shared = tiles_in_group(conv) > (4 if lifted_bytes > 4 << 20 else 2) * _BOX_TILES and lifted_bytes <= _SHARED_BYTES
+    shared |= conv.frozen
     tile_bytes = PLANES * math.prod(conv.w.shape[-4:-2]) * dtype.itemsize
     # A deep box transforms each input plane once for all the taps that read it.
     depth = min(conv.axes[0].outputs, _BOX_DEPTH) if conv.axes[0].taps > 1 else 1
