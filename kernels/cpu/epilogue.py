@@ -3,12 +3,13 @@
 The steps are run-time data, so a new combination compiles nothing.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from numkern.kernels.cpu import activations
 from numkern.kernels.cpu.matrix import Matrix, copy, has_rows, matrix_of, readable, row_of, shifted, vector_at
-from numkern.kernels.cpu.simd import Floats, Vector, inline, lanes, one_of, routine, splat, store
+from numkern.kernels.cpu.simd import Floats, Vector, inline, lanes, load, one_of, routine, splat, store, where
 from numkern.kernels.problems import Epilogue
 
 _NAMES = [function.__name__ for function in activations.FUNCTIONS]
@@ -52,7 +53,13 @@ def finish(steps: Steps, values: Matrix, bias: Matrix, target: Matrix, rows: int
             gains = readable(shifted(bias, steps.gains), rows, columns, spare + 3 * block) if steps.gains else bias
             bias = readable(bias, rows, columns, spare + 2 * block) if steps.has_bias else bias
             old = readable(target, rows, columns, spare) if steps.beta != 0 else target
-            _sum(steps, (values, gains, bias, old), result, rows, columns, spare)
+            terms = (values, gains, bias, old)
+            if not (steps.has_bias and values.column and bias.column and columns % lanes(spare) == 0):
+                _sum(steps, terms, result, rows, columns, spare)
+            elif steps.beta == 0 and not steps.gains:
+                _sum_vectors(False, False, steps, terms, result, rows, columns, spare)
+            else:
+                _sum_vectors(steps.gains != 0, steps.beta != 0, steps, terms, result, rows, columns, spare)
             values = result
         _activate(steps.activation, steps.slope, values, result, rows, columns, spare)
         if direct:
@@ -76,6 +83,33 @@ def _sum(steps: Steps, terms: tuple[Matrix, ...], result: Matrix, rows: int, col
             if steps.then_relu:
                 total = activations.relu(total, 0.0)
             store(row_of(result, row, like) + column, total, count)
+
+
+@inline
+def _sum_vectors(
+    has_gains: bool,
+    has_old: bool,
+    steps: Steps,
+    terms: tuple[Matrix, ...],
+    result: Matrix,
+    rows: int,
+    columns: int,
+    like: Floats,
+) -> None:
+    """`_sum` for its common case: there is a bias, and all rows are whole vectors."""
+    alpha, beta, floor = (
+        splat(steps.alpha, like),
+        splat(steps.beta, like),
+        splat(0.0 if steps.then_relu else -math.inf, like),
+    )
+    for row in range(rows):
+        values, gains, bias = row_of(terms[0], row, like), row_of(terms[1], row, like), row_of(terms[2], row, like)
+        old, target = row_of(terms[3], row, like), row_of(result, row, like)
+        for i in range(0, columns, lanes(like)):
+            total = (load(gains + i) if has_gains else alpha) * load(values + i) + load(bias + i)
+            if has_old:
+                total += beta * load(old + i)
+            store(target + i, where(total < floor, floor, total))
 
 
 def _mapping(function: Callable[[Vector, float], Vector]) -> Callable[..., None]:

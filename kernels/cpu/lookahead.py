@@ -1,28 +1,50 @@
 """A queue of cache lines that a task will soon touch. The microkernel prefetches one in each step of its sum.
 
-Copies and transposes would otherwise wait for memory while the multipliers idle, and the reverse.
+Copies and transposes would otherwise wait for memory while the multipliers idle, and the reverse. The
+weights that are next in turn form one contiguous *stream*, which goes before the queue.
 """
 
 from numkern.kernels.cpu.blocks import Box, Strides
 from numkern.kernels.cpu.runtime.scratch import LINE
-from numkern.kernels.cpu.simd import Bytes, Table, address, inline, routine
+from numkern.kernels.cpu.simd import Bytes, Floats, Table, address, inline, itemsize, routine
 
-_NEXT, _END, _FIRST = range(3)
+_NEXT, _END, _STREAM, _STREAM_END, _RAMP = range(5)
+_RAMP_LINES = 1024
+_FIRST = _RAMP + _RAMP_LINES
 QUEUE_LENGTH = _FIRST + 6144  # more lines than this would push the task's own data out of the cache
 
 
 @inline
 def clear(queue: Table) -> None:
     queue[_NEXT] = queue[_END] = _FIRST
+    queue[_STREAM] = queue[_STREAM_END] = 0
 
 
 @inline
-def take(queue: Table, most: int) -> tuple[Table, int]:
-    """The addresses of up to `most` lines, and their number."""
+def allow_streams(queue: Table) -> None:
+    for line in range(_RAMP_LINES):
+        queue[_RAMP + line] = line * LINE
+
+
+@inline
+def stream(queue: Table, data: Floats, count: int) -> None:
+    """In place of what is left of the last stream."""
+    queue[_STREAM] = address(data)
+    queue[_STREAM_END] = address(data) + count * itemsize(data)
+
+
+@inline
+def take(queue: Table, most: int) -> tuple[int, Table, int]:
+    """Up to `most` lines: an address, their distances from it, and their number."""
+    start = queue[_STREAM]
+    if start < queue[_STREAM_END]:
+        count = min(most, _RAMP_LINES)
+        queue[_STREAM] = start + count * LINE
+        return start, queue + _RAMP, count
     first = queue[_NEXT]
     count = min(most, queue[_END] - first)
     queue[_NEXT] = first + count
-    return queue + first, count
+    return 0, queue + first, count
 
 
 @routine
@@ -35,7 +57,7 @@ def expect(queue: Table, data: Bytes, rows: int, row: int, columns: int, column:
     if not 0 < column <= LINE:
         return
     if queue[_NEXT] == queue[_END]:
-        clear(queue)
+        queue[_NEXT] = queue[_END] = _FIRST
     end = queue[_END]
     for r in range(rows):
         start = address(data) + r * row

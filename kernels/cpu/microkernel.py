@@ -9,6 +9,7 @@ from numkern.kernels.cpu.simd import (
     TILE_VECTORS,
     Floats,
     Table,
+    add_and_clip,
     add_rows,
     inline,
     lane_products,
@@ -40,63 +41,89 @@ class Panel(NamedTuple):
     columns: int
 
 
+class Ending(NamedTuple):
+    """The common epilogues, applied while the sums are still in registers."""
+
+    accumulate: bool
+    is_last: bool  # of the parts of the sum: only then do the next two count
+    bias: Floats  # one row
+    floor: float  # 0 for relu, or else minus infinity
+
+
 Tile = Any
 Step = Callable[[Tile, Gathered, Panel, int], Tile]
+End = Callable[[Tile, Floats, Table, Any], Tile]
+Product = Callable[[Gathered, int, Panel, Floats, Table, Any, Table], None]
 
 
-def _tile_product(step: Step, rows: int, vectors: int) -> Callable[..., None]:
+def _tile_product(step: Step, end: End, rows: int, vectors: int) -> Callable[..., None]:
     zeros = zero_tile(rows, vectors)
 
     @routine
-    def product(a: Gathered, b: Panel, c: Floats, c_rows: Table, accumulate: bool, ahead: Table) -> None:
+    def product(a: Gathered, b: Panel, c: Floats, c_rows: Table, ending: Any, ahead: Table) -> None:
         sums = zeros(c)
-        lines, count = take(ahead, b.depth)
+        start, lines, count = take(ahead, b.depth)
         for k in range(count):
-            prefetch(lines[k])
+            prefetch(start + lines[k])
             sums = step(sums, a, b, k)
         for k in range(count, b.depth):
             sums = step(sums, a, b, k)
-        # Adding the old values last keeps long sums accurate: each part of the depth starts from zero.
-        store_rows(add_rows(sums, c, c_rows) if accumulate else sums, c, c_rows)
+        store_rows(end(sums, c, c_rows, ending), c, c_rows)
 
     return product
 
 
-def _summed(step: Step) -> Callable[[Gathered, int, Panel, Floats, Table, bool, Table], None]:
+def _summed(step: Step, end: End) -> Product:
     """Turns one step of a tile's sum into the whole product, for any number of rows and up to a panel's columns.
 
     The product sets or adds to each row `c[c_rows[r] :]`, in whole vectors, and prefetches from the queue `ahead`.
     """
-    inline(step)
-    of_shape = one_of([_tile_product(step, r + 1, v + 1) for v in range(TILE_VECTORS) for r in range(TILE_ROWS)])
+    of_shape = one_of([_tile_product(step, end, r + 1, v + 1) for v in range(TILE_VECTORS) for r in range(TILE_ROWS)])
 
     @routine
-    def multiply(a: Gathered, rows: int, b: Panel, c: Floats, c_rows: Table, accumulate: bool, ahead: Table) -> None:
+    def multiply(a: Gathered, rows: int, b: Panel, c: Floats, c_rows: Table, ending: Any, ahead: Table) -> None:
         shapes = (ceil_div(b.columns, lanes(c)) - 1) * TILE_ROWS - 1
         row = 0
         while row < rows:
             left = rows - row
             # Two middling tiles are faster than a full one and a sliver.
             height = left if left <= TILE_ROWS else min(TILE_ROWS, (left + 1) // 2)
-            of_shape(shapes + height, Gathered(a.data, a.rows + row, a.columns), b, c, c_rows + row, accumulate, ahead)
+            of_shape(shapes + height, Gathered(a.data, a.rows + row, a.columns), b, c, c_rows + row, ending, ahead)
             row += height
 
     return multiply
 
 
-@_summed
-def multiply(sums: Tile, a: Gathered, b: Panel, k: int) -> Tile:
-    """The matrix product."""
+@inline
+def _accumulated(sums: Tile, c: Floats, c_rows: Table, accumulate: bool) -> Tile:
+    # Adding the old values last keeps long sums accurate: each part of the depth starts from zero.
+    return add_rows(sums, c, c_rows) if accumulate else sums
+
+
+@inline
+def _finished(sums: Tile, c: Floats, c_rows: Table, ending: Ending) -> Tile:
+    sums = _accumulated(sums, c, c_rows, ending.accumulate)
+    return add_and_clip(sums, ending.bias, ending.floor) if ending.is_last else sums
+
+
+@inline
+def _product_step(sums: Tile, a: Gathered, b: Panel, k: int) -> Tile:
     return rank_one(sums, a.data, a.rows, a.columns[k], b.data + k * b.pitch)
 
 
-@_summed
-def multiply_windows(sums: Tile, a: Gathered, b: Panel, k: int) -> Tile:
-    """The matrix product, with a's columns in order. Their table places b's rows instead, which may overlap."""
+@inline
+def _windows_step(sums: Tile, a: Gathered, b: Panel, k: int) -> Tile:
+    """a's columns are in order. Their table places b's rows instead, which may overlap."""
     return rank_one(sums, a.data, a.rows, k, b.data + a.columns[k])
 
 
-@_summed
-def multiply_lanes(sums: Tile, a: Gathered, b: Panel, k: int) -> Tile:
+@inline
+def _lanes_step(sums: Tile, a: Gathered, b: Panel, k: int) -> Tile:
     """A separate product for each of b's columns: an element of a is the start of a row as wide as b's."""
     return lane_products(sums, a.data, a.rows, a.columns[k], b.data + k * b.pitch)
+
+
+multiply = _summed(_product_step, _accumulated)
+multiply_and_finish = _summed(_product_step, _finished)
+multiply_windows = _summed(_windows_step, _accumulated)
+multiply_lanes = _summed(_lanes_step, _accumulated)

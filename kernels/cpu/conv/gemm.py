@@ -30,9 +30,9 @@ from numkern.kernels.cpu.conv.schedule import (
     task_at,
 )
 from numkern.kernels.cpu.epilogue import changes_values
-from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, clear, expect_box
-from numkern.kernels.cpu.matrix import Matrix
-from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply
+from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, allow_streams, clear, expect_box, stream
+from numkern.kernels.cpu.matrix import Matrix, copy, fill, matrix_of
+from numkern.kernels.cpu.microkernel import Ending, Gathered, Panel, multiply_and_finish
 from numkern.kernels.cpu.output import Output, plan_output, write_box
 from numkern.kernels.cpu.patch import Patch, inputs_of, is_planar, plan_patch, stage, tap_offsets, windows_in
 from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
@@ -46,6 +46,7 @@ _BOX_PIXELS = 384
 _PIECE_DEPTH = 768  # of a panel: what is packed at once, and summed before it is added to the total
 _SWEEP_DEPTH = 8192  # a longer sum is made in sweeps over the channels, so that the patch and the table stay small
 _SHARED_BYTES = 32 << 20
+_NEAR_BYTES = 256 << 10
 
 
 class Weights(NamedTuple):
@@ -54,6 +55,7 @@ class Weights(NamedTuple):
     filter: int
     depth: int
     shared: bool  # packed once beforehand; otherwise each task packs the piece that it is about to use
+    streams: bool  # they come from far, so the next piece is prefetched
     piece: int
 
 
@@ -64,6 +66,8 @@ class Plan(NamedTuple):
     output: Output
     reads_in_place: bool
     writes_in_place: bool
+    in_registers: bool  # the epilogue
+    floor: float
     windows: Strides  # in elements, like the next two
     y: Strides
     columns: Table  # where each step of the sum is in a window
@@ -74,6 +78,7 @@ class Plan(NamedTuple):
     patch_room: Region
     piece_room: Region
     sums_room: Region
+    bias_room: Region
     window_rows: Region
     y_rows: Region
     sums_rows: Table
@@ -88,7 +93,11 @@ def _convolve(
     patch, sums = floats_at(scratch, plan.patch_room), floats_at(scratch, plan.sums_room)
     window_rows, y_rows = table_at(scratch, plan.window_rows), table_at(scratch, plan.y_rows)
     ahead, staged = table_at(scratch, plan.ahead), (-1, -1, -1)
+    biases = floats_at(scratch, plan.bias_room)
+    fill(biases, schedule.width, 0.0)
     clear(ahead)
+    if plan.weights.streams:
+        allow_streams(ahead)
     for index in tasks:
         task = task_at(schedule, index)
         box = box_at(schedule.blocks, task.box)
@@ -103,6 +112,9 @@ def _convolve(
             panel_bias = bias + (offset(schedule.groups, task.group, BIAS) + first * output.bias.c)
             in_place = plan.writes_in_place and filters % lanes(sums) == 0
             c, c_rows = (cast(panel_y, sums) + corner(plan.y, box), y_rows) if in_place else (sums, plan.sums_rows)
+            finishes = in_place and plan.in_registers
+            if finishes and output.steps.has_bias:
+                copy(Matrix(panel_bias, output.bias_storage, 0, output.bias.c), matrix_of(biases, 0), 1, filters, sums)
 
             expected = filters_to_expect(schedule, task, panel)
             if expected:
@@ -123,11 +135,19 @@ def _convolve(
                     b = _piece(
                         plan, w, packed, task.group, panel, done + k, min(plan.weights.piece, depth - k), scratch
                     )
-                    multiply(Gathered(a, window_rows, plan.columns + k), volume(box), b, c, c_rows, done + k > 0, ahead)
+                    accumulate = done + k > 0 or (finishes and output.steps.beta != 0)
+                    ending = Ending(
+                        accumulate, finishes and done + k + b.depth == plan.weights.depth, biases, plan.floor
+                    )
+                    if plan.weights.streams:
+                        stream(ahead, b.data + b.depth * b.pitch, b.depth * b.pitch)
+                    multiply_and_finish(
+                        Gathered(a, window_rows, plan.columns + k), volume(box), b, c, c_rows, ending, ahead
+                    )
 
             if not in_place:
                 write_box(output, sums, dense_pitch(box, schedule.width), box, filters, panel_bias, panel_y, scratch)
-            elif changes_values(output.steps):
+            elif changes_values(output.steps) and not finishes:
                 write_box(output, c, by_value(plan.y), box, filters, panel_bias, panel_y, scratch)
 
 
@@ -197,7 +217,10 @@ def prepare(conv: Conv, threads: int, only: Schedule | None = None) -> Prepared:
         pieces = plan.schedule.groups.steps * plan.schedule.panels * ceil_div(depth, plan.weights.piece)
         pack = Job(_pack_all, dtype, plan, tasks=pieces, cycles=given.size / 2, threads=threads)
     pack_and_convolve = after_packing(
-        pack and (lambda w, packed: pack(as_matrix(w), packed)), _packed_bytes(plan.schedule, depth, dtype), convolve, conv.frozen
+        pack and (lambda w, packed: pack(as_matrix(w), packed)),
+        _packed_bytes(plan.schedule, depth, dtype),
+        convolve,
+        conv.frozen,
     )
 
     def run(
@@ -232,6 +255,14 @@ def _packed_bytes(schedule: Schedule, depth: int, dtype: np.dtype) -> int:
     return schedule.groups.steps * schedule.panels * schedule.width * depth * dtype.itemsize
 
 
+def _fits_in_registers(conv: Conv) -> bool:
+    alpha, beta, activation, slope, gains = conv.epilogue
+    bias, pixel_axes = conv.bias, (-5, -3, -2, -1)
+    per_filter = bias is None or all(bias.strides[axis] == 0 or bias.shape[axis] == 1 for axis in pixel_axes)
+    plain = alpha == 1 and beta in (0, 1) and activation in (None, "relu") and not slope and not gains
+    return plain and per_filter and (bias is not None or beta != 0 or activation is not None)
+
+
 def _patch(conv: Conv, box: tuple[int, ...], dtype: np.dtype, layout: Layout) -> Patch:
     return plan_patch(
         conv.x, conv.axes, box, _sweep(conv), dtype, layout, planar=is_planar(conv.x), mode=conv.padding_mode
@@ -254,12 +285,15 @@ def _plan(conv: Conv, schedule: Schedule, partial: bool, dtype: np.dtype, layout
     direct = None if scattered else windows_in(conv.x, conv.axes, dtype)
     windows, taps = direct or (patch.windows, patch.taps)
     y, packed = in_elements(conv.y, dtype), _packed_bytes(schedule, depth, dtype)
+    shared = not partial and packed > 0 and (conv.frozen or (schedule.boxes > 4 and packed <= _SHARED_BYTES))
+    in_registers = _fits_in_registers(conv)
     weights = Weights(
         storage_of(conv.w.dtype, dtype),
         step=loops_over([conv.w.pick(range(-4, 0))], range(4), at_least=1)[0].strides[0],
         filter=conv.w.strides[-5],
         depth=depth,
-        shared=not partial and packed > 0 and (conv.frozen or (schedule.boxes > 4 and packed <= _SHARED_BYTES)),
+        shared=shared,
+        streams=shared and packed > _NEAR_BYTES,
         piece=even_part(sweep * taps_per_channel, _PIECE_DEPTH),
     )
     return Plan(
@@ -268,7 +302,9 @@ def _plan(conv: Conv, schedule: Schedule, partial: bool, dtype: np.dtype, layout
         patch,
         plan_output(conv.y, conv.bias, conv.epilogue, pixels * schedule.width, dtype, layout),
         reads_in_place=direct is not None,
-        writes_in_place=y is not None and y.c == 1 and conv.epilogue.beta == 0,
+        writes_in_place=y is not None and y.c == 1 and (conv.epilogue.beta == 0 or in_registers),
+        in_registers=in_registers,
+        floor=0.0 if conv.epilogue.activation else -math.inf,
         windows=windows,
         y=y or Strides(0, 0, 0, 0, 0),
         columns=in_weight_order(tap_offsets(conv.axes, taps, sweep, conv.flip), conv.w),
@@ -279,6 +315,7 @@ def _plan(conv: Conv, schedule: Schedule, partial: bool, dtype: np.dtype, layout
         patch_room=layout.floats(0 if direct else patch.size),
         piece_room=layout.floats(weights.piece * schedule.width),
         sums_room=layout.floats(pixels * schedule.width),
+        bias_room=layout.floats(schedule.width),
         window_rows=layout.table(pixels),
         y_rows=layout.table(pixels),
         sums_rows=np.arange(pixels) * schedule.width,

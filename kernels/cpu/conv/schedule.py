@@ -107,25 +107,34 @@ def panel_width(filters: int, dtype: np.dtype) -> int:
     return min(round_up(filters, lanes), TILE_VECTORS * lanes)
 
 
-def _schedule_of(conv: Conv, blocks: Blocks, width: int, threads: int) -> Schedule:
+def _schedule_of(conv: Conv, blocks: Blocks, width: int, threads: int, band: int) -> Schedule:
     groups, filters = group_walk(conv), conv.y.shape[-4]
     panels = ceil_div(filters, width)
     wanted = ceil_div(_TASKS_PER_THREAD * threads, groups.steps * blocks.total) if threads > 1 else 1
-    return Schedule(groups, blocks, blocks.total, filters, width, panels, min(panels, wanted))
+    most = max(panels // band, min(panels, ceil_div(threads, groups.steps * blocks.total)))
+    return Schedule(groups, blocks, blocks.total, filters, width, panels, min(most, wanted))
 
 
 def quickest(
-    conv: Conv, most: int, units: Sequence[int], width: int, threads: int, box_overhead: float, depth: int = 1
+    conv: Conv,
+    most: int,
+    units: Sequence[int],
+    width: int,
+    threads: int,
+    box_overhead: float,
+    depth: int = 1,
+    band: int = 1,
 ) -> Schedule:
     """The schedule with boxes of up to `most` units that the threads share most evenly.
 
-    `box_overhead` is what each panel of each box costs beyond its arithmetic, in units.
+    `box_overhead` is what each panel of each box costs beyond its arithmetic, in units. A task has at least `band`
+    panels if that leaves one for each thread.
     """
     sizes = box_sizes(conv)
     most = math.prod(cut_into(sizes, most, units, depth).shape)
     cuts = dict.fromkeys(cut_into(sizes, ceil_div(most * eighths, 8), units, depth) for eighths in range(8, 3, -1))
     return min(
-        (_schedule_of(conv, blocks, width, threads) for blocks in cuts),
+        (_schedule_of(conv, blocks, width, threads, band) for blocks in cuts),
         key=lambda s: s.rounds(threads) + box_overhead * s.groups.steps * s.boxes * s.panels / threads,
     )
 
@@ -141,6 +150,11 @@ def task_at(schedule: Schedule, index: int) -> Task:
 def task_after(schedule: Schedule, index: int) -> Task:
     """The task that the same thread will most likely run next. After the last one, the first."""
     return task_at(schedule, (index + 1) % (schedule.groups.steps * schedule.boxes * schedule.shares))
+
+
+@inline
+def filters_in(schedule: Schedule, panel: int) -> int:
+    return min(schedule.width, schedule.filters - panel * schedule.width)
 
 
 @inline

@@ -15,18 +15,16 @@ from numkern.kernels.cpu.conv import gemm
 from numkern.kernels.cpu.conv.packing import after_packing
 from numkern.kernels.cpu.conv.schedule import (
     BIAS,
-    Schedule,
     Task,
     X,
     Y,
-    filters_to_expect,
+    filters_in,
     flag_index,
-    panel_width,
-    quickest,
     simplified,
     task_after,
     task_at,
 )
+from numkern.kernels.cpu.conv.winograd_blocking import Blocking, blocking_of
 from numkern.kernels.cpu.conv.winograd_guard import is_safe, note_peaks
 from numkern.kernels.cpu.conv.winograd_inputs import (
     Inputs,
@@ -38,8 +36,19 @@ from numkern.kernels.cpu.conv.winograd_inputs import (
     tiles_of,
 )
 from numkern.kernels.cpu.conv.winograd_transforms import PLANES, TILE, gather_tile
-from numkern.kernels.cpu.conv.winograd_weights import Lifted, lift_all, lift_piece, piece_at, place_in, plan_lifted
-from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, clear, expect_box
+from numkern.kernels.cpu.conv.winograd_weights import (
+    LIFTED,
+    RAW,
+    Lifted,
+    lift_packed,
+    lift_piece,
+    piece_at,
+    place_in,
+    plan_lifted,
+    store_all,
+    stored_size,
+)
+from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, allow_streams, clear, expect_box, stream
 from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply
 from numkern.kernels.cpu.output import Output, plan_output, write_box
 from numkern.kernels.cpu.patch import inputs_of, odd_lines
@@ -51,15 +60,12 @@ from numkern.kernels.cpu.walk import ceil_div, offset
 from numkern.kernels.problems import Conv, Prepared, working_dtype
 
 MOST_CHANNELS = 16384  # times the taps of the depth axis: one tile of them must fit in scratch
-_BOX_TILES = 28  # with more, the transformed tiles and their products fall out of the second-level cache
-_BOX_DEPTH = 6
-_SPREAD_BYTES = 4 << 20
-_SHARED_BYTES = 64 << 20
 
 
 class Plan(NamedTuple):
     lifted: Lifted
-    shared: bool  # whether the weights are transformed once beforehand, or by each task as it goes
+    streams: bool
+    band: int
     inputs: Inputs
     output: Output
     columns: Table  # where each channel is in the transformed input
@@ -80,7 +86,9 @@ def _convolve(
 ) -> None:
     schedule, output = plan.lifted.schedule, plan.output
     result, ahead = floats_at(scratch, plan.result_room), table_at(scratch, plan.ahead)
-    transformed, safe = (-1, -1), False
+    transformed, safe, pixel = (-1, -1), False, plan.band * schedule.width
+    if plan.streams:
+        allow_streams(ahead)
     for index in tasks:
         task = task_at(schedule, index)
         box = box_at(schedule.blocks, task.box)
@@ -88,26 +96,25 @@ def _convolve(
         if transformed != (task.group, task.box):
             safe = _transform_input(plan, x + offset(schedule.groups, task.group, X), tiles, scratch)
             transformed = (task.group, task.box)
-        row = TILE * tiles.w.length * schedule.width
-        plane = TILE * tiles.h.length * row
-        pitch = Strides(tiles.d.length * plane, 1, plane, row, schedule.width)
-        for panel in range(task.first_panel, task.end_panel):
+        row = TILE * tiles.w.length * pixel
+        pitch = Strides(tiles.d.length * TILE * tiles.h.length * row, 1, TILE * tiles.h.length * row, row, pixel)
+        for panel in range(task.first_panel, task.end_panel, plan.band):
+            band = Task(task.group, task.box, panel, min(panel + plan.band, task.end_panel))
             first = panel * schedule.width
-            filters = min(schedule.width, schedule.filters - first)
-            panel_y = y + (offset(schedule.groups, task.group, Y) + first * output.y.c)
-            expected = filters_to_expect(schedule, task, panel)
-            if expected:
-                clear(ahead)
-                expect_box(ahead, panel_y, output.y, box, expected)
-            if first + expected == schedule.filters:
+            filters = min(band.end_panel * schedule.width, schedule.filters) - first
+            band_y = y + (offset(schedule.groups, task.group, Y) + first * output.y.c)
+            clear(ahead)
+            expect_box(ahead, band_y, output.y, box, filters)
+            if first + filters == schedule.filters:
                 _expect_inputs(plan, x, task_after(schedule, index), ahead)
             if safe:
-                _multiply_planes(plan, w, packed, task, panel, volume(tiles), filters, scratch)
+                _multiply_planes(plan, w, packed, band, volume(tiles), scratch)
             if safe and _transform_output(plan, tiles, filters, result, row, scratch):
-                panel_bias = bias + (offset(schedule.groups, task.group, BIAS) + first * output.bias.c)
-                write_box(output, result, pitch, box, filters, panel_bias, panel_y, scratch)
+                band_bias = bias + (offset(schedule.groups, task.group, BIAS) + first * output.bias.c)
+                write_box(output, result, pitch, box, filters, band_bias, band_y, scratch)
             else:
-                redo[flag_index(schedule, task, panel)] = 1
+                for failed in range(panel, band.end_panel):
+                    redo[flag_index(schedule, task, failed)] = 1
 
 
 @inline
@@ -138,45 +145,63 @@ def _transform_input(plan: Plan, x: Bytes, tiles: Box, scratch: Floats) -> bool:
 
 
 @routine
-def _multiply_planes(
-    plan: Plan, w: Bytes, packed: Floats, task: Task, panel: int, tiles: int, filters: int, scratch: Floats
-) -> None:
-    lifted, width = plan.lifted, plan.lifted.schedule.width
+def _multiply_planes(plan: Plan, w: Bytes, packed: Floats, band: Task, tiles: int, scratch: Floats) -> None:
+    """A plane of the input meets all the band's panels while it is in the cache."""
+    lifted, schedule, ahead = plan.lifted, plan.lifted.schedule, table_at(scratch, plan.ahead)
     spread, products = floats_at(scratch, plan.inputs.spread_room), floats_at(scratch, plan.product_room)
     for piece in range(lifted.pieces):
-        if plan.shared:
-            weights = place_in(packed, lifted, task.group, panel, piece)
-        else:
-            weights = floats_at(scratch, plan.piece_room)
-            lift_piece(lifted, w, task.group, panel, piece, weights, scratch)
+        weights, panel_step = _weights_of(plan, w, packed, band, piece, scratch)
         tap, first, channels = piece_at(lifted, piece)
         for plane in range(PLANES):
             inputs = spread + (tap * plan.inputs.spread.d + plane * plan.inputs.plane)
             a = Gathered(inputs, table_at(scratch, plan.tile_rows), plan.columns + first)
-            b = Panel(weights + plane * lifted.plane_pitch, width, channels, filters)
-            multiply(
-                a,
-                tiles,
-                b,
-                products + plane * plan.product_plane,
-                plan.product_rows,
-                piece > 0,
-                table_at(scratch, plan.ahead),
-            )
+            for i in range(band.end_panel - band.first_panel):
+                data = weights + (i * panel_step + plane * lifted.plane_pitch)
+                if plan.streams:
+                    _expect_weights(plan, packed, band, i, piece, plane, ahead)
+                b = Panel(data, schedule.width, channels, filters_in(schedule, band.first_panel + i))
+                c = products + (plane * plan.product_plane + i * schedule.width)
+                multiply(a, tiles, b, c, plan.product_rows, piece > 0, ahead)
+
+
+@inline
+def _weights_of(plan: Plan, w: Bytes, packed: Floats, band: Task, piece: int, scratch: Floats) -> tuple[Floats, int]:
+    """A transformed piece of the band's first panel, and the distance to that of the next."""
+    lifted, size = plan.lifted, PLANES * plan.lifted.plane_pitch
+    if lifted.stored == LIFTED:
+        return place_in(packed, lifted, band.group, band.first_panel, piece), lifted.pieces * size
+    room = floats_at(scratch, plan.piece_room)
+    for panel in range(band.first_panel, band.end_panel):
+        target = room + (panel - band.first_panel) * size
+        if lifted.stored == RAW:
+            lift_piece(lifted, w, band.group, panel, piece, target, scratch)
+        else:
+            source = place_in(packed, lifted, band.group, panel, piece)
+            lift_packed(lifted, source, piece_at(lifted, piece)[2], panel, target)
+    return room, size
+
+
+@inline
+def _expect_weights(plan: Plan, packed: Floats, band: Task, i: int, piece: int, plane: int, ahead: Table) -> None:
+    """A panel's weights lie in the order of their use. Lifted ones are fetched a plane ahead, packed ones a piece."""
+    lifted = plan.lifted
+    part = stored_size(lifted) // PLANES
+    lead = 1 if lifted.stored == LIFTED else PLANES
+    stream(ahead, place_in(packed, lifted, band.group, band.first_panel + i, piece) + (plane + lead) * part, part)
 
 
 @routine
 def _transform_output(plan: Plan, tiles: Box, filters: int, result: Floats, row: int, scratch: Floats) -> bool:
     """Gather the products into `result`. Return whether all of it is finite."""
     products = floats_at(scratch, plan.product_room)
-    width = plan.lifted.schedule.width
+    pixel = plan.band * plan.lifted.schedule.width
     check = splat(0.0, result)
     for h in range(tiles.n.length * tiles.d.length * tiles.h.length):
         for w in range(tiles.w.length):
-            target = result + TILE * (h * row + w * width)
+            target = result + TILE * (h * row + w * pixel)
             for f in range(0, filters, lanes(result)):
-                check += 0.0 * gather_tile(products + f, plan.product_plane, target + f, row, width)
-            products += width
+                check += 0.0 * gather_tile(products + f, plan.product_plane, target + f, row, pixel)
+            products += pixel
     return lane_sum(check) == 0
 
 
@@ -184,14 +209,13 @@ def prepare(conv: Conv, threads: int) -> Prepared:
     conv, dtype = simplified(conv), working_dtype(conv.y.dtype)
     cycles = estimated_cycles(conv)
     threads = useful_threads(threads, cycles)
-    schedule, shared = _schedule(conv, dtype, threads)
-    layout = Layout(dtype)
-    plan = _plan(conv, schedule, shared, dtype, layout)
+    blocking, layout = blocking_of(conv, dtype, threads), Layout(dtype)
+    schedule, plan = blocking.schedule, _plan(conv, blocking, dtype, layout)
     convolve = Job(_convolve, dtype, plan, tasks=schedule.tasks, cycles=cycles, threads=threads, scratch=layout.size)
     lifted, lift = plan.lifted, None
-    if shared:
+    if blocking.stored != RAW:
         lift = Job(
-            lift_all,
+            store_all,
             dtype,
             lifted,
             tasks=lifted.all_pieces,
@@ -199,7 +223,9 @@ def prepare(conv: Conv, threads: int) -> Prepared:
             threads=threads,
             scratch=layout.size,
         )
-    lift_and_convolve = after_packing(lift, lifted.all_pieces * lifted.piece_size * dtype.itemsize, convolve, conv.frozen)
+    lift_and_convolve = after_packing(
+        lift, lifted.all_pieces * stored_size(lifted) * dtype.itemsize, convolve, conv.frozen
+    )
     flags = schedule.groups.steps * schedule.boxes * schedule.panels
     plain = functools.cache(lambda: gemm.prepare(conv, threads, only=schedule))
 
@@ -222,39 +248,26 @@ def estimated_cycles(conv: Conv) -> float:
     return math.prod(conv.y.shape[:-5]) * tiles_in_group(conv) * tile + 1.6 * conv.w.size + 5000
 
 
-def _schedule(conv: Conv, dtype: np.dtype, threads: int) -> tuple[Schedule, bool]:
-    """And whether to share the transformed weights: they are so large that a few boxes had better make their own."""
-    lifted_bytes = 4 * conv.w.size * dtype.itemsize
-    shared = tiles_in_group(conv) > (4 if lifted_bytes > 4 << 20 else 2) * _BOX_TILES and lifted_bytes <= _SHARED_BYTES
-    shared |= conv.frozen
-    tile_bytes = PLANES * math.prod(conv.w.shape[-4:-2]) * dtype.itemsize
-    # A deep box transforms each input plane once for all the taps that read it.
-    depth = min(conv.axes[0].outputs, _BOX_DEPTH) if conv.axes[0].taps > 1 else 1
-    most = min(_BOX_TILES if shared and depth == 1 else 2 * _BOX_TILES, _SPREAD_BYTES // tile_bytes)
-    width = panel_width(conv.y.shape[-4], dtype)
-    return quickest(
-        conv, most, (1, 1, TILE, TILE), width, threads, box_overhead=1 if shared else 4, depth=depth
-    ), shared
-
-
-def _plan(conv: Conv, schedule: Schedule, shared: bool, dtype: np.dtype, layout: Layout) -> Plan:
-    tiles, channels = math.prod(schedule.blocks.shape), conv.w.shape[-4]
-    lifted = plan_lifted(conv, schedule, 256 if shared else 32, dtype, layout)
+def _plan(conv: Conv, blocking: Blocking, dtype: np.dtype, layout: Layout) -> Plan:
+    schedule, band, stored, streams = blocking
+    tiles, channels, pixel = math.prod(schedule.blocks.shape), conv.w.shape[-4], band * schedule.width
+    lifted = plan_lifted(conv, schedule, stored, dtype, layout)
     inputs = plan_inputs(conv, schedule.blocks.shape, channels, dtype, layout)
-    pixels, results = inputs.patch.size // inputs.patch.pitch.w, tiles * TILE * TILE * schedule.width
-    product_plane = odd_lines(tiles * schedule.width, dtype)
+    pixels, results = inputs.patch.size // inputs.patch.pitch.w, tiles * TILE * TILE * pixel
+    product_plane = odd_lines(tiles * pixel, dtype)
     return Plan(
         lifted,
-        shared,
+        streams,
+        band,
         inputs,
         plan_output(conv.y, conv.bias, conv.epilogue, results, dtype, layout),
         columns=channel_offsets(inputs, channels, dtype),
         product_plane=product_plane,
-        product_rows=np.arange(tiles) * schedule.width,
+        product_rows=np.arange(tiles) * pixel,
         peaks_room=layout.floats(pixels * VECTOR_BYTES // dtype.itemsize),
         magnitudes_room=layout.floats(pixels),
         tile_rows=layout.table(tiles),
-        piece_room=layout.floats(0 if shared else lifted.piece_size),
+        piece_room=layout.floats(0 if stored == LIFTED else band * lifted.piece_size),
         product_room=layout.floats(PLANES * product_plane),
         result_room=layout.floats(results),
         ahead=layout.table(QUEUE_LENGTH),

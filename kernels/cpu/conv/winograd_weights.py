@@ -6,7 +6,7 @@ import numpy as np
 
 from numkern.kernels.cpu.blocks import Strides
 from numkern.kernels.cpu.conv.packing import pack_panel
-from numkern.kernels.cpu.conv.schedule import Schedule, W
+from numkern.kernels.cpu.conv.schedule import Schedule, W, filters_in
 from numkern.kernels.cpu.conv.winograd_transforms import PLANES, lift_filter
 from numkern.kernels.cpu.matrix import Matrix, shifted
 from numkern.kernels.cpu.patch import odd_lines
@@ -18,7 +18,11 @@ from numkern.kernels.cpu.walk import ceil_div, even_part, offset
 from numkern.kernels.problems import Conv
 
 _CHANNELS_AT_ONCE = 16
+_PIECE, _LIFTED_PIECE = 32, 256  # channels
 _TAPS = 9
+
+# Transformed weights are four times as large. For a few tiles, it is quicker to transform them than to fetch them.
+RAW, PACKED, LIFTED = range(3)
 
 
 class Lifted(NamedTuple):
@@ -34,6 +38,7 @@ class Lifted(NamedTuple):
     pieces: int  # in a panel
     plane_pitch: int
     unlifted: Region
+    stored: int  # in what form: RAW, PACKED or LIFTED
 
     @property
     def piece_size(self) -> int:
@@ -44,9 +49,15 @@ class Lifted(NamedTuple):
         return self.schedule.groups.steps * self.schedule.panels * self.pieces
 
 
-def plan_lifted(conv: Conv, schedule: Schedule, most_channels: int, dtype: np.dtype, layout: Layout) -> Lifted:
+@inline
+def stored_size(lifted: Lifted) -> int:
+    """Of a piece."""
+    return PLANES * lifted.plane_pitch if lifted.stored == LIFTED else _TAPS * lifted.piece * lifted.schedule.width
+
+
+def plan_lifted(conv: Conv, schedule: Schedule, stored: int, dtype: np.dtype, layout: Layout) -> Lifted:
     channels, depth_taps = conv.w.shape[-4:-2]
-    piece = even_part(channels, most_channels)
+    piece = even_part(channels, _LIFTED_PIECE if stored == LIFTED else _PIECE)
     return Lifted(
         schedule,
         storage_of(conv.w.dtype, dtype),
@@ -58,6 +69,7 @@ def plan_lifted(conv: Conv, schedule: Schedule, most_channels: int, dtype: np.dt
         pieces=depth_taps * ceil_div(channels, piece),
         plane_pitch=odd_lines(piece * schedule.width, dtype),
         unlifted=layout.floats(_CHANNELS_AT_ONCE * _TAPS * schedule.width),
+        stored=stored,
     )
 
 
@@ -70,28 +82,40 @@ def piece_at(lifted: Lifted, piece: int) -> tuple[int, int, int]:
 
 @inline
 def place_in(packed: Floats, lifted: Lifted, group: int, panel: int, piece: int) -> Floats:
-    return packed + ((group * lifted.schedule.panels + panel) * lifted.pieces + piece) * PLANES * lifted.plane_pitch
+    return packed + ((group * lifted.schedule.panels + panel) * lifted.pieces + piece) * stored_size(lifted)
 
 
 @routine
 def lift_piece(lifted: Lifted, w: Bytes, group: int, panel: int, piece: int, target: Floats, scratch: Floats) -> None:
-    schedule, strides, width = lifted.schedule, lifted.w, lifted.schedule.width
-    tap, first, channels = piece_at(lifted, piece)
-    filters = min(width, schedule.filters - panel * width)
-    unlifted = floats_at(scratch, lifted.unlifted)
-    tap = lifted.depth_taps - 1 - tap if lifted.flip else tap
-    w += offset(schedule.groups, group, W) + panel * width * strides.n + tap * strides.d + first * strides.c
-    start, across = ((_TAPS - 1) * width, -width) if lifted.flip else (0, width)
+    _, _, channels = piece_at(lifted, piece)
+    w, unlifted = _piece_in(w, lifted, group, panel, piece), floats_at(scratch, lifted.unlifted)
     for done in range(0, channels, _CHANNELS_AT_ONCE):
         count = min(_CHANNELS_AT_ONCE, channels - done)
-        _pack_taps(lifted, w + done * strides.c, count, filters, unlifted)
-        for c in range(count):
-            for f in range(0, filters, lanes(target)):
-                source = unlifted + (c * _TAPS * width + start + f)
-                lift_filter(source, 3 * across, across, target + ((done + c) * width + f), lifted.plane_pitch)
+        _pack_taps(lifted, w + done * lifted.w.c, count, filters_in(lifted.schedule, panel), unlifted)
+        lift_packed(lifted, unlifted, count, panel, target + done * lifted.schedule.width)
+
+
+@routine
+def lift_packed(lifted: Lifted, packed: Floats, channels: int, panel: int, target: Floats) -> None:
+    width = lifted.schedule.width
+    start, across = ((_TAPS - 1) * width, -width) if lifted.flip else (0, width)
+    for c in range(channels):
+        for f in range(0, filters_in(lifted.schedule, panel), lanes(target)):
+            source = packed + (c * _TAPS * width + start + f)
+            lift_filter(source, 3 * across, across, target + (c * width + f), lifted.plane_pitch)
 
 
 @inline
+def _piece_in(w: Bytes, lifted: Lifted, group: int, panel: int, piece: int) -> Bytes:
+    schedule, strides = lifted.schedule, lifted.w
+    tap, first, _ = piece_at(lifted, piece)
+    tap = lifted.depth_taps - 1 - tap if lifted.flip else tap
+    return w + (
+        offset(schedule.groups, group, W) + panel * schedule.width * strides.n + tap * strides.d + first * strides.c
+    )
+
+
+@routine
 def _pack_taps(lifted: Lifted, w: Bytes, channels: int, filters: int, target: Floats) -> None:
     """Gather a (channels, taps, width) array."""
     strides, width = lifted.w, lifted.schedule.width
@@ -115,8 +139,13 @@ def _pack_taps(lifted: Lifted, w: Bytes, channels: int, filters: int, target: Fl
 
 
 @Kernel
-def lift_all(tasks: Tasks, scratch: Floats, lifted: Lifted, w: Bytes, packed: Floats) -> None:
+def store_all(tasks: Tasks, scratch: Floats, lifted: Lifted, w: Bytes, packed: Floats) -> None:
     panels, pieces = lifted.schedule.panels, lifted.pieces
     for task in tasks:
         group, panel, piece = task // pieces // panels, task // pieces % panels, task % pieces
-        lift_piece(lifted, w, group, panel, piece, place_in(packed, lifted, group, panel, piece), scratch)
+        target = place_in(packed, lifted, group, panel, piece)
+        if lifted.stored == LIFTED:
+            lift_piece(lifted, w, group, panel, piece, target, scratch)
+        else:
+            source, channels = _piece_in(w, lifted, group, panel, piece), piece_at(lifted, piece)[2]
+            _pack_taps(lifted, source, channels, filters_in(lifted.schedule, panel), target)

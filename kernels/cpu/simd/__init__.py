@@ -25,6 +25,7 @@ from numkern.kernels.cpu.simd.storage import (
     storage_size,
 )
 from numkern.kernels.cpu.simd.tile import (
+    add_and_clip,
     add_rows,
     lane_products,
     rank_one,
@@ -64,6 +65,7 @@ __all__ = [
     "Floats",
     "Table",
     "Vector",
+    "add_and_clip",
     "add_rows",
     "address",
     "any_lane",

@@ -86,6 +86,19 @@ def add_rows(code: Code, tile: Value, c: Value, c_rows: Value) -> Any:
     return sums
 
 
+@primitive(like_first)
+def add_and_clip(code: Code, tile: Value, row: Value, floor: Value) -> Any:
+    """tile[r, :] + row[:], raised to `floor` where it is less, for every row r."""
+    builder, sums, kind = code.builder, tile.llvm, tile.type
+    least = broadcast(code, code.cast(floor, kind.vector.dtype), kind.vector.lanes)
+    for v in range(kind.vectors):
+        addend = emit_load(code, moved(code, row, WORD(v * kind.vector.lanes)))
+        for at in range(v, kind.rows * kind.vectors, kind.vectors):
+            total = builder.fadd(builder.extract_value(sums, at), addend)
+            sums = builder.insert_value(sums, builder.select(builder.fcmp_ordered("<", total, least), least, total), at)
+    return sums
+
+
 @primitive()
 def store_rows(code: Code, tile: Value, c: Value, c_rows: Value) -> None:
     """c[c_rows[r] :] = tile[r, :], for every row r."""
