@@ -61,7 +61,7 @@ def value_and_grad(
 def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """What `f(*args, **kwargs)` would run under the current options, for an op or a fused function. Runs no kernel."""
     if isinstance(f, types.MethodType) and isinstance(f.__func__, Fused):
-        f, args = f.__func__, (f.__self__, *args)
+        args, f = (f.__self__, *args), f.__func__
     return explain_fused(f, args, kwargs) if isinstance(f, Fused) else explain_op(f, *args, **kwargs)
 
 

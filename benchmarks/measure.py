@@ -10,7 +10,7 @@ import numkern as nk
 from numkern.benchmarks import peers, resnet
 from numkern.benchmarks.cases import Case, Network
 from numkern.benchmarks.peaks import copy_of, multiply_adds
-from numkern.benchmarks.timing import best_seconds
+from numkern.benchmarks.timing import Run, best_seconds
 from numkern.fusion.nested import flatten
 
 _TOLERANCE = 5e-5  # relative to the largest output
@@ -60,7 +60,7 @@ def measure(case: Case | Network, threads: int, rounds: int) -> Result:
     """Run it under `options(include=case.include)`."""
     arrays = case.arrays()
     call = our_run(case, arrays)
-    runs = {"numkern": call, **peers.runs_of(case, arrays)}
+    runs: dict[str, Run] = {"numkern": call, **peers.runs_of(case, arrays)}
     ours, others = runs["numkern"](), list(runs)[1:]
     for peer in others:
         check_agreement(case, ours, peer, runs[peer]())

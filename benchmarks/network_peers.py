@@ -1,16 +1,15 @@
 """The networks in PyTorch, ONNX Runtime and OpenVINO, all in float32."""
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from numkern.benchmarks.cases import Network
 from numkern.benchmarks.resnet import CLASSES, Weights, resnet
+from numkern.benchmarks.timing import Run
 from numkern.dispatch.options import current
 
-Run = Callable[[], Any]
 _EPS = 1e-5
 
 

@@ -14,8 +14,7 @@ import scipy.linalg  # its BLAS must be loaded before it can be limited
 from numkern.benchmarks import network_peers
 from numkern.benchmarks.cases import Case, Network
 from numkern.benchmarks.pytorch_peer import pytorch_run
-
-Run = Callable[[], Any]  # its results convert to arrays laid out like numkern's
+from numkern.benchmarks.timing import Run
 
 
 def _scipy(case: Case, arrays: list[np.ndarray]) -> Run | None:

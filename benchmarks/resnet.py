@@ -92,9 +92,11 @@ class NumkernLayers:
         self._weights = weights
 
     def conv_norm(self, x: Any, name: str, filters: int, taps: int, stride: int) -> Any:
-        w, *norm = (self._weights.get(f"{name}.{part}") for part in ("w", "scale", "shift", "mean", "var"))
+        w, scale, shift = (self._weights[f"{name}.{part}"] for part in ("w", "scale", "shift"))
         y = nk.conv(x, w, stride=stride, padding=taps // 2)
-        return nk.batch_norm_train(y, *norm).y if norm[-1] is None else nk.batch_norm(y, *norm)
+        if f"{name}.mean" not in self._weights:
+            return nk.batch_norm_train(y, scale, shift).y
+        return nk.batch_norm(y, scale, shift, self._weights[f"{name}.mean"], self._weights[f"{name}.var"])
 
     def max_pool(self, x: Any) -> Any:
         return nk.pool(x, 3, stride=2, padding=1)

@@ -9,7 +9,7 @@ import numkern as nk
 from numkern.benchmarks import peers
 from numkern.benchmarks.cases import CASES, Case, Network
 from numkern.benchmarks.measure import check_agreement, our_run
-from numkern.benchmarks.timing import keep_freed_memory
+from numkern.benchmarks.timing import Run, keep_freed_memory
 from numkern.dispatch.options import current
 
 
@@ -24,7 +24,8 @@ def _equal_terms() -> Iterator[None]:
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_speed(benchmark: Any, case: Case | Network, who: str) -> None:
     arrays = case.arrays()
-    runs = {"numkern": our_run(case, arrays), **peers.runs_of(case, arrays, None if who == "numkern" else [who])}
+    runs: dict[str, Run] = {"numkern": our_run(case, arrays)}
+    runs |= peers.runs_of(case, arrays, None if who == "numkern" else [who])
     if who not in runs:
         pytest.skip(f"{who} does not run {case.name}")
     benchmark.group = case.name

@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+Run = Callable[[], Any]  # a peer's results convert to arrays laid out like numkern's
+
 _TURN_SECONDS = 0.04
 _FEWEST_CALLS, _LONG_CALL_SECONDS = 3, 0.5
 _IDLE_SECONDS, _LONGEST_PAUSE = 0.005, 0.3
@@ -42,7 +44,7 @@ def _wait_for_idle_threads() -> None:
             return
 
 
-def _turn(run: Callable[[], Any]) -> float:
+def _turn(run: Run) -> float:
     best, calls, end = math.inf, 0, time.perf_counter() + _TURN_SECONDS
     while time.perf_counter() < end or (calls < _FEWEST_CALLS and best < _LONG_CALL_SECONDS):
         start = time.perf_counter()
@@ -51,7 +53,7 @@ def _turn(run: Callable[[], Any]) -> float:
     return best
 
 
-def best_seconds(runs: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
+def best_seconds(runs: Mapping[str, Run], rounds: int) -> dict[str, float]:
     """The contestants take turns, and each keeps its fastest call."""
     best = dict.fromkeys(runs, math.inf)
     for _ in range(rounds):

@@ -27,6 +27,7 @@ CHANNELS_LAST = planning_step("channels_last", "layout")
 INTO_CONCAT = planning_step("into_concat", "layout")
 
 _CONVOLUTIONS = ("conv", "conv_transpose", "conv_grad_input", "conv_backward")
+_PRODUCTS = (*_CONVOLUTIONS, "conv_grad_weight", "gemm", "linear")
 _FEWEST_CHANNELS = 8  # with fewer, vectors had better run along the pixels
 
 
@@ -107,7 +108,7 @@ class Placement:
         for node in self.graph.nodes():
             if node.op is INPUT:
                 continue
-            out = self._pinned.get(node.result) or self._channels_last(node)
+            out = self._pinned.get(node.result) or self._channels_last(node) or self._like_inputs(node, wishes)
             wishes.update(zip(node.results, filter(None, _natural_results(node, wishes, out)), strict=True))
             if node.op is views.RESHAPE and self._is_movable(x := node.input(0)):
                 needs_copy = views.reshaped(wishes[x], node.settings) is None
@@ -127,6 +128,15 @@ class Placement:
         if not self._rewriter.allows(CHANNELS_LAST, node, few):
             return None
         return Spec.dense(shape, dtype, sorted(range(len(shape)), key=lambda axis: axis == channel))
+
+    def _like_inputs(self, node: Node, wishes: dict[Value, Spec]) -> Spec | None:
+        """Alone, an op falls back to C order for a slice. Here the order of its inputs carries on, if they agree."""
+        if not self._is_movable(node.result) or node.name in _PRODUCTS or self._rewriter.excludes(CHANNELS_LAST):
+            return None
+        shape, dtype = node.result.type
+        given = [wishes[value] for value in node.given if len(value.shape) == len(shape)]
+        likes = [Spec.dense(shape, dtype, spec.memory_order()) for spec in given if 0 not in spec.strides]
+        return likes[0] if likes and all(lie_alike(likes[0], other) for other in likes) else None
 
     def _is_movable(self, value: Value) -> bool:
         return isinstance(value.node.op, Op) and value.position == 0 and value not in self._pinned

@@ -129,13 +129,13 @@ def _step(
     inherited = map(layouts.get, node.given)
     layout = plan.layout or next((each for each in inherited if each and len(each) == len(node.result.shape)), None)
     layouts[node.result] = layout
-    instructions = node.settings.instructions if node.op is CHAIN else ()
+    functions = [each.function for each in node.settings.instructions] if node.op is CHAIN else []
     return Step(
         plan,
         results=[slots.get(Value(node, position), -1) for position in range(len(node.types))],
         inputs=[-1 if value is None else slots[value] for value in node.inputs],
         in_place=in_place,
-        name=instructions[0].function if len(instructions) == 1 else node.name,
+        name=functions[0] if len(functions) == 1 else node.name,
         source=node.source,
         layout=layout,
     )

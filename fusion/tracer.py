@@ -129,13 +129,13 @@ class Tracer(StandIn):
         return self._new(views.reshape, -1)
 
     def squeeze(self, axis: Any = None) -> "Tracer":
-        return np.squeeze(self, axis)  # type: ignore[call-overload]
+        return np.squeeze(self, axis)  # type: ignore[return-value]
 
     def transpose(self, *axes: Any) -> "Tracer":
         return self._view(functools.partial(views.transpose_as, np.ndarray.transpose), *axes)
 
     def swapaxes(self, axis1: int, axis2: int) -> "Tracer":
-        return np.swapaxes(self, axis1, axis2)  # type: ignore[call-overload]
+        return np.swapaxes(self, axis1, axis2)  # type: ignore[return-value]
 
     @property
     def T(self) -> "Tracer":
@@ -279,7 +279,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     # np.where, so that the whole gradient passes at a bound.
     a = a if low is None else np.where(a < low, low, a)
-    return a if high is None else np.where(a > high, high, a)  # type: ignore[return-value]
+    return a if high is None else np.where(a > high, high, a)
 
 
 def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Tracer:

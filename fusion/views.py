@@ -44,7 +44,7 @@ def _sliced(x: Spec, ranges: Sequence[range]) -> Spec:
 RESHAPE = View("reshape", np.ndarray.reshape, reshaped)
 TRANSPOSE = View("transpose", np.ndarray.transpose, Spec.pick)
 BROADCAST = View("broadcast_to", np.broadcast_to, Spec.broadcast)
-SLICE = View("slice", lambda x, ranges: x[..., *map(slice_of, ranges)], _sliced)
+SLICE = View("slice", lambda x, ranges: x[tuple(map(slice_of, ranges))] if ranges else x, _sliced)
 # It sets a value apart as an argument to differentiate for, or says in its settings which memory order a result has.
 IDENTITY = View("identity", lambda x, _: x, lambda x, _: x)
 

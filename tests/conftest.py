@@ -2,6 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from numkern.dispatch.registry import OPS
+from numkern.fusion.rewrites import custom
 
 # A first example may have to compile its kernel, so time limits would only make the tests flaky.
 settings.register_profile(
@@ -12,8 +13,9 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture
-def registry():
-    """Forget the kernels that a test registers."""
+def registry(monkeypatch):
+    """Forget the kernels and rewrites that a test registers."""
+    monkeypatch.setattr(custom, "_registered", ())
     before = {op: op.kernels for op in OPS.values()}
     yield
     for op, kernels in before.items():

@@ -11,6 +11,7 @@ import oracles
 
 import numkern as nk
 from numkern.dispatch.registry import OPS
+from numkern.fusion.nested import flatten, unflatten
 
 ROOT = Path(__file__).parent.parent
 TOLERANCES = {2: 2e-3, 4: 1e-5, 8: 1e-13}  # by the size of a real number, relative to the largest output
@@ -111,6 +112,56 @@ def check_every_kernel(op, *args, **kwargs):
         for array, before in inputs:
             np.testing.assert_array_equal(array, before)
     return result[0] if isinstance(result, tuple) else result
+
+
+def arrays_in(value):
+    return [np.asarray(leaf) for leaf in flatten(value)[0] if leaf is not None]
+
+
+def check_fused(f, *args, tolerance=None, freeze=False):
+    """Fused, f gives what it gives alone, twice, and leaves its arguments alone. Returns the explanation."""
+    before, fused = [array.copy() for array in arrays_in(args)], nk.fuse(f, freeze=freeze)
+    with np.errstate(all="ignore"):
+        expected = f(*args)
+    for result in [fused(*args), fused(*args)]:
+        assert flatten(result)[1] == flatten(expected)[1]
+        for ours, theirs in zip(arrays_in(result), arrays_in(expected), strict=True):
+            assert ours.dtype == theirs.dtype.newbyteorder("=")
+            assert_close(ours, theirs, tolerance)
+    for array, copy in zip(arrays_in(args), before, strict=True):
+        np.testing.assert_array_equal(array, copy)
+    return nk.explain(fused, *args)
+
+
+def ops_of(explanation):
+    return [step.op for step in explanation.steps]
+
+
+def fired(explanation):
+    return {attempt.rewrite for attempt in explanation.rewrites if not attempt.declined}
+
+
+def check_gradients(f, *args, step=1e-6, tolerance=1e-6):
+    """vjp agrees with central differences along a random direction for each argument."""
+
+    def along(cotangents, results):
+        return sum(np.vdot(c, y).real for c, y in zip(arrays_in(cotangents), arrays_in(results), strict=True))
+
+    result, pullback = nk.vjp(f, *args)
+    leaves, nest = flatten(result)
+    cotangent = unflatten(nest, [None if y is None else random(y.shape, y.dtype, 90 + i) for i, y in enumerate(leaves)])
+    gradients, (leaves, nest) = pullback(cotangent), flatten(args)
+    for i, (x, gradient) in enumerate(zip(leaves, flatten(gradients)[0], strict=True)):
+        if x.dtype.kind not in "fc":
+            assert gradient is None
+            continue
+        assert (gradient.shape, gradient.dtype) == (x.shape, x.dtype)
+        direction = random(x.shape, x.dtype, 70 + i)
+        moved = ([*leaves[:i], x + sign * step * direction, *leaves[i + 1 :]] for sign in (1, -1))
+        after, before = (along(cotangent, f(*unflatten(nest, each))) for each in moved)
+        error = abs(along(gradient, direction) - (after - before) / (2 * step))
+        assert error <= tolerance * max(np.linalg.norm(gradient), abs(after), 1), f"argument {i}"
+    return gradients
 
 
 def run_python(code, *arguments, check=True, **environment):

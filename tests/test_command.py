@@ -1,5 +1,6 @@
 """The `numkern` command and the benchmarks. Nothing here depends on a time."""
 
+import dataclasses
 import json
 import os
 import subprocess
@@ -10,8 +11,8 @@ import pytest
 from support import ROOT
 
 import numkern as nk
-from numkern.benchmarks import measure
-from numkern.benchmarks.cases import CASES, select
+from numkern.benchmarks import measure, peers
+from numkern.benchmarks.cases import CASES, TRAINING, Case, Network, select
 from numkern.benchmarks.cli import main
 
 
@@ -64,15 +65,32 @@ def test_a_wrong_result_is_not_timed(registry, capsys):
     assert "differs" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    "case",
-    {(case.op, case.group, case.settings.get("layout")): case for case in CASES}.values(),
-    ids=lambda case: case.name,
-)
+ONE_OF_EACH_KIND = [
+    *{(case.op, case.group, case.settings.get("layout")): case for case in CASES if isinstance(case, Case)}.values(),
+    *(dataclasses.replace(case, side=64) for case in CASES if isinstance(case, Network) and case.batch > 1),
+]
+
+
+@pytest.mark.parametrize("case", ONE_OF_EACH_KIND, ids=lambda case: case.name)
 def test_peers_compute_the_same(case):
-    ours, *theirs = measure.contestants(case, case.arrays()).items()
-    for peer, run in theirs:
-        measure.check_agreement(case, ours[1](), peer, run())
+    arrays = case.arrays()
+    ours = measure.our_run(case, arrays)()
+    for peer, run in peers.runs_of(case, arrays).items():
+        measure.check_agreement(case, ours, peer, run())
+
+
+def test_a_network_is_timed_beside_every_installed_runtime(capsys):
+    assert main(["bench", "network/inference-resnet18-n1", "--json", "--rounds", "1"]) == 0
+    (result,) = json.loads(capsys.readouterr().out)["results"]
+    assert set(result["times_faster"]) == set(peers.installed()) - {"NumPy", "SciPy"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_memory(capsys):
+    assert main(["bench", "--memory", "--json"]) == 0
+    peaks = json.loads(capsys.readouterr().out)["peak_bytes"]
+    gradients = sum(weight.nbytes for weight in TRAINING.arrays()[0].values())
+    assert gradients < peaks["numkern"] <= peaks.get("PyTorch", np.inf)
 
 
 def test_cases_run_under_pytest_benchmark():

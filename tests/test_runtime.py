@@ -122,7 +122,7 @@ def test_unwritable_cache_only_costs_time(tmp_path):
 
 def test_an_edit_changes_the_keys_of_the_kernels_that_import_it(tmp_path):
     shutil.copytree(ROOT / "api", tmp_path / "numkern")
-    for part in ("dispatch", "kernels"):
+    for part in ("dispatch", "fusion", "kernels"):
         shutil.copytree(ROOT / part, tmp_path / "numkern" / part)
     code = """
         from numkern.kernels.cpu.runtime.cache import source_digest

@@ -50,8 +50,8 @@ def gradient_of(*ops: Any) -> Callable[[Rule], Rule]:
     return enter
 
 
-def apply(op: Op, arrays: Sequence[Tracer | None], settings: Any) -> Any:
-    """Call an op on traced arrays."""
+def apply(op: Op, arrays: Sequence[Any], settings: Any) -> Any:
+    """Call an op on tracers, with None for an array that is left out."""
     trace = trace_among(*arrays)
     node = operations.call(op, [None if array is None else array.value for array in arrays], settings)
     results = [Tracer(trace, value) for value in node.results]

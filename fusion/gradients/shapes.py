@@ -65,7 +65,7 @@ def _concat(f: Forward) -> list[Any]:
 def _split(f: Forward) -> list[Any]:
     trace = f.y.trace
     zero = Tracer(trace, trace.capture(np.zeros((), f.y.dtype)))
-    pieces = [
+    pieces: list[Any] = [
         np.broadcast_to(zero, y.shape) if dy is None else dy for y, dy in zip(f.results, f.cotangents, strict=True)
     ]
     return [apply(CONCAT, pieces, ConcatSettings(f.settings.axis))]

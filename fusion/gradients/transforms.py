@@ -101,7 +101,8 @@ def _needed_later(trace: Trace, pullback: Pullback, results: Sequence[Value]) ->
     start = constant(np.zeros(())).node.number
     seeds = [(result, trace.input(Spec.dense(*result.type))) for result in results]
     later = ancestors(Results.of(trace, pullback(trace, seeds)).values)
-    pending, needed = [value for node in later if node.number > start for value in node.given], {}
+    pending = [value for node in later if node.number > start for value in node.given]
+    needed: dict[Value, None] = {}
     while pending:
         value = pending.pop()
         if value.node.number < start and isinstance(value.node.op, views.View):

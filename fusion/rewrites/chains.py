@@ -1,6 +1,7 @@
 """Joins pointwise functions into chains, each of which makes one pass over memory."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def is_pointwise(node: Node) -> bool:
     return isinstance(node.op, Function) or node.op in _OPS
 
 
-def described(node: Node) -> tuple[str, list[Value | np.generic], tuple[np.dtype, ...]]:
+def described(node: Node) -> tuple[str, Sequence[Value | np.generic], tuple[np.dtype, ...]]:
     """As an instruction: its function, its operands and its dtypes."""
     if isinstance(node.op, Function):
         return node.name, [*node.given], node.settings
@@ -38,7 +39,8 @@ def formula_of(nodes: Sequence[Node]) -> tuple[Formula, list[Value]]:
     inputs = [value for value in read if value.number is None]
     if not inputs or np.broadcast_shapes(*(value.shape for value in inputs)) != made[-1].shape:
         inputs = read  # the numbers give the result its shape
-    constants, places = [], []
+    constants: list[Any] = []
+    places = []
     for _, operands, _ in steps:
         for operand in operands:
             if not isinstance(operand, Value) or not (operand in inputs or operand in made):

@@ -46,10 +46,12 @@ class Product(NamedTuple):
 
 def product_of(node: Node) -> Product | None:
     if node.op in _PUBLIC:
-        norm = tuple(value for value in node.inputs[4:] if value)
-        return Product(node, _PUBLIC[node.op], node.settings, node.input(0), node.input(1), *node.inputs[2:4], norm)
+        bias, residual, *rest = node.inputs[2:]
+        norm = tuple(filter(None, rest))
+        return Product(node, _PUBLIC[node.op], node.settings, node.input(0), node.input(1), bias, residual, norm)
     if node.op not in PRODUCTS:
         return None
     moved = {name: value for name, value in node.settings._asdict().items() if name in ("alpha", "activation")}
     bare = node.settings._replace(**{name: ProductSettings._field_defaults[name] for name in moved})
-    return Product(node, node.op, ProductSettings(bare, **moved), node.input(0), node.input(1), *node.inputs[2:])
+    bias = next(iter(node.inputs[2:]), None)
+    return Product(node, node.op, ProductSettings(bare, **moved), node.input(0), node.input(1), bias)

@@ -69,7 +69,7 @@ def small_powers(node: Node, graph: Graph) -> Replacement | None:
     if exponent == 3:
         return {node.result: operations.ufunc(np.multiply, operations.ufunc(np.square, x), x)}
     function = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}.get(exponent)
-    return function and {node.result: operations.ufunc(function, x)}
+    return {node.result: operations.ufunc(function, x)} if function else None
 
 
 @rewrite("layout")

@@ -79,7 +79,8 @@ def _in_phases(forward: Forward, problem: Transposed, threads: int) -> Prepared:
     kernels = [forward(phase.conv, threads) for phase in phases]
     if all(axis.stride == 1 for axis in problem.axes):  # one phase, with every result and every tap
         return kernels[0]
-    zero, backgrounds = np.zeros((), working_dtype(problem.y.dtype)), []
+    zero = np.zeros((), working_dtype(problem.y.dtype))
+    backgrounds: list[tuple[Any, Prepared]] = []
     for part in _unreached(problem, phases):
         y, bias = _sliced(problem.y, part), problem.bias and _sliced(problem.bias, part)
         background = Pointwise(Spec.of(zero).broadcast(y.shape), bias, y, problem.epilogue)
