@@ -20,7 +20,9 @@ lint: .venv/with-test .venv/with-lint
 	MYPYPATH=build/typed $(BIN)/mypy examples
 	rm -rf build
 
+# OpenVINO goes in without its dependencies, to leave out its telemetry package. It is not built for every platform.
 bench: .venv/with-bench
+	-$(BIN)/pip install --quiet --no-deps openvino
 	$(BIN)/numkern bench
 
 clean:

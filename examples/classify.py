@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ def conv_norm(x: np.ndarray, weights: Weights, conv: str, norm: str, stride: int
     w = weights[f"{conv}.weight"]
     y = nk.conv(x, w, stride=stride, padding=w.shape[-1] // 2, layout="NHWC")
     scale, shift, mean, var = (weights[f"{norm}.{part}"] for part in ("weight", "bias", "running_mean", "running_var"))
-    return nk.batch_norm(y, scale, shift, mean, var, layout="NHWC", out=y)
+    return nk.batch_norm(y, scale, shift, mean, var, layout="NHWC")
 
 
 def residual_block(x: np.ndarray, weights: Weights, name: str, stride: int) -> np.ndarray:
@@ -46,6 +47,11 @@ def resnet(images: np.ndarray, weights: Weights) -> np.ndarray:
             x = residual_block(x, weights, f"layer{layer}.{block}", stride=2 if layer > 1 and block == 0 else 1)
             block += 1
     return nk.linear(nk.global_pool(x, layout="NHWC"), weights["fc.weight"], weights["fc.bias"])
+
+
+def classifier(weights: Weights) -> Callable[[np.ndarray], np.ndarray]:
+    """Fused, each convolution is one step with its batch norm, residual and relu, on weights that are packed once."""
+    return nk.fuse(lambda images: nk.softmax(resnet(images, weights)), freeze=True)
 
 
 def read_photo(path: Path | None) -> Image.Image:
@@ -89,7 +95,7 @@ def main() -> None:
     except OSError as error:
         sys.exit(f"Cannot download {arguments.model} from Hugging Face: {error}")
 
-    probabilities = nk.softmax(resnet(as_batch(photo, recipe), weights))[0]
+    probabilities = classifier(weights)(as_batch(photo, recipe))[0]
     for label in np.argsort(-probabilities)[:5]:
         print(f"{probabilities[label]:6.1%}  {label:3}  {class_names[str(label)]}")
 

@@ -1,5 +1,6 @@
-"""The examples, on real weights. They are skipped where Hugging Face cannot be reached."""
+"""The examples. Those on real weights are skipped where Hugging Face cannot be reached."""
 
+import re
 import runpy
 import subprocess
 import sys
@@ -9,6 +10,8 @@ import pytest
 import skimage.data
 from PIL import Image
 from support import ROOT, assert_close
+
+import numkern as nk
 
 CLASSIFY = runpy.run_path(str(ROOT / "examples/classify.py"))
 
@@ -20,9 +23,9 @@ def load_model(name):
         pytest.skip(f"cannot download {name}: {error}")
 
 
-def classify(*arguments):
+def run(example, *arguments):
     return subprocess.run(
-        [sys.executable, ROOT / "examples/classify.py", *arguments], capture_output=True, text=True, check=False
+        [sys.executable, ROOT / f"examples/{example}.py", *arguments], capture_output=True, text=True, check=False
     )
 
 
@@ -54,17 +57,31 @@ def test_logits_match_pytorch(model):
     images = CLASSIFY["as_batch"](CLASSIFY["read_photo"](None), recipe)
     logits = CLASSIFY["resnet"](images, weights)
     assert logits.argmax() == 285
+    assert_close(CLASSIFY["classifier"](weights)(images), nk.softmax(logits), 1e-4)
     assert_close(logits, pytorch_logits(images, weights), 1e-4)
 
 
 def test_classify_prints_five_classes(tmp_path):
     load_model("resnet18")
-    lines = classify().stdout.splitlines()
+    lines = run("classify").stdout.splitlines()
     assert len(lines) == 5 and "285  Egyptian cat" in lines[0]
     Image.fromarray(skimage.data.cat()[..., 0].astype(np.uint16) * 257).save(tmp_path / "grey.png")
-    assert "cat" in classify(tmp_path / "grey.png").stdout
+    assert "cat" in run("classify", tmp_path / "grey.png").stdout
 
 
 def test_classify_explains_a_bad_photo():
-    done = classify(__file__)
+    done = run("classify", __file__)
     assert done.returncode == 1 and "as a photograph" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_train_digits_learns_and_plots(tmp_path):
+    done = run("train_digits", "--plot", tmp_path / "digits.png")
+    assert done.returncode == 0, done.stderr
+    assert float(re.search(r"Held-out accuracy: (.*)%", done.stdout)[1]) >= 97
+    assert Image.open(tmp_path / "digits.png").size == (800, 300)
+
+
+def test_train_digits_explains_bad_options(tmp_path):
+    assert "at least 1" in run("train_digits", "--epochs", "0").stderr
+    done = run("train_digits", "--epochs", "1", "--plot", tmp_path / "absent/digits.png")
+    assert "accuracy" in done.stdout and done.stderr.startswith("Cannot write")
