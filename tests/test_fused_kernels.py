@@ -6,8 +6,11 @@ from op_table import ACTIVATIONS, CASES, REFUSALS, TAKE_COMPLEX
 from support import FORMS, accepting_kernels, assert_close, check_fused, expected_of, fired, only, ops_of, random
 
 import numkern as nk
+from numkern.kernels.cpu.conv import winograd_blocking
+from numkern.kernels.cpu.conv.winograd_weights import PACKED, RAW
 
 PRODUCTS = [case for case in CASES if case.op in ("conv", "conv_transpose", "gemm", "linear", "conv_grad_input")]
+WINOGRAD = [c for c in PRODUCTS if "winograd" in accepting_kernels(c.op, *c.args("float32"), **c.kwargs)]
 
 
 def function_of(case, dtype, form=lambda array: array):
@@ -83,6 +86,15 @@ def test_winograd_with_large_weights_in_float32(batch, channels, side, freeze):
         assert_close(f(x), expected_of("conv", x, w, padding=1, activation="relu"))
         x[0, 0, 0, 0] = np.inf  # the guard needs the weights in their plain form too
         assert_close(f(x)[..., 2:, 2:], expected_of("conv", x, w, padding=1, activation="relu")[..., 2:, 2:])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("case", WINOGRAD, ids=repr)
+def test_winograd_for_few_tiles(case, dtype, monkeypatch):
+    """Only large weights come this way by themselves."""
+    monkeypatch.setattr(winograd_blocking, "_storage", lambda conv, _: PACKED if conv.frozen else RAW)
+    with only(case.op, "winograd"):
+        check_fused(*function_of(case, dtype), freeze=True)
 
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)

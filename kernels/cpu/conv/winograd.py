@@ -25,6 +25,7 @@ from numkern.kernels.cpu.conv.schedule import (
     task_at,
 )
 from numkern.kernels.cpu.conv.winograd_blocking import Blocking, blocking_of
+from numkern.kernels.cpu.conv.winograd_few_tiles import Planes, multiply_few
 from numkern.kernels.cpu.conv.winograd_guard import is_safe, note_peaks
 from numkern.kernels.cpu.conv.winograd_inputs import (
     Inputs,
@@ -38,9 +39,9 @@ from numkern.kernels.cpu.conv.winograd_inputs import (
 from numkern.kernels.cpu.conv.winograd_transforms import PLANES, TILE, gather_tile
 from numkern.kernels.cpu.conv.winograd_weights import (
     LIFTED,
+    PACKED,
     RAW,
     Lifted,
-    lift_packed,
     lift_piece,
     piece_at,
     place_in,
@@ -107,7 +108,9 @@ def _convolve(
             expect_box(ahead, band_y, output.y, box, filters)
             if first + filters == schedule.filters:
                 _expect_inputs(plan, x, task_after(schedule, index), ahead)
-            if safe:
+            if safe and plan.lifted.stored == PACKED:
+                _multiply_few_tiles(plan, packed, band, volume(tiles), scratch)
+            elif safe:
                 _multiply_planes(plan, w, packed, band, volume(tiles), scratch)
             if safe and _transform_output(plan, tiles, filters, result, row, scratch):
                 band_bias = bias + (offset(schedule.groups, task.group, BIAS) + first * output.bias.c)
@@ -158,10 +161,25 @@ def _multiply_planes(plan: Plan, w: Bytes, packed: Floats, band: Task, tiles: in
             for i in range(band.end_panel - band.first_panel):
                 data = weights + (i * panel_step + plane * lifted.plane_pitch)
                 if plan.streams:
-                    _expect_weights(plan, packed, band, i, piece, plane, ahead)
+                    stream(ahead, data + lifted.plane_pitch, lifted.plane_pitch)  # they lie in the order of their use
                 b = Panel(data, schedule.width, channels, filters_in(schedule, band.first_panel + i))
                 c = products + (plane * plan.product_plane + i * schedule.width)
                 multiply(a, tiles, b, c, plan.product_rows, piece > 0, ahead)
+
+
+@routine
+def _multiply_few_tiles(plan: Plan, packed: Floats, band: Task, tiles: int, scratch: Floats) -> None:
+    lifted, schedule, room = plan.lifted, plan.lifted.schedule, floats_at(scratch, plan.piece_room)
+    spread, rows = floats_at(scratch, plan.inputs.spread_room), table_at(scratch, plan.tile_rows)
+    for panel in range(band.first_panel, band.end_panel):
+        products = floats_at(scratch, plan.product_room) + (panel - band.first_panel) * schedule.width
+        for piece in range(lifted.pieces):
+            tap, first, channels = piece_at(lifted, piece)
+            inputs = Gathered(spread + tap * plan.inputs.spread.d, rows, plan.columns + first)
+            at = Planes(inputs, plan.inputs.plane, products, plan.product_rows, plan.product_plane, tiles, piece > 0)
+            data = place_in(packed, lifted, band.group, panel, piece)
+            weights = Panel(data, schedule.width, channels, filters_in(schedule, panel))
+            multiply_few(at, weights, lifted.flip, room, data + stored_size(lifted))
 
 
 @inline
@@ -172,22 +190,8 @@ def _weights_of(plan: Plan, w: Bytes, packed: Floats, band: Task, piece: int, sc
         return place_in(packed, lifted, band.group, band.first_panel, piece), lifted.pieces * size
     room = floats_at(scratch, plan.piece_room)
     for panel in range(band.first_panel, band.end_panel):
-        target = room + (panel - band.first_panel) * size
-        if lifted.stored == RAW:
-            lift_piece(lifted, w, band.group, panel, piece, target, scratch)
-        else:
-            source = place_in(packed, lifted, band.group, panel, piece)
-            lift_packed(lifted, source, piece_at(lifted, piece)[2], panel, target)
+        lift_piece(lifted, w, band.group, panel, piece, room + (panel - band.first_panel) * size, scratch)
     return room, size
-
-
-@inline
-def _expect_weights(plan: Plan, packed: Floats, band: Task, i: int, piece: int, plane: int, ahead: Table) -> None:
-    """A panel's weights lie in the order of their use. Lifted ones are fetched a plane ahead, packed ones a piece."""
-    lifted = plan.lifted
-    part = stored_size(lifted) // PLANES
-    lead = 1 if lifted.stored == LIFTED else PLANES
-    stream(ahead, place_in(packed, lifted, band.group, band.first_panel + i, piece) + (plane + lead) * part, part)
 
 
 @routine
@@ -245,7 +249,7 @@ def estimated_cycles(conv: Conv) -> float:
     size = working_dtype(conv.y.dtype).itemsize
     inputs, outputs = ceil_div(channels * size, VECTOR_BYTES), ceil_div(filters * size, VECTOR_BYTES)
     tile = PLANES * outputs * depth_taps * (channels + 4) + 400 * inputs + 300 * outputs
-    return math.prod(conv.y.shape[:-5]) * tiles_in_group(conv) * tile + 1.6 * conv.w.size + 5000
+    return math.prod(conv.y.shape[:-5]) * tiles_in_group(conv) * tile + 26 * conv.w.size * size / VECTOR_BYTES + 5000
 
 
 def _plan(conv: Conv, blocking: Blocking, dtype: np.dtype, layout: Layout) -> Plan:

@@ -20,7 +20,7 @@ _LIFTING_BOX = 56  # for a task that transforms its own weights
 _BOX_DEPTH = 6
 _SMALL_BAND, _LARGE_BAND, _LIFTING_BAND = 32, 256, 16  # filters
 _NEAR_BYTES, _SHARED_BYTES, _SPREAD_BYTES = 4 << 20, 64 << 20, 4 << 20
-_BYTES_PER_PRODUCT = 8  # of weights, for each multiply-add of vectors: memory cannot supply more
+_FEW_TILES = 8 if VECTOR_BYTES > 16 else 4  # with no more, lifted weights wait for memory
 
 
 class Blocking(NamedTuple):
@@ -44,12 +44,12 @@ def blocking_of(conv: Conv, dtype: np.dtype, threads: int) -> Blocking:
     width = panel_width(filters, dtype)
     panels = ceil_div(min(band, filters), width)
     schedule = quickest(conv, tiles, TILE_UNITS, width, threads, overhead, depth, panels)
-    return Blocking(schedule, panels, stored, streams=far and stored != RAW)
+    return Blocking(schedule, panels, stored, streams=far and stored == LIFTED)
 
 
 def _storage(conv: Conv, lifted_bytes: int) -> int:
     tiles, far = tiles_in_group(conv), lifted_bytes > _NEAR_BYTES
     if conv.frozen:
-        return PACKED if far and _BYTES_PER_PRODUCT * tiles < VECTOR_BYTES else LIFTED
+        return PACKED if far and tiles <= _FEW_TILES else LIFTED
     # Transformed weights are so large that a few boxes had better make their own.
     return LIFTED if tiles > (2 if far else 1) * _LIFTING_BOX and lifted_bytes <= _SHARED_BYTES else RAW

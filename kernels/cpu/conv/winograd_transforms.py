@@ -6,7 +6,7 @@ usual 1 and 2, and all their powers are still exact. The weight gradient is the 
 `lower(spread(6x6 inputs) * scatter(4x4 output gradients))`.
 """
 
-from numkern.kernels.cpu.simd import Floats, Vector, inline, load, store
+from numkern.kernels.cpu.simd import Floats, Vector, inline, lanes, load, store
 
 TILE = 4
 SIDE = 6
@@ -17,6 +17,8 @@ _AA, _BB = _A * _A, _B * _B
 _AABB, _AA_BB, _AAA, _BBB = _AA * _BB, _AA + _BB, _AA * _A, _BB * _B
 _AT_ZERO, _AT_A, _AT_B = 1 / _AABB, 1 / (2 * _AA * (_AA - _BB)), 1 / (2 * _BB * (_BB - _AA))
 _ODD_AT_A, _ODD_AT_B = _A * _AT_A, _B * _AT_B
+# A row of a filter is lifted by taking it as a polynomial at each point, times a gain.
+POINTS, END_GAINS = ((_A, _AT_A), (_B, _AT_B)), (_AT_ZERO, 1.0)
 
 Three = tuple[Vector, Vector, Vector]
 Four = tuple[Vector, Vector, Vector, Vector]
@@ -135,6 +137,14 @@ def lift_filter(w: Floats, down: int, across: int, planes: Floats, step: int) ->
     _store_six(planes + 18 * step, step, _lift((a[3], b[3], c[3])))
     _store_six(planes + 24 * step, step, _lift((a[4], b[4], c[4])))
     _store_six(planes + 30 * step, step, _lift((a[5], b[5], c[5])))
+
+
+@inline
+def half_lift_filter(w: Floats, down: int, across: int, rows: Floats, step: int) -> None:
+    """Transform only the columns of 3x3 weights, into 6 rows of 3 vectors. The rows are `step` apart."""
+    _store_six(rows, step, _lift(_load_three(w, down)))
+    _store_six(rows + lanes(rows), step, _lift(_load_three(w + across, down)))
+    _store_six(rows + 2 * lanes(rows), step, _lift(_load_three(w + 2 * across, down)))
 
 
 @inline

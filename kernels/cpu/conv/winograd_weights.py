@@ -18,11 +18,11 @@ from numkern.kernels.cpu.walk import ceil_div, even_part, offset
 from numkern.kernels.problems import Conv
 
 _CHANNELS_AT_ONCE = 16
-_PIECE, _LIFTED_PIECE = 32, 256  # channels
 _TAPS = 9
 
 # Transformed weights are four times as large. For a few tiles, it is quicker to transform them than to fetch them.
 RAW, PACKED, LIFTED = range(3)
+_PIECE_CHANNELS = {RAW: 32, PACKED: 64, LIFTED: 256}
 
 
 class Lifted(NamedTuple):
@@ -57,7 +57,7 @@ def stored_size(lifted: Lifted) -> int:
 
 def plan_lifted(conv: Conv, schedule: Schedule, stored: int, dtype: np.dtype, layout: Layout) -> Lifted:
     channels, depth_taps = conv.w.shape[-4:-2]
-    piece = even_part(channels, _LIFTED_PIECE if stored == LIFTED else _PIECE)
+    piece = even_part(channels, _PIECE_CHANNELS[stored])
     return Lifted(
         schedule,
         storage_of(conv.w.dtype, dtype),
@@ -92,11 +92,11 @@ def lift_piece(lifted: Lifted, w: Bytes, group: int, panel: int, piece: int, tar
     for done in range(0, channels, _CHANNELS_AT_ONCE):
         count = min(_CHANNELS_AT_ONCE, channels - done)
         _pack_taps(lifted, w + done * lifted.w.c, count, filters_in(lifted.schedule, panel), unlifted)
-        lift_packed(lifted, unlifted, count, panel, target + done * lifted.schedule.width)
+        _lift_packed(lifted, unlifted, count, panel, target + done * lifted.schedule.width)
 
 
 @routine
-def lift_packed(lifted: Lifted, packed: Floats, channels: int, panel: int, target: Floats) -> None:
+def _lift_packed(lifted: Lifted, packed: Floats, channels: int, panel: int, target: Floats) -> None:
     width = lifted.schedule.width
     start, across = ((_TAPS - 1) * width, -width) if lifted.flip else (0, width)
     for c in range(channels):
