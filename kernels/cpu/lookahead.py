@@ -6,11 +6,12 @@ weights that are next in turn form one contiguous *stream*, which goes before th
 
 from numkern.kernels.cpu.blocks import Box, Strides
 from numkern.kernels.cpu.runtime.scratch import LINE
-from numkern.kernels.cpu.simd import Bytes, Floats, Table, address, inline, itemsize, routine
+from numkern.kernels.cpu.simd import TILE_ROWS, Bytes, Floats, Table, address, inline, itemsize, routine
+from numkern.kernels.cpu.walk import ceil_div
 
 _NEXT, _END, _STREAM, _STREAM_END, _RAMP = range(5)
-_RAMP_LINES = 1024
-_FIRST = _RAMP + _RAMP_LINES
+_RAMP_STEPS, _STREAMING_TILES = 1024, 4
+_FIRST = _RAMP + _RAMP_STEPS
 QUEUE_LENGTH = _FIRST + 6144  # more lines than this would push the task's own data out of the cache
 
 
@@ -20,10 +21,18 @@ def clear(queue: Table) -> None:
     queue[_STREAM] = queue[_STREAM_END] = 0
 
 
+def stream_pace(rows: int, panel_row_bytes: int) -> int:
+    """The bytes to prefetch in each step, for a panel that meets this many rows.
+
+    A stream that outruns memory stalls the sum, so it is spread over a few tiles. The others are spared its cost.
+    """
+    return min(LINE, ceil_div(panel_row_bytes, min(ceil_div(rows, TILE_ROWS), _STREAMING_TILES)))
+
+
 @inline
-def allow_streams(queue: Table) -> None:
-    for line in range(_RAMP_LINES):
-        queue[_RAMP + line] = line * LINE
+def allow_streams(queue: Table, pace: int) -> None:
+    for step in range(_RAMP_STEPS):
+        queue[_RAMP + step] = step * pace
 
 
 @inline
@@ -38,8 +47,8 @@ def take(queue: Table, most: int) -> tuple[int, Table, int]:
     """Up to `most` lines: an address, their distances from it, and their number."""
     start = queue[_STREAM]
     if start < queue[_STREAM_END]:
-        count = min(most, _RAMP_LINES)
-        queue[_STREAM] = start + count * LINE
+        count = min(most, _RAMP_STEPS)
+        queue[_STREAM] = start + count * queue[_RAMP + 1]
         return start, queue + _RAMP, count
     first = queue[_NEXT]
     count = min(most, queue[_END] - first)

@@ -30,7 +30,7 @@ from numkern.kernels.cpu.conv.schedule import (
     task_at,
 )
 from numkern.kernels.cpu.epilogue import changes_values
-from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, allow_streams, clear, expect_box, stream
+from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, allow_streams, clear, expect_box, stream, stream_pace
 from numkern.kernels.cpu.matrix import Matrix, copy, fill, matrix_of
 from numkern.kernels.cpu.microkernel import Ending, Gathered, Panel, multiply_and_finish
 from numkern.kernels.cpu.output import Output, plan_output, write_box
@@ -55,7 +55,7 @@ class Weights(NamedTuple):
     filter: int
     depth: int
     shared: bool  # packed once beforehand; otherwise each task packs the piece that it is about to use
-    streams: bool  # they come from far, so the next piece is prefetched
+    pace: int  # of the stream that prefetches the next piece, or 0 if they are near
     piece: int
 
 
@@ -96,8 +96,8 @@ def _convolve(
     biases = floats_at(scratch, plan.bias_room)
     fill(biases, schedule.width, 0.0)
     clear(ahead)
-    if plan.weights.streams:
-        allow_streams(ahead)
+    if plan.weights.pace:
+        allow_streams(ahead, plan.weights.pace)
     for index in tasks:
         task = task_at(schedule, index)
         box = box_at(schedule.blocks, task.box)
@@ -139,7 +139,7 @@ def _convolve(
                     ending = Ending(
                         accumulate, finishes and done + k + b.depth == plan.weights.depth, biases, plan.floor
                     )
-                    if plan.weights.streams:
+                    if plan.weights.pace:
                         stream(ahead, b.data + b.depth * b.pitch, b.depth * b.pitch)
                     multiply_and_finish(
                         Gathered(a, window_rows, plan.columns + k), volume(box), b, c, c_rows, ending, ahead
@@ -293,7 +293,7 @@ def _plan(conv: Conv, schedule: Schedule, partial: bool, dtype: np.dtype, layout
         filter=conv.w.strides[-5],
         depth=depth,
         shared=shared,
-        streams=shared and packed > _NEAR_BYTES,
+        pace=stream_pace(pixels, schedule.width * dtype.itemsize) if shared and packed > _NEAR_BYTES else 0,
         piece=even_part(sweep * taps_per_channel, _PIECE_DEPTH),
     )
     return Plan(

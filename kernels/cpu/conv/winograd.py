@@ -49,7 +49,7 @@ from numkern.kernels.cpu.conv.winograd_weights import (
     store_all,
     stored_size,
 )
-from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, allow_streams, clear, expect_box, stream
+from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, allow_streams, clear, expect_box, stream, stream_pace
 from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply
 from numkern.kernels.cpu.output import Output, plan_output, write_box
 from numkern.kernels.cpu.patch import inputs_of, odd_lines
@@ -65,7 +65,7 @@ MOST_CHANNELS = 16384  # times the taps of the depth axis: one tile of them must
 
 class Plan(NamedTuple):
     lifted: Lifted
-    streams: bool
+    pace: int  # of the stream that prefetches the weights, or 0
     band: int
     inputs: Inputs
     output: Output
@@ -88,8 +88,8 @@ def _convolve(
     schedule, output = plan.lifted.schedule, plan.output
     result, ahead = floats_at(scratch, plan.result_room), table_at(scratch, plan.ahead)
     transformed, safe, pixel = (-1, -1), False, plan.band * schedule.width
-    if plan.streams:
-        allow_streams(ahead)
+    if plan.pace:
+        allow_streams(ahead, plan.pace)
     for index in tasks:
         task = task_at(schedule, index)
         box = box_at(schedule.blocks, task.box)
@@ -160,7 +160,7 @@ def _multiply_planes(plan: Plan, w: Bytes, packed: Floats, band: Task, tiles: in
             a = Gathered(inputs, table_at(scratch, plan.tile_rows), plan.columns + first)
             for i in range(band.end_panel - band.first_panel):
                 data = weights + (i * panel_step + plane * lifted.plane_pitch)
-                if plan.streams:
+                if plan.pace:
                     stream(ahead, data + lifted.plane_pitch, lifted.plane_pitch)  # they lie in the order of their use
                 b = Panel(data, schedule.width, channels, filters_in(schedule, band.first_panel + i))
                 c = products + (plane * plan.product_plane + i * schedule.width)
@@ -261,7 +261,7 @@ def _plan(conv: Conv, blocking: Blocking, dtype: np.dtype, layout: Layout) -> Pl
     product_plane = odd_lines(tiles * pixel, dtype)
     return Plan(
         lifted,
-        streams,
+        stream_pace(tiles, schedule.width * dtype.itemsize) if streams else 0,
         band,
         inputs,
         plan_output(conv.y, conv.bias, conv.epilogue, results, dtype, layout),

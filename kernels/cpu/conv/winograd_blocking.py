@@ -20,7 +20,7 @@ _LIFTING_BOX = 56  # for a task that transforms its own weights
 _BOX_DEPTH = 6
 _SMALL_BAND, _LARGE_BAND, _LIFTING_BAND = 32, 256, 16  # filters
 _NEAR_BYTES, _SHARED_BYTES, _SPREAD_BYTES = 4 << 20, 64 << 20, 4 << 20
-_FEW_TILES = 8 if VECTOR_BYTES > 16 else 4  # with no more, lifted weights wait for memory
+_FEW_TILES = VECTOR_BYTES // 8  # with no more, lifted weights would wait for memory
 
 
 class Blocking(NamedTuple):
