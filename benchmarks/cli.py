@@ -146,7 +146,7 @@ def _bench(arguments: argparse.Namespace) -> None:
         print(report.as_json(machine=facts, results=results, summary=report.summary(results)))
     else:
         console = _console()
-        console.print(report.case_table(results, threads, console.width), report.summary_table(results))
+        console.print(*report.tables(results, threads, console.width))
     if arguments.plot:
         report.plot(results, arguments.plot)
     return None

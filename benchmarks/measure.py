@@ -13,6 +13,7 @@ from numkern.benchmarks.peaks import copy_of, multiply_adds
 from numkern.benchmarks.timing import Run, best_seconds
 from numkern.fusion.nested import flatten
 
+FUSED = "fused"  # what a network has in place of a kernel's name
 _TOLERANCE = 5e-5  # relative to the largest output
 # Relative to a gradient's length. Rounding sends a few values to the other side of a relu, in any library.
 _GRADIENT_TOLERANCE = 2e-2
@@ -73,7 +74,7 @@ def measure(case: Case | Network, threads: int, rounds: int) -> Result:
     return Result(
         case.name,
         case.group,
-        nk.explain(call.func, *arrays, **call.keywords).steps[0].kernel if isinstance(case, Case) else "fused",
+        nk.explain(call.func, *arrays, **call.keywords).steps[0].kernel if isinstance(case, Case) else FUSED,
         time,
         rate,
         "GFLOP/s" if case.flops else "GB/s",

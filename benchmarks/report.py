@@ -11,15 +11,14 @@ from typing import Any
 from rich import box
 from rich.table import Table
 
-from numkern.benchmarks.measure import Result
+from numkern.benchmarks.measure import FUSED, Result
 
 JSON_VERSION = 1
 
 
 def _peers_in(results: Sequence[Result]) -> list[str]:
-    return sorted(
-        {peer for result in results for peer in result.times_faster}, key=lambda peer: (peer != "PyTorch", peer)
-    )
+    peers = {peer for result in results for peer in result.times_faster}
+    return sorted(peers, key=lambda peer: (not peer.startswith("PyTorch"), peer))
 
 
 def _duration(seconds: float) -> str:
@@ -35,18 +34,40 @@ def table_of(text: Sequence[str], numbers: Sequence[str], caption: str | None = 
     return table
 
 
-def case_table(results: Sequence[Result], threads: int, width: int) -> Table:
+def _wrapped(name: str, room: int) -> str:
     """In a narrow terminal a name takes several lines, broken where it has a hyphen or a slash."""
+    return "\n".join(textwrap.wrap(name.replace("/", "/ "), max(room, 11))).replace("/ ", "/")
+
+
+def _ratios(result: Result, peers: Sequence[str]) -> list[str]:
+    return [f"{result.times_faster[peer]:.2f}x" if peer in result.times_faster else "" for peer in peers]
+
+
+def tables(results: Sequence[Result], threads: int, width: int) -> list[Table]:
+    """Networks have other peers than single ops, and so a table of their own."""
+    ops, networks = ([result for result in results if (result.kernel == FUSED) == fused] for fused in (False, True))
+    of_ops = [_op_table(ops, threads, width), _summary_table(ops)] if ops else []
+    return [*of_ops, _network_table(networks, threads, width)] if networks else of_ops
+
+
+def _network_table(results: Sequence[Result], threads: int, width: int) -> Table:
+    peers = _peers_in(results)
+    caption = f"float32, threads: {threads}. 2.00x is twice the peer's speed."
+    table = table_of(["case"], ["time", *(peer.replace(" ", "\n") for peer in peers)], caption)
+    for r in results:
+        table.add_row(_wrapped(r.name, width - 13 - 9 * len(peers)), _duration(r.seconds), *_ratios(r, peers))
+    return table
+
+
+def _op_table(results: Sequence[Result], threads: int, width: int) -> Table:
     peers = _peers_in(results)
     caption = (
         f"float32, threads: {threads}. The peak is that of bare multiply-adds, or for GB/s of a copy of the same size. "
         "Winograd can pass it, since a direct convolution's operations are counted. 2.00x is twice the peer's speed."
     )
     table = table_of(["case", "kernel"], ["time", "rate", "of peak", *peers], caption)
-    room = max(width - 45 - 8 * len(peers), 11)
     for r in results:
-        name = "\n".join(textwrap.wrap(r.name.replace("/", "/ "), room)).replace("/ ", "/")
-        ratios = (f"{r.times_faster[peer]:.2f}x" if peer in r.times_faster else "" for peer in peers)
+        name, ratios = _wrapped(r.name, width - 45 - 8 * len(peers)), _ratios(r, peers)
         table.add_row(name, r.kernel, _duration(r.seconds), f"{r.rate:.1f} {r.unit}", f"{r.share_of_peak:.0%}", *ratios)
     return table
 
@@ -66,7 +87,7 @@ def summary(results: Sequence[Result]) -> dict[str, dict[str, dict[str, float]]]
     }
 
 
-def summary_table(results: Sequence[Result]) -> Table:
+def _summary_table(results: Sequence[Result]) -> Table:
     peers = _peers_in(results)
     table = table_of(["geometric mean (lowest)"], peers)
     for group, figures in summary(results).items():

@@ -8,10 +8,11 @@ import sys
 
 import numpy as np
 import pytest
+from rich.console import Console
 from support import ROOT
 
 import numkern as nk
-from numkern.benchmarks import measure, peers
+from numkern.benchmarks import measure, peers, report
 from numkern.benchmarks.cases import CASES, TRAINING, Case, Network, select
 from numkern.benchmarks.cli import main
 
@@ -83,6 +84,18 @@ def test_a_network_is_timed_beside_every_installed_runtime(capsys):
     assert main(["bench", "network/inference-resnet18-n1", "--json", "--rounds", "1"]) == 0
     (result,) = json.loads(capsys.readouterr().out)["results"]
     assert set(result["times_faster"]) == set(peers.installed()) - {"NumPy", "SciPy"}
+
+
+def test_tables_fit_a_narrow_terminal():
+    def result(name, kernel, *peers):
+        return measure.Result(name, "group", kernel, 0.12, 228.3, "GFLOP/s", 190, 1.2, {}, dict.fromkeys(peers, 12.25))
+
+    op = result(max((case.name for case in CASES), key=len), "winograd", "PyTorch", "NumPy", "SciPy")
+    network = result(TRAINING.name, "fused", "PyTorch", "PyTorch NHWC", "ONNX Runtime", "OpenVINO")
+    console = Console(width=80, record=True)
+    console.print(*report.tables([op, network], 2, 80))
+    text = console.export_text()
+    assert "…" not in text and TRAINING.name in text and text.count("12.25x") == 3 + 6 + 4
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
