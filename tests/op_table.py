@@ -94,6 +94,7 @@ CASES = [
     Case("gemm", "vector_matrix", [33], [2, 33, 50], []),
     Case("gemm", "dot", [33], [33]),
     Case("gemm", "empty_sum", [3, 0], [0, 4], [4]),
+    Case("gemm", "empty_sum_one_row", [1, 0], [0, 16]),
     Case("gemm", "empty", [0, 3], [3, 4]),
     Case("linear", "batch", [2, 5, 40], [30, 40], [30]),
     Case("linear", "one", [200], [90, 200], [90], activation="relu"),

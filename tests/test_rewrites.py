@@ -99,7 +99,7 @@ DECLINED = {
 
 @pytest.mark.parametrize("name, reason, f", DECLINED.values(), ids=DECLINED)
 def test_a_declined_rewrite_says_why_and_where(name, reason, f):
-    explanation = check_fused(f, X)
+    explanation = check_fused(f, X, tolerance=1e-5)  # a float64 result has a float32 convolution behind it
     assert any(each.rewrite == name and reason in (each.declined or "") for each in explanation.rewrites)
     assert f"{name} declined at {__file__}:" in str(explanation) and reason in str(explanation)
 

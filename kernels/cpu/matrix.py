@@ -109,6 +109,8 @@ def fill(target: Floats, count: int, value: float) -> None:
 
 @routine
 def copy(source: Matrix, target: Matrix, rows: int, columns: int, like: Floats) -> None:
+    if rows == 0 or columns == 0:  # an empty array may look like a broadcast one, but has no value to repeat
+        return
     if rows > 1 and (columns == 1 or abs(target.row) < abs(target.column)):
         source, target, rows, columns = transposed(source), transposed(target), columns, rows
     if source.row == columns * source.column and target.row == columns * target.column:
