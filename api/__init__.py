@@ -1,4 +1,4 @@
-"""Fast neural-network kernels for NumPy arrays, in pure Python compiled by Numba."""
+"""Fast neural-network kernels for NumPy and CuPy arrays, in pure Python compiled by Numba."""
 
 from numkern._conv import conv, conv_backward, conv_grad_input, conv_grad_weight, conv_transpose
 from numkern._fusion import define_op, explain, fuse, rewrite, value_and_grad, vjp

@@ -6,9 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from numkern.dispatch.arrays import StandIn, WithStandIn, as_array, is_masked, refuse_devices
+from numkern.dispatch.arrays import (
+    OnGpu,
+    StandIn,
+    WithStandIn,
+    as_array,
+    device_of,
+    is_masked,
+    mixed_devices,
+    refuse_mixed,
+)
 from numkern.dispatch.ops.epilogue import Activation
 from numkern.dispatch.ops.windows import Padding, PerAxis
+from numkern.kernels.cuda.launch import is_cupy
 
 
 def arrays(names: tuple[str, ...], values: tuple[Any, ...], out: Any = None, optional: int = 0) -> tuple[Any, ...]:
@@ -24,11 +34,11 @@ def arrays(names: tuple[str, ...], values: tuple[Any, ...], out: Any = None, opt
 
 def _converted(names: tuple[str, ...], values: tuple[Any, ...], out: Any, needed: int) -> tuple[Any, ...]:
     stand_in = next((value for value in (*values, out) if isinstance(value, StandIn)), None)
-    if stand_in is None:
-        refuse_devices((*names, "out"), (*values, out))
-    if out is not None and not isinstance(out, StandIn):
+    if stand_in is None and not all(value is None or is_cupy(value) for value in (*values, out)):
+        refuse_mixed(zip((*names, "out"), (*values, out), strict=True))
+    if out is not None and not isinstance(out, StandIn) and not is_cupy(out):
         if not isinstance(out, np.ndarray) or is_masked(out):
-            raise TypeError(f"out is a {type(out).__name__}, but must be a plain NumPy array")
+            raise TypeError(f"out is a {type(out).__name__}, but must be a plain NumPy or CuPy array")
         if not out.flags.writeable:
             raise ValueError("out is read-only, but must be writable")
     given = [
@@ -36,7 +46,19 @@ def _converted(names: tuple[str, ...], values: tuple[Any, ...], out: Any, needed
         for i, value in enumerate(values)
     ]
     converted = _with_weak_numbers(values, given)
-    return converted if stand_in is None else WithStandIn.of(converted, stand_in)
+    if stand_in is not None:
+        return WithStandIn.of(converted, stand_in)
+    return _on_one_gpu(names, converted, out) if any(map(is_cupy, (*converted, out))) else converted
+
+
+def _on_one_gpu(names: tuple[str, ...], given: tuple[Any, ...], out: Any) -> OnGpu:
+    """What is still on the CPU by now is a number."""
+    named = zip((*names, "out"), (*given, out), strict=True)
+    places = [(name, device_of(array)) for name, array in named if is_cupy(array)]
+    device = places[0][1]
+    if any(place is not device for _, place in places):
+        raise mixed_devices(places)
+    return OnGpu.of([device.holding(each) if isinstance(each, np.ndarray) else each for each in given], device)
 
 
 def _with_weak_numbers(values: tuple[Any, ...], given: list[Any]) -> tuple[Any, ...]:

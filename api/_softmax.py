@@ -32,5 +32,5 @@ def cross_entropy(
     """
     axis, ignore_index = check.integer("axis", axis), check.integer("ignore_index", ignore_index)
     settings = CrossEntropySettings(axis, ignore_index, check.word("reduction", reduction))
-    arrays = check.arrays(CROSS_ENTROPY.arrays, (logits, np.asarray(labels) if type(labels) is int else labels))
+    arrays = check.arrays(CROSS_ENTROPY.arrays, (logits, np.asarray(labels)[()] if type(labels) is int else labels))
     return dispatch(CROSS_ENTROPY, arrays, settings)

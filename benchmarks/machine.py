@@ -7,7 +7,7 @@ from typing import Any
 import numkern as nk
 from numkern.benchmarks import peers
 from numkern.dispatch.options import current
-from numkern.kernels.cpu.runtime import cache
+from numkern.kernels import cache
 from numkern.kernels.cpu.runtime.job import runner_name
 from numkern.kernels.cpu.simd import host
 

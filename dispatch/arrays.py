@@ -6,8 +6,12 @@ from typing import Any, Self
 import numpy as np
 
 from numkern.dispatch.registry import Op
+from numkern.kernels.cuda.launch import cupy, gpu_of, is_cupy
+from numkern.kernels.cuda.toolchain import EXTRAS
+from numkern.kernels.devices import CPU, Device
 
 _DLPACK_CPU = 1
+_ANYWHERE = (type(None), int, float, complex, np.generic)
 
 
 class StandIn:
@@ -32,22 +36,58 @@ class WithStandIn(tuple[Any, ...]):
         return marked
 
 
+class OnGpu(tuple[Any, ...]):
+    """The arrays of a call that runs on a GPU."""
+
+    device: Device
+
+    @classmethod
+    def of(cls, arrays: Iterable[Any], device: Device) -> Self:
+        marked = cls(arrays)
+        marked.device = device
+        return marked
+
+
 def is_masked(value: Any) -> bool:
     return type(value) is not np.ndarray and isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray)
 
 
-def _is_on_gpu(value: Any) -> bool:
+def is_on_gpu(value: Any) -> bool:
+    if is_cupy(value):
+        return True
     if hasattr(type(value), "__dlpack_device__"):
         return value.__dlpack_device__()[0] != _DLPACK_CPU
     return hasattr(value, "__cuda_array_interface__")
 
 
-def refuse_devices(names: tuple[str, ...], values: tuple[Any, ...]) -> None:
-    on_gpu = [name for name, value in zip(names, values, strict=True) if _is_on_gpu(value)]
-    on_cpu = [name for name, value in zip(names, values, strict=True) if value is not None and name not in on_gpu]
-    if on_gpu:
-        mixed = f" and {', '.join(on_cpu)} on the CPU" if on_cpu else ""
-        raise TypeError(f"{', '.join(on_gpu)} on a GPU{mixed}: numkern has only CPU kernels, so pass NumPy arrays")
+def device_of(array: Any) -> Device:
+    """For what `as_array` gives."""
+    return CPU if isinstance(array, np.ndarray) else gpu_of(array)
+
+
+def mixed_devices(places: Iterable[tuple[str, object]]) -> TypeError:
+    """Takes each argument's name and where it is."""
+    names: dict[str, list[str]] = {}
+    for name, place in places:
+        names.setdefault(str(place), []).append(name)
+    found = " and ".join(f"{', '.join(names[place])} on {place}" for place in sorted(names))
+    return TypeError(f"{found}: all must be on one device; move them with cupy.asarray or cupy.asnumpy")
+
+
+def refuse_mixed(named: Iterable[tuple[str, Any]]) -> None:
+    """Between the CPU and GPUs. Numbers go with either."""
+    places = [(name, "a GPU" if is_on_gpu(value) else CPU) for name, value in named if not isinstance(value, _ANYWHERE)]
+    if len({place for _, place in places}) > 1:
+        raise mixed_devices(places)
+
+
+def _as_cupy(value: Any) -> np.ndarray:
+    """Another library's GPU array, without a copy."""
+    try:
+        library = cupy()
+    except ImportError as error:
+        raise TypeError(f"GPU arrays need CuPy: {EXTRAS}") from error
+    return library.from_dlpack(value) if hasattr(value, "__dlpack__") else library.asarray(value)
 
 
 def as_array(name: str, value: Any) -> np.ndarray:
@@ -55,6 +95,8 @@ def as_array(name: str, value: Any) -> np.ndarray:
         why = "must be an array" if value is None else f"its mask would be lost; pass {name}.filled(value)"
         raise TypeError(f"{name} is {'None' if value is None else 'a masked array'}, but {why}")
     try:
+        if is_on_gpu(value):
+            return value if is_cupy(value) else _as_cupy(value)
         if type(value) is int:
             return np.asarray(float(value))  # it may be too long for any integer dtype
         return (
@@ -69,5 +111,6 @@ def as_array(name: str, value: Any) -> np.ndarray:
 
 def read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
-    view.flags.writeable = False
+    if isinstance(view, np.ndarray):  # CuPy has no such flag
+        view.flags.writeable = False
     return view

@@ -7,19 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from numkern.dispatch.arrays import WithStandIn
+from numkern.dispatch.arrays import OnGpu, WithStandIn
 from numkern.dispatch.options import Options, current
 from numkern.dispatch.plan import Arrays, Plan
 from numkern.dispatch.plan_cache import PlanCache
 from numkern.dispatch.registry import Call, Op, Outcome
+from numkern.kernels.devices import CPU, Device
 from numkern.kernels.problems import Spec
 
 plans = PlanCache(limit=16 << 20)
 
 # While this holds a list, calls add their plans to it and run nothing.
 rehearsal: ContextVar[list[Plan] | None] = ContextVar("numkern rehearsal", default=None)
-
-_OVERLAP_EFFORT = 10_000
 
 
 def dispatch(op: Op, arrays: Arrays, settings: Any, out: np.ndarray | None = None, reads_out: bool = False) -> Any:
@@ -29,26 +28,33 @@ def dispatch(op: Op, arrays: Arrays, settings: Any, out: np.ndarray | None = Non
     """
     if type(arrays) is WithStandIn:
         return arrays.stand_in.take_over(op, arrays, settings, out)
+    if type(arrays) is OnGpu:
+        with arrays.device.selected():
+            return _call(arrays.device, op, arrays, settings, out, reads_out)
+    return _call(CPU, op, arrays, settings, out, reads_out)
+
+
+def _call(device: Device, op: Op, arrays: Arrays, settings: Any, out: np.ndarray | None, reads_out: bool) -> Any:
     options = current()
     looks = [None if array is None else (array.shape, array.strides, array.dtype) for array in (*arrays, out)]
-    key: Hashable = (op, op.version, settings, options, *looks)
+    key: Hashable = (op, op.version, device, settings, options, *looks)
     known = plans.get(key)
-    plan = known or new_plan(op, [look and Spec(*look) for look in looks], settings, options)
+    plan = known or new_plan(op, [look and Spec(*look) for look in looks], settings, options, device)
     chosen = plan.for_values(arrays)
     if (rehearsed := rehearsal.get()) is not None:
         rehearsed.append(chosen)
         return None
 
     if out is not None:
-        shared = [array for array in arrays if array is not None and _overlap(array, out)]
-        if not all(op.elementwise and _same_elements(array, out) for array in shared):
+        shared = [array for array in arrays if array is not None and device.overlap(array, out)]
+        if not all(op.elementwise and _same_elements(array, out, device) for array in shared):
             if known is None:
                 plans.put(key, plan)
             apart = out.copy(order="K") if reads_out else np.empty_like(out)
-            np.copyto(out, dispatch(op, arrays, settings, apart, reads_out))
+            np.copyto(out, _call(device, op, arrays, settings, apart, reads_out))
             return out
         reads_out |= bool(shared)
-    results = [spec and spec.empty() for spec in plan.call.results] if out is None else [out]
+    results = [spec and device.empty(spec) for spec in plan.call.results] if out is None else [out]
     if plan.has_work:
         chosen.run(results, arrays, reads_out)
     if known is None:
@@ -65,7 +71,7 @@ def outcome_of(op: Op, specs: Sequence[Spec | None], settings: Any) -> Outcome:
         raise
 
 
-def new_plan(op: Op, specs: Sequence[Spec | None], settings: Any, options: Options) -> Plan:
+def new_plan(op: Op, specs: Sequence[Spec | None], settings: Any, options: Options, device: Device) -> Plan:
     outcome, (*arrays, out) = outcome_of(op, specs, settings), specs
     shapes = tuple(array.shape for array in arrays if array is not None)
     given = frozenset(
@@ -75,7 +81,9 @@ def new_plan(op: Op, specs: Sequence[Spec | None], settings: Any, options: Optio
     )
     dtype = outcome.result.dtype.newbyteorder("=")
     attrs = MappingProxyType(by_name(settings))
-    call = Call(op.name, "cpu", dtype, shapes, attrs, options.threads, given, outcome.results, outcome.problem)
+    call = Call(
+        op.name, device.kind, dtype, shapes, attrs, options.threads, given, outcome.results, outcome.problem, device
+    )
     return Plan(op, call, outcome.layout, options)
 
 
@@ -86,9 +94,5 @@ def by_name(settings: Any) -> dict[str, Any]:
     return named
 
 
-def _overlap(a: np.ndarray, b: np.ndarray) -> bool:
-    return np.may_share_memory(a, b, _OVERLAP_EFFORT)  # type: ignore[arg-type]
-
-
-def _same_elements(a: np.ndarray, b: np.ndarray) -> bool:
-    return a is b or (Spec.of(a) == Spec.of(b) and a.ctypes.data == b.ctypes.data)
+def _same_elements(a: np.ndarray, b: np.ndarray, device: Device) -> bool:
+    return a is b or (Spec.of(a) == Spec.of(b) and device.address(a) == device.address(b))

@@ -13,12 +13,15 @@ import numpy as np
 
 from numkern.dispatch.options import Options
 from numkern.dispatch.registry import Call, Kernel, Op, check_tags
-from numkern.kernels.problems import Prepared
+from numkern.kernels.cuda import toolchain
+from numkern.kernels.devices import Device
+from numkern.kernels.problems import Prepared, Spec
 
 Arrays = Sequence[np.ndarray | None]
 
 _PLAN_BYTES = 8 << 10  # the Python objects of a plan, roughly
 _TUNING_RUNS, _TUNING_SECONDS = 5, 0.2
+_said: set[str] = set()
 
 
 class FallbackWarning(RuntimeWarning):
@@ -38,13 +41,23 @@ def _warn(kernel: Kernel, call: Call, error: Exception) -> None:
     warnings.warn(message, FallbackWarning, stacklevel=caller()[1])
 
 
+def _warn_without_compiler() -> None:
+    if (reason := toolchain.missing()) and reason not in _said:
+        _said.add(reason)
+        warnings.warn(
+            f"GPU arrays run on the slow reference kernels, because {reason}", FallbackWarning, stacklevel=caller()[1]
+        )
+
+
 def _refusal(kernel: Kernel, call: Call, options: Options, required: frozenset[str]) -> str | None:
     tags = kernel.all_tags
+    if kernel.device not in (None, call.device):
+        return f"needs {'CuPy' if kernel.device == 'cuda' else 'NumPy'} arrays"
     if excluded := tags & options.exclude:
         return f"excluded by the tag {min(excluded)!r}"
     if missing := required - tags:
         return f"lacks the required tag {min(missing)!r}"
-    if kernel.opt_in and not tags & (options.include | required):
+    if kernel.opt_in and not kernel.switches & (options.include | required):
         return f"opt-in: switch it on with include={kernel.name!r}"
     try:
         conditions = kernel.requires + (() if required or options.autotune else kernel.pays_off)
@@ -64,6 +77,10 @@ class Plan:
         check_tags("NUMKERN_EXCLUDE", options.exclude)
         kernels = op.kernels
         required = frozenset(tag for tag in options.require if any(tag in kernel.all_tags for kernel in kernels))
+        # The other device's kernels are worth a mention only to someone who asked for them.
+        kernels = tuple(k for k in kernels if k.device in (None, call.device) or required & k.all_tags)
+        if call.device == "cuda":
+            _warn_without_compiler()
         self.call, self.layout, self._check_values = call, layout, op.check_values
         self.has_work = any(result.size for result in call.results if result)
         self._untuned = options.autotune
@@ -142,11 +159,11 @@ class Plan:
 
     def _tune(self, results: Arrays, arrays: Arrays) -> None:
         """Order the kernels by their time, on stand-ins for the results."""
-        trial = [None if result is None else _stand_in(result) for result in results]
+        trial = [None if result is None else _stand_in(result, self.call.where) for result in results]
         seconds: dict[str, float] = {}
         for kernel in self.kernels:
             try:
-                seconds[kernel.name] = _best_time(kernel.prepare(self.call), trial, arrays)
+                seconds[kernel.name] = _best_time(kernel.prepare(self.call), trial, arrays, self.call.where)
             except MemoryError:
                 raise
             except Exception as error:
@@ -155,15 +172,16 @@ class Plan:
         self._untuned, self._ready = False, None
 
 
-def _stand_in(array: np.ndarray) -> np.ndarray:
-    low, high = np.lib.array_utils.byte_bounds(array)
-    return np.ndarray(array.shape, array.dtype, np.zeros(high - low, np.uint8), array.ctypes.data - low, array.strides)
+def _stand_in(array: np.ndarray, device: Device) -> np.ndarray:
+    low, high = Spec.of(array).byte_bounds()
+    return device.array_in(device.memory_of(device.xp.zeros(high - low, np.uint8)), -low, Spec.of(array))
 
 
-def _best_time(prepared: Prepared, results: Arrays, arrays: Arrays) -> float:
+def _best_time(prepared: Prepared, results: Arrays, arrays: Arrays, device: Device) -> float:
     times: list[float] = []
     while len(times) < _TUNING_RUNS and (len(times) < 2 or sum(times) < _TUNING_SECONDS):  # the first run may be cold
         start = time.perf_counter()
         prepared.run(*results, *arrays)
+        device.wait()
         times.append(time.perf_counter() - start)
     return min(times)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from numkern.kernels.devices import Device
 from numkern.kernels.problems import Prepared, Spec
 
 FIXED_TAGS = frozenset({"gemm", "winograd", "direct", "fft", "reference", "cuda", "fusion", "layout", "inplace"})
@@ -18,7 +19,7 @@ class Call:
     """A call without its values: all that the choice of a kernel may depend on."""
 
     op: str
-    device: str
+    device: str  # "cpu" or "cuda"
     dtype: np.dtype  # of the first result
     shapes: tuple[tuple[int, ...], ...]  # of the array arguments that were given, in order
     attrs: Mapping[str, Any]  # the other arguments, by name
@@ -26,6 +27,7 @@ class Call:
     given: frozenset[str] = field(repr=False)  # the names of the array arguments that are not None
     results: tuple[Spec | None, ...] = field(repr=False)
     problem: Any = field(repr=False)
+    where: Device = field(repr=False)
 
 
 Precondition = Callable[[Call], str | None]
@@ -43,10 +45,16 @@ class Kernel:
     inspects: Callable[..., str | None] | None = None  # a precondition on the arrays' values, checked on every call
     writes_last: bool = False  # a failure leaves the result array untouched
     from_user: bool = False
+    device: str | None = None  # the only one that it runs on
 
     @property
     def all_tags(self) -> frozenset[str]:
         return self.tags | {self.name}
+
+    @property
+    def switches(self) -> frozenset[str]:
+        """The tags that switch it on, if it is opt-in. Asking for "cuda" must not bring TF32's rounding along."""
+        return self.all_tags if self.from_user else frozenset({self.name})
 
 
 @dataclass(frozen=True)
@@ -103,7 +111,7 @@ class Op:
         self, name: str, prepare: Callable[[Any, int], Prepared], priority: int = GENERAL, **traits: Any
     ) -> None:
         """`prepare` takes the problem and the number of threads. `traits` are further fields of `Kernel`."""
-        self.add(Kernel(name, priority, lambda call: prepare(call.problem, call.threads), **traits))
+        self.add(Kernel(name, priority, lambda call: prepare(call.problem, call.threads), device="cpu", **traits))
 
     def add_reference(self, prepare: Callable[[Any], Prepared]) -> None:
         self.add(Kernel("reference", LAST_RESORT, lambda call: prepare(call.problem), writes_last=True))

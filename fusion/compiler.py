@@ -7,19 +7,28 @@ from numkern.dispatch.options import current
 from numkern.dispatch.registry import Op
 from numkern.fusion import layout, memory
 from numkern.fusion.graph import Graph
-from numkern.fusion.nodes import Node, Value
+from numkern.fusion.nodes import CONSTANT, Node, Value
 from numkern.fusion.program import Program
 from numkern.fusion.rewrites import batch_norm, chains, custom, epilogue, frozen, gradient_chain, simplify
 from numkern.fusion.rewrites.engine import Rewriter
 from numkern.fusion.views import IDENTITY
+from numkern.kernels.devices import Device
 from numkern.kernels.problems import Spec
 
 
 def compiled(
-    inputs: Sequence[Value], specs: Sequence[Spec], outputs: Sequence[Value], in_any_order: int = 0
+    device: Device, inputs: Sequence[Value], specs: Sequence[Spec], outputs: Sequence[Value], in_any_order: int = 0
 ) -> Program:
     """The last `in_any_order` outputs lie as suits the kernels, and the others as unfused calls would leave them."""
-    graph = Graph.copied(inputs, outputs)
+    graph = Graph.copied(device, inputs, outputs)
+    with device.selected():
+        program = _compiled(graph, specs, in_any_order)
+        if any(node.op is CONSTANT and node.result.number is None for node in graph.nodes()):
+            device.wait()  # for these arrays, which later calls may read on other streams
+    return program
+
+
+def _compiled(graph: Graph, specs: Sequence[Spec], in_any_order: int) -> Program:
     natural = layout.natural_specs(graph, specs)
     orders: list[tuple[int, ...] | None] = [_order_of(value, natural) for value in graph.outputs]
     orders[len(orders) - in_any_order :] = [None] * in_any_order
@@ -54,7 +63,13 @@ def _for_user_kernels(graph: Graph, specs: Sequence[Spec]) -> set[Node]:
     natural = layout.natural_specs(graph, specs) if nodes else {}
 
     def is_accepted(node: Node) -> bool:
-        plan = new_plan(node.op, [*(value and natural[value] for value in node.inputs), None], node.settings, current())
+        plan = new_plan(
+            node.op,
+            [*(value and natural[value] for value in node.inputs), None],
+            node.settings,
+            current(),
+            graph.device,
+        )
         return any(kernel.from_user for kernel in plan.kernels)
 
     return set(filter(is_accepted, nodes))

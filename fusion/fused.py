@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numkern.dispatch.arrays import device_of
 from numkern.dispatch.explain import Explanation
 from numkern.fusion import nested
 from numkern.fusion.compiler import compiled
@@ -15,6 +16,7 @@ from numkern.fusion.program import Program, Workspace
 from numkern.fusion.programs import Programs, cells, circumstances
 from numkern.fusion.recording import Results, enclosing_trace, is_array, numeric_array, traced_arguments
 from numkern.fusion.trace import tracing
+from numkern.kernels.devices import Device
 from numkern.kernels.problems import Spec
 
 MOST_FROZEN_TRACES = 16  # each holds its own copy of the weights
@@ -24,6 +26,7 @@ _PROGRAMS_OF_A_TRACE = 4  # for different strides and options
 class Recording(NamedTuple):
     inputs: list[Value]
     results: Results
+    device: Device
 
 
 class Fused:
@@ -48,12 +51,13 @@ class Fused:
 
     def _recorded(self, arguments: Any, *, snapshots: bool) -> tuple[Recording, list[np.ndarray]]:
         with tracing(snapshots=snapshots) as trace:
-            (args, kwargs), arrays = traced_arguments(trace, arguments)
-            return Recording(trace.inputs, Results.of(trace, self._function(*args, **kwargs))), arrays
+            (args, kwargs), arrays = traced_arguments(trace, self._function, *arguments)
+            results = Results.of(trace, self._function(*args, **kwargs))
+            return Recording(trace.inputs, results, trace.device), arrays
 
     def _prepared(self, arguments: Any) -> tuple[Program, list[np.ndarray], Results]:
-        (inputs, results), arrays = self._recorded(arguments, snapshots=False)
-        return *self._programs.program_for(inputs, arrays, results.values), results
+        (inputs, results, device), arrays = self._recorded(arguments, snapshots=False)
+        return *self._programs.program_for(device, inputs, arrays, results.values), results
 
 
 class Frozen(Fused):
@@ -65,21 +69,24 @@ class Frozen(Fused):
 
     def _prepared(self, arguments: Any) -> tuple[Program, list[np.ndarray], Results]:
         leaves, nest = nested.flatten(arguments)
-        leaves = [numeric_array(leaf) if is_array(leaf) else leaf for leaf in leaves]
-        arrays = [leaf for leaf in leaves if type(leaf) is np.ndarray]
-        cell = self._traces((nest, *map(_key_of, leaves)))
+        arrays, keys = [], []
+        for leaf in leaves:
+            if is_array(leaf):
+                arrays.append(array := numeric_array(leaf))
+                keys.append((array.shape, array.dtype, device_of(array)))
+            else:
+                keys.append(_key_of(leaf))
+        cell = self._traces((nest, *keys))
         if "trace" not in cell:
             cell.setdefault("trace", (self._recorded(arguments, snapshots=True)[0], cells(_PROGRAMS_OF_A_TRACE)))
-        (inputs, results), programs = cell["trace"]
+        (inputs, results, device), programs = cell["trace"]
         cell = programs((circumstances(), *[array.strides for array in arrays]))
         if "program" not in cell:
-            cell["program"] = compiled(inputs, list(map(Spec.of, arrays)), results.values)
+            cell["program"] = compiled(device, inputs, list(map(Spec.of, arrays)), results.values)
         return cell["program"], arrays, results
 
 
 def _key_of(leaf: Any) -> Any:
-    if type(leaf) is np.ndarray:
-        return leaf.shape, leaf.dtype
     if type(leaf).__hash__ is None:
         raise TypeError(
             f"an argument is a {type(leaf).__name__}, but with freeze=True each must be an array or hashable"

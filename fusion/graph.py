@@ -5,20 +5,21 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from numkern.fusion.nodes import INPUT, OUTPUT, Node, Value, ancestors
+from numkern.kernels.devices import Device
 
 
 class Graph:
     """It holds the nodes that its outputs need, and no others."""
 
-    def __init__(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
-        self.inputs = list(inputs)
+    def __init__(self, device: Device, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+        self.device, self.inputs = device, list(inputs)
         self.end = Node(OUTPUT, outputs, None, ())
         self.kept: set[Node] = set()  # a user's kernel accepts these, so they stay as they were called
         self._readers: dict[Node, dict[Node, None]] = {}
         self._add(self.end)
 
     @classmethod
-    def copied(cls, inputs: Sequence[Value], outputs: Sequence[Value]) -> "Graph":
+    def copied(cls, device: Device, inputs: Sequence[Value], outputs: Sequence[Value]) -> "Graph":
         """The part of a trace that leads from these values to those."""
         copies = {value: Node(INPUT, (), None, (value.type,), value.node.source).result for value in inputs}
         for node in ancestors(outputs, known=inputs):
@@ -27,7 +28,7 @@ class Graph:
             )
             for value, copied in zip(node.results, copy.results, strict=True):
                 copies.setdefault(value, copied)
-        return cls([copies[value] for value in inputs], [copies[value] for value in outputs])
+        return cls(device, [copies[value] for value in inputs], [copies[value] for value in outputs])
 
     @property
     def outputs(self) -> list[Value]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numkern.dispatch.plan import caller
+from numkern.kernels.problems import compact
 
 Shape = tuple[int, ...]
 
@@ -128,14 +129,9 @@ class Value(NamedTuple):
 
     @property
     def number(self) -> Any:
-        """If it is one constant in every element, that NumPy scalar."""
+        """If it is one constant in every element, that NumPy scalar. What is on a GPU cannot be looked at."""
         array = self.constant
-        return array.flat[0] if array is not None and compact(array).size == 1 else None
-
-
-def compact(array: np.ndarray) -> np.ndarray:
-    """Without the repeats of a broadcast."""
-    return array[..., *(slice(None) if stride else slice(1) for stride in array.strides)]
+        return array.flat[0] if isinstance(array, np.ndarray) and compact(array).size == 1 else None
 
 
 def constant(array: np.ndarray) -> Value:

@@ -18,6 +18,7 @@ from numkern.fusion.memory import MemoryPlan
 from numkern.fusion.nodes import CONSTANT, Node, Source, Value
 from numkern.fusion.views import View
 from numkern.kernels.cpu.runtime.scratch import aligned_bytes
+from numkern.kernels.devices import CPU, Device
 
 Slots = list[Any]  # an array for each value of the graph, and last a None
 
@@ -29,7 +30,9 @@ class Workspace:
         self._kept_bytes = kept_bytes
         self._spare: list[np.ndarray] = []
 
-    def borrow(self, size: int) -> np.ndarray:
+    def borrow(self, size: int, device: Device) -> np.ndarray:
+        if device is not CPU:  # its pool keeps memory too, and knows which stream may still be using it
+            return device.xp.empty(size, np.uint8)
         try:
             memory = self._spare.pop()
             if memory.size >= size:
@@ -40,7 +43,7 @@ class Workspace:
         return aligned_bytes(size)
 
     def give_back(self, memory: np.ndarray) -> None:
-        if memory.size <= self._kept_bytes:
+        if isinstance(memory, np.ndarray) and memory.size <= self._kept_bytes:
             self._spare[:] = [memory]
 
 
@@ -82,16 +85,17 @@ class Program:
     def __init__(self, placed: Placement, memory: MemoryPlan, attempts: list[Attempt]) -> None:
         values = [*placed.graph.inputs, *(value for node in placed.nodes for value in node.results)]
         slots = {value: slot for slot, value in enumerate(values)}
-        self._attempts, self._nbytes = attempts, memory.nbytes
+        self._attempts, self._nbytes, self._device = attempts, memory.nbytes, placed.graph.device
         self._results = [buffer.spec for buffer in placed.results]
         self._rest = [*(value.constant for value in values[len(placed.graph.inputs) :]), None]
+        self._numbers = [slots[value] for value in values if value.number is not None]
         self._homes = []
         owners = {buffer: i for i, buffer in enumerate(placed.results)}
         for value, (buffer, offset, spec) in placed.homes.items():
             buffer = memory.merged.get(buffer, buffer)
             if value not in memory.overwritten:
                 start = offset + memory.offsets.get(buffer, 0) if spec.size else 0
-                self._homes.append((slots[value], owners.get(buffer, -1), start, *spec))
+                self._homes.append((slots[value], owners.get(buffer, -1), start, spec))
 
         self._actions: list[Look | Step] = []
         layouts: dict[Value, str | None] = {}
@@ -104,14 +108,18 @@ class Program:
                 self._actions.append(_step(node, placed, slots, bool(taken), layouts))
 
     def run(self, arrays: Sequence[np.ndarray], workspace: Workspace) -> list[np.ndarray]:
-        results = [spec.empty() for spec in self._results]
-        memories = [*(result.ravel("K") for result in results), workspace.borrow(self._nbytes)]
-        slots: Slots = [*arrays, *self._rest]
-        for slot, owner, start, shape, strides, dtype in self._homes:
-            slots[slot] = np.ndarray(shape, dtype, memories[owner], start, strides)
-        for action in self._actions:
-            action(slots)
-        workspace.give_back(memories[-1])
+        device = self._device
+        with device.selected():
+            results, spare = list(map(device.empty, self._results)), workspace.borrow(self._nbytes, device)
+            memories = list(map(device.memory_of, (*results, spare)))
+            slots: Slots = [*arrays, *self._rest]
+            for slot in self._numbers:
+                slots[slot] = device.holding(slots[slot])
+            for slot, owner, start, spec in self._homes:
+                slots[slot] = device.array_in(memories[owner], start, spec)
+            for action in self._actions:
+                action(slots)
+        workspace.give_back(spare)
         return results
 
     def explanation(self) -> Explanation:
@@ -125,7 +133,13 @@ def _step(
 ) -> Step:
     """`layouts` gathers the letters of values' axes, for the steps whose ops have none."""
     out = None if node in placed.graph.kept else placed.specs[node.result]
-    plan = new_plan(node.op, [*(value and placed.specs[value] for value in node.inputs), out], node.settings, current())
+    plan = new_plan(
+        node.op,
+        [*(value and placed.specs[value] for value in node.inputs), out],
+        node.settings,
+        current(),
+        placed.graph.device,
+    )
     inherited = map(layouts.get, node.given)
     layout = plan.layout or next((each for each in inherited if each and len(each) == len(node.result.shape)), None)
     layouts[node.result] = layout

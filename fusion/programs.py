@@ -1,6 +1,7 @@
 """Keeps the programs of recent traces, by their structure."""
 
 import functools
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from numkern.fusion.compiler import compiled
 from numkern.fusion.nodes import CONSTANT, Value, ancestors
 from numkern.fusion.program import Program
 from numkern.fusion.rewrites import custom
+from numkern.kernels.devices import Device
 from numkern.kernels.problems import Spec
 
 MOST_PROGRAMS = 64
@@ -32,23 +34,30 @@ class Programs:
         self._cell = cells(MOST_PROGRAMS)
 
     def program_for(
-        self, inputs: Sequence[Value], arrays: Sequence[Any], outputs: Sequence[Value], in_any_order: int = 0
+        self,
+        device: Device,
+        inputs: Sequence[Value],
+        arrays: Sequence[Any],
+        outputs: Sequence[Value],
+        in_any_order: int = 0,
     ) -> tuple[Program, list[np.ndarray]]:
         """And the arrays to run it on: the given ones, then those that the trace captured."""
         structure, constants = _structure(inputs, outputs)
-        captured = [value for value in constants if value.shape]
+        is_number = [not value.shape and value.number is not None for value in constants]
+        captured = [value for value, number in zip(constants, is_number, strict=True) if not number]
         looks = tuple([(a.shape, a.strides, a.dtype) for a in (*arrays, *(v.node.settings for v in constants))])
-        cell = self._cell((structure, looks, in_any_order, circumstances()))
+        key = (structure, looks, tuple(is_number), in_any_order, device, circumstances())
+        cell = self._cell(key)
         # Rewrites may build on a number until it is seen to change. From then on it is an input like the arrays.
-        numbers = [value for value in constants if not value.shape]
+        numbers = list(itertools.compress(constants, is_number))
         now = [value.node.settings.tobytes() for value in numbers]
         changed = tuple([a != b for a, b in zip(cell.setdefault("first", now), now, strict=True)])
         if any(changed):
             captured += [value for value, differs in zip(numbers, changed, strict=True) if differs]
-            cell = self._cell((structure, looks, in_any_order, circumstances(), changed, tuple(cell["first"])))
-        arrays = [*arrays, *(value.node.settings for value in captured)]
+            cell = self._cell((key, changed, tuple(cell["first"])))
+        arrays = [*arrays, *(device.holding(value.node.settings) for value in captured)]
         if "program" not in cell:
-            cell["program"] = compiled([*inputs, *captured], list(map(Spec.of, arrays)), outputs, in_any_order)
+            cell["program"] = compiled(device, [*inputs, *captured], list(map(Spec.of, arrays)), outputs, in_any_order)
         return cell["program"], arrays
 
 

@@ -1,15 +1,17 @@
 """The way into a trace for a call's arguments, and the way out for its results."""
 
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from numkern.dispatch.arrays import as_array, refuse_devices
+from numkern.dispatch.arrays import as_array, device_of, mixed_devices
 from numkern.fusion import nested
 from numkern.fusion.nodes import Value, refusal
 from numkern.fusion.trace import Trace, active
 from numkern.fusion.tracer import Memory, Tracer, value_of
+from numkern.kernels.devices import Device
 from numkern.kernels.problems import Spec
 
 _PLAIN = (bool, int, float, complex, str, bytes, np.generic, np.dtype, type(None))
@@ -18,13 +20,12 @@ _PLAIN = (bool, int, float, complex, str, bytes, np.generic, np.dtype, type(None
 def is_array(leaf: Any) -> bool:
     if type(leaf) is np.ndarray:
         return True
-    converts = hasattr(type(leaf), "__array__") or hasattr(type(leaf), "__dlpack__")
+    converts = any(hasattr(type(leaf), way) for way in ("__array__", "__dlpack__", "__cuda_array_interface__"))
     return converts and not isinstance(leaf, np.generic | Tracer)
 
 
 def numeric_array(leaf: Any) -> np.ndarray:
     if type(leaf) is not np.ndarray:
-        refuse_devices(("an argument",), (leaf,))
         leaf = as_array("an argument", leaf)
     if leaf.dtype.kind not in "biufc":
         raise TypeError(f"an argument has dtype {leaf.dtype}, but must hold numbers")
@@ -37,8 +38,20 @@ def enclosing_trace() -> Trace | None:
     return trace if trace and trace.is_open else None
 
 
-def traced_arguments(trace: Trace, arguments: Any) -> tuple[Any, list[np.ndarray]]:
-    """The arguments with a stand-in for each array, and those arrays."""
+def _named_devices(f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[tuple[str, Device]]:
+    try:
+        named = dict(inspect.signature(f).bind(*args, **kwargs).arguments)
+    except (TypeError, ValueError):
+        named = {f"argument {position}": value for position, value in enumerate(args)} | kwargs
+    for name, value in named.items():
+        leaves = filter(is_array, nested.flatten(value)[0])
+        yield from dict.fromkeys((name, device_of(numeric_array(leaf))) for leaf in leaves)
+
+
+def traced_arguments(
+    trace: Trace, f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Any, list[np.ndarray]]:
+    """f's `(args, kwargs)` with a stand-in for each array, and those arrays."""
     arrays = []
 
     def stand_in(leaf: Any) -> Any:
@@ -49,7 +62,12 @@ def traced_arguments(trace: Trace, arguments: Any) -> tuple[Any, list[np.ndarray
         traced.order = tuple(range(array.ndim)) if array.flags.c_contiguous else Spec.of(array).dense_order()
         return traced
 
-    return nested.mapped(stand_in, arguments), arrays
+    stand_ins, devices = nested.mapped(stand_in, (args, kwargs)), set(map(device_of, arrays))
+    if len(devices) > 1:
+        raise mixed_devices(_named_devices(f, args, kwargs))
+    for device in devices:
+        trace.meet(device)
+    return stand_ins, arrays
 
 
 class Results(NamedTuple):

@@ -163,7 +163,7 @@ class Tracer(StandIn):
     @property
     def imag(self) -> "Tracer":
         if self.dtype.kind != "c":
-            return Tracer(self.trace, self.trace.capture(np.zeros(self.shape, self.dtype)))
+            return Tracer(self.trace, self.trace.capture(self.trace.filled(self.shape, 0, self.dtype)))
         return self._new(lambda x: operations.pointwise("imag", [x], (self.dtype, np.finfo(self.dtype).dtype)))
 
     def sum(self, *args: Any, **kwargs: Any) -> "Tracer":
@@ -214,6 +214,15 @@ class Tracer(StandIn):
         if not np.can_cast(result.dtype, target.dtype, "same_kind"):
             raise refusal(f"the result of {function.__name__} is {result.dtype}, which cannot go into {target.dtype}")
         return target._overwritten(views.broadcast_to(operations.astype(result, target.dtype), target.shape))
+
+    def __cupy_override_elementwise_kernel__(self, kernel: Any, *inputs: Any, **more: Any) -> "Tracer":
+        """CuPy's ufuncs are traced as NumPy's of the same name."""
+        name = kernel.name.removeprefix("cupy_")
+        if not kernel.name.startswith("cupy_") or (
+            not isinstance(getattr(np, name, None), np.ufunc) and name != "where"
+        ):
+            raise refusal(f"CuPy's {name} cannot be traced")
+        return getattr(np, name)(*inputs, **more)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if function not in _FUNCTIONS:
@@ -296,7 +305,7 @@ def _viewing(kind: Callable[..., Value], function: Callable[..., Any]) -> Callab
 
 
 def _filled(value: int) -> Callable[..., np.ndarray]:
-    return lambda a, dtype=None: np.full(a.shape, value, dtype or a.dtype)
+    return lambda a, dtype=None: a.trace.filled(a.shape, value, dtype or a.dtype)
 
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {

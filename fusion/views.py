@@ -36,13 +36,19 @@ def reshaped(x: Spec, shape: Shape) -> Spec | None:
     return Spec(shape, tuple(reversed(strides)), x.dtype)
 
 
+def _reshaped_array(x: np.ndarray, shape: Shape) -> np.ndarray:
+    """The plans count on a view wherever NumPy would make one."""
+    spec = None if isinstance(x, np.ndarray) else reshaped(Spec.of(x), shape)
+    return x.reshape(shape) if spec is None else spec.view(x)
+
+
 def _sliced(x: Spec, ranges: Sequence[range]) -> Spec:
     steps = (stride * (each.step if len(each) > 1 else 1) for stride, each in zip(x.strides, ranges, strict=True))
     return Spec(tuple(map(len, ranges)), tuple(steps), x.dtype)
 
 
-RESHAPE = View("reshape", np.ndarray.reshape, reshaped)
-TRANSPOSE = View("transpose", np.ndarray.transpose, Spec.pick)
+RESHAPE = View("reshape", _reshaped_array, reshaped)
+TRANSPOSE = View("transpose", lambda x, axes: x.transpose(axes), Spec.pick)
 BROADCAST = View("broadcast_to", np.broadcast_to, Spec.broadcast)
 SLICE = View("slice", lambda x, ranges: x[tuple(map(slice_of, ranges))] if ranges else x, _sliced)
 # It sets a value apart as an argument to differentiate for, or says in its settings which memory order a result has.

@@ -2,14 +2,23 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 ACTIVATIONS = ("relu", "relu6", "sigmoid", "tanh", "gelu", "silu", "hardswish")
 PADDING_MODES = ("zeros", "reflect", "symmetric", "replicate", "circular")
 POOL_MODES = ("max", "min", "sum", "mean")
+
+
+def xp_of(*arrays: Any) -> Any:
+    """NumPy, or CuPy if one of them is its array."""
+    on_host = all(
+        array is None or isinstance(array, np.ndarray | np.generic | int | float | complex) for array in arrays
+    )
+    return np if on_host else sys.modules["cupy"]
 
 
 class Spec(NamedTuple):
@@ -63,12 +72,24 @@ class Spec(NamedTuple):
         shape = (groups, *self.shape[:axis], members, *self.shape[axis + 1 :])
         return Spec(shape, (members * self.strides[axis], *self.strides), self.dtype)
 
-    def empty(self) -> np.ndarray:
-        """A new array, for a spec that is dense in some order."""
-        return np.ndarray(self.shape, self.dtype, None, 0, self.strides)
+    def empty(self, beside: np.ndarray | None = None) -> np.ndarray:
+        """A new array, for a spec that is dense in some order. It is on the CPU, or on the device of that array."""
+        if (xp := xp_of(beside)) is np:
+            return np.ndarray(self.shape, self.dtype, None, 0, self.strides)
+        return self.view(xp.empty(self.size, self.dtype))
 
     def view(self, array: np.ndarray) -> np.ndarray:
-        return np.lib.stride_tricks.as_strided(array, self.shape, self.strides)
+        return xp_of(array).lib.stride_tricks.as_strided(array, self.shape, self.strides)
+
+    def byte_bounds(self) -> tuple[int, int]:
+        """From its first element to its lowest byte, and to the end of its highest."""
+        reaches = [max(size - 1, 0) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + self.dtype.itemsize
+
+
+def compact(array: np.ndarray) -> np.ndarray:
+    """Without the repeats of a broadcast."""
+    return array[..., *(slice(None) if stride else slice(1) for stride in array.strides)]
 
 
 def working_dtype(result: np.dtype) -> np.dtype:

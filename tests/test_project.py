@@ -30,7 +30,7 @@ def test_imports_point_one_way():
     for path in SOURCES:
         for top, *rest in imports_of(path):
             assert top not in LAYERS, f"{path} must import {top} through numkern"
-            assert top != "llvmlite" or path.parent.name == "simd", f"{path} uses LLVM outside the SIMD module"
+            assert top != "llvmlite" or path.parent.name in ("simd", "language"), f"{path} uses LLVM outside a language"
             if top == "numkern":
                 layer = rest[0] if rest and rest[0] in LAYERS else "api"
                 assert LAYERS.index(layer) >= LAYERS.index(path.parts[0]), f"{path} imports from {layer}"

@@ -125,7 +125,7 @@ def test_an_edit_changes_the_keys_of_the_kernels_that_import_it(tmp_path):
     for part in ("dispatch", "fusion", "kernels"):
         shutil.copytree(ROOT / part, tmp_path / "numkern" / part)
     code = """
-        from numkern.kernels.cpu.runtime.cache import source_digest
+        from numkern.kernels.cache import source_digest
         print(*(source_digest(f"numkern.kernels.cpu.{name}").hex() for name in ("conv.gemm", "reduce")))
     """
     conv, reduce = run_python(code, PYTHONPATH=str(tmp_path)).stdout.split()

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from numkern.dispatch.ops.gpu import add_cuda
 from numkern.dispatch.ops.rules import result_spec
 from numkern.dispatch.registry import Call, Op, Outcome
 from numkern.kernels.cpu import chain
 from numkern.kernels.cpu.instructions import INSTRUCTIONS
-from numkern.kernels.problems import Chain, Formula, Prepared, Spec, working_dtype
+from numkern.kernels.problems import Chain, Formula, Spec, working_dtype
 from numkern.kernels.reference import chain as reference
 
 
@@ -51,11 +52,7 @@ def _in_vectors(call: Call) -> str | None:
     return _refusal(call.problem)
 
 
-def prepare(problem: Chain, threads: int) -> Prepared:
-    """With the better kernel, for a chain that is a part of another op."""
-    return reference.prepare(problem) if _refusal(problem) else chain.prepare(problem, threads)
-
-
 CHAIN = Op("pointwise", ("inputs",), _rule, elementwise=True, variadic=True, public=False)
 CHAIN.add_tuned("simd", chain.prepare, requires=(_in_vectors,))
+add_cuda(CHAIN, "chain.prepare", requires=(_in_vectors,))
 CHAIN.add_reference(reference.prepare)

@@ -7,10 +7,10 @@ import numpy as np
 
 from numkern.dispatch.fused import chain
 from numkern.dispatch.fused.copies import prepare_copy
-from numkern.dispatch.fused.derived import Surrounded, with_kernels_of
+from numkern.dispatch.fused.derived import Surrounded, part_of, with_kernels_of
 from numkern.dispatch.ops.conv import CONV_BACKWARD
 from numkern.dispatch.ops.conv_geometry import GeometrySettings
-from numkern.dispatch.registry import Op, Outcome
+from numkern.dispatch.registry import Call, Op, Outcome
 from numkern.kernels.problems import Chain, Epilogue, Formula, Prepared, Spec
 
 
@@ -38,8 +38,11 @@ def _rule(
     return Outcome(outcome.result, problem, outcome.layout, (dw, db, gate and gate.y))
 
 
-def _surround(gate: Chain | None, residual: Spec | None, dx: Spec, backward: Prepared, threads: int) -> Prepared:
-    gating, copy = gate and chain.prepare(gate, threads), residual and prepare_copy(residual, dx, threads)
+def _surround(gate: Chain | None, residual: Spec | None, dx: Spec, backward: Prepared, call: Call) -> Prepared:
+    gating, copy = (
+        gate and part_of(call, chain.CHAIN, gate, gate.y.dtype),
+        residual and prepare_copy(residual, dx, call),
+    )
 
     def run(*arrays: np.ndarray) -> None:
         dx, dw, db, gated, dy, x, w, kept, residual = arrays

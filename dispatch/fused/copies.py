@@ -4,11 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numkern.dispatch.fused.derived import part_of
+from numkern.dispatch.ops.gpu import add_cuda
 from numkern.dispatch.ops.pieces import CONCAT, ConcatSettings
 from numkern.dispatch.ops.rules import result_spec
-from numkern.dispatch.registry import Call, Op, Outcome
+from numkern.dispatch.registry import GENERAL, Call, Kernel, Op, Outcome
 from numkern.kernels.cpu import pointwise
-from numkern.kernels.problems import Pieces, Prepared, Spec
+from numkern.kernels.problems import Prepared, Spec
 
 
 class ReorderSettings(NamedTuple):
@@ -20,16 +22,9 @@ class RestSettings(NamedTuple):
     in_place: tuple[bool, ...]  # for each piece
 
 
-def _refusal(source: Spec, target: Spec) -> str | None:
-    fits = target.dtype.kind == "f" and max(source.dtype.itemsize, target.dtype.itemsize) <= 8
-    return None if fits else f"needs floating values, got {target.dtype}"
-
-
-def prepare_copy(source: Spec, target: Spec, threads: int) -> Prepared:
+def prepare_copy(source: Spec, target: Spec, call: Call) -> Prepared:
     """For any dtype. Its run takes the target and then the source, which broadcasts."""
-    if _refusal(source, target):
-        return Prepared(np.copyto)
-    return pointwise.prepare_copy(source.broadcast(target.shape), target, threads)
+    return part_of(call, REORDER, (source.broadcast(target.shape), target), target.dtype)
 
 
 def _reorder_rule(x: Spec, out: Spec | None, settings: ReorderSettings) -> Outcome:
@@ -39,11 +34,16 @@ def _reorder_rule(x: Spec, out: Spec | None, settings: ReorderSettings) -> Outco
 
 
 def _floating(call: Call) -> str | None:
-    return _refusal(*call.problem)
+    source, target = call.problem
+    fits = target.dtype.kind == "f" and max(source.dtype.itemsize, target.dtype.itemsize) <= 8
+    return None if fits else f"needs floating values, got {target.dtype}"
 
 
 REORDER = Op("reorder", ("x",), _reorder_rule, public=False)
-REORDER.add_tuned("simd", lambda specs, threads: prepare_copy(specs[0], specs[1], threads), requires=(_floating,))
+REORDER.add_tuned(
+    "simd", lambda specs, threads: pointwise.prepare_copy(specs[0], specs[1], threads), requires=(_floating,)
+)
+add_cuda(REORDER, "copies.prepare_reorder", requires=(_floating,))
 REORDER.add_reference(lambda specs: Prepared(np.copyto))
 
 
@@ -53,10 +53,10 @@ def _rest_rule(*arguments: Any) -> Outcome:
     return Outcome(outcome.result, (outcome.problem, settings.in_place))
 
 
-def _prepare_rest(problem: tuple[Pieces, tuple[bool, ...]], threads: int) -> Prepared:
-    pieces, in_place = problem
+def _prepare_rest(call: Call) -> Prepared:
+    pieces, in_place = call.problem
     copies = [
-        (i, place, prepare_copy(piece, pieces.whole._replace(shape=piece.shape), threads))
+        (i, place, prepare_copy(piece, pieces.whole._replace(shape=piece.shape), call))
         for i, (piece, place) in enumerate(zip(pieces.pieces, pieces.places(), strict=True))
         if piece.size and not in_place[i]
     ]
@@ -69,4 +69,5 @@ def _prepare_rest(problem: tuple[Pieces, tuple[bool, ...]], threads: int) -> Pre
 
 
 CONCAT_REST = Op("concat", ("arrays",), _rest_rule, variadic=True, public=False)
-CONCAT_REST.add_tuned("simd", _prepare_rest)
+for _name, _device in (("simd", "cpu"), ("cuda", "cuda")):
+    CONCAT_REST.add(Kernel(_name, GENERAL, _prepare_rest, device=_device))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numkern.dispatch.ops.gpu import add_cuda
 from numkern.dispatch.ops.rules import has_elements, result_spec
 from numkern.dispatch.registry import Call, Op, Outcome
 from numkern.kernels.cpu import reduce
@@ -55,6 +56,14 @@ def _reduction(mode: str) -> Op:
 
     op = Op(mode, ("x",), rule, public=False)
     op.add_tuned("simd", reduce.prepare, requires=(has_elements, _floating))
+    add_cuda(
+        op,
+        "reduce.prepare",
+        requires=(
+            has_elements,
+            _floating,
+        ),
+    )
     op.add_reference(prepare_reduce)
     return op
 

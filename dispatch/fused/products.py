@@ -10,7 +10,7 @@ from numkern.dispatch.fused.derived import Surrounded, with_kernels_of
 from numkern.dispatch.ops.conv import CONV, CONV_GRAD_INPUT, CONV_GRAD_WEIGHT, CONV_TRANSPOSE
 from numkern.dispatch.ops.epilogue import Activation, epilogue_of
 from numkern.dispatch.ops.gemm import GEMM, LINEAR
-from numkern.dispatch.registry import Op, Outcome
+from numkern.dispatch.registry import Call, Op, Outcome
 from numkern.kernels.problems import Prepared, Spec, working_dtype
 from numkern.kernels.reference.pointwise import quietly
 
@@ -55,16 +55,16 @@ def _rule(public: Op, *arguments: Any) -> Outcome:
 
 
 def _surround(
-    takes_bias: bool, residual: Spec | None, y: Spec, settings: ProductSettings, product: Prepared, threads: int
+    takes_bias: bool, residual: Spec | None, y: Spec, settings: ProductSettings, product: Prepared, call: Call
 ) -> Prepared:
-    copy, dtype = residual and prepare_copy(residual, y, threads), working_dtype(y.dtype)
+    copy, dtype = residual and prepare_copy(residual, y, call), working_dtype(y.dtype)
 
     def run(y: np.ndarray, a: np.ndarray, b: np.ndarray, bias: Any, residual: Any, *norm: Any) -> None:
         if copy and residual is not y:
             copy.run(y, residual)
         if norm[0] is not None:
             with np.errstate(over="ignore"):
-                bias = np.array(affine_of(settings.alpha.real, bias, norm, settings.eps), dtype)[0]
+                bias = np.stack(affine_of(settings.alpha.real, bias, norm, settings.eps)).astype(dtype)[0]
         product.run(y, a, b, *[bias] * takes_bias)
 
     return Prepared(run, product.nbytes)

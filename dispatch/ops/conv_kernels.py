@@ -9,8 +9,10 @@ import numpy as np
 
 from numkern.dispatch.ops.rules import has_elements, real_result
 from numkern.dispatch.registry import GENERAL, SPECIAL, Call, Op, Precondition
-from numkern.kernels.cpu.conv import backward, direct, fft, gemm, gemm_grad, transposed, winograd, winograd_grad
-from numkern.kernels.cpu.conv.complex_parts import also_complex
+from numkern.kernels import transposed
+from numkern.kernels.complex_parts import also_complex
+from numkern.kernels.cpu import pointwise
+from numkern.kernels.cpu.conv import backward, direct, fft, gemm, gemm_grad, winograd, winograd_grad
 from numkern.kernels.cpu.conv.schedule import simplified
 from numkern.kernels.problems import Backward, Conv, Prepared, Transposed, WeightGrad, working_dtype
 
@@ -29,11 +31,12 @@ class Family(NamedTuple):
     def prepare(self, problem: Any, threads: int) -> Prepared:
         if isinstance(problem, Backward):
             return backward.prepare(self.prepare, problem, threads)
-        if isinstance(problem, Transposed):
-            return also_complex(functools.partial(transposed.prepare, self.forward), problem, threads)
         if isinstance(problem, WeightGrad):
-            return also_complex(self.weight_grad, problem, threads)
-        return also_complex(self.forward, problem, threads)
+            return also_complex(lambda real: self.weight_grad(real, threads), problem)
+        using = transposed.Kernels(lambda conv: self.forward(conv, threads), lambda p: pointwise.prepare(p, threads))
+        if isinstance(problem, Transposed):
+            return also_complex(functools.partial(transposed.prepare, using), problem)
+        return also_complex(using.forward, problem)
 
     def cycles(self, call: Call) -> float:
         parts = _parts(call.problem)

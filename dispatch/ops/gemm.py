@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from numkern.dispatch.ops.epilogue import Activation, epilogue_of
+from numkern.dispatch.ops.gpu import add_products
 from numkern.dispatch.ops.rules import broadcasts_to, promote, result_spec
 from numkern.dispatch.registry import SPECIAL, Call, Op, Outcome
 from numkern.kernels.cpu import matmul, matvec
@@ -81,4 +82,5 @@ LINEAR = Op("linear", ("x", "w", "b"), _linear_rule)
 for _op in (GEMM, LINEAR):
     _op.add_tuned("dot", matvec.prepare, SPECIAL, tags=frozenset({"gemm"}), requires=(_few_rows, _contiguous_sum))
     _op.add_tuned("gemm", matmul.prepare)
+    add_products(_op)
     _op.add_reference(reference.prepare_gemm)

@@ -1,12 +1,16 @@
 """`concat` and `split`."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from numkern.dispatch.ops.gpu import add_cuda
 from numkern.dispatch.ops.rules import axis_of, promote, real_result, result_spec
 from numkern.dispatch.ops.windows import PerAxis
 from numkern.dispatch.registry import Op, Outcome
-from numkern.kernels.cpu import pieces
-from numkern.kernels.problems import Pieces, Spec
+from numkern.kernels import pieces
+from numkern.kernels.cpu.pointwise import prepare_copy
+from numkern.kernels.problems import Pieces, Prepared, Spec
 from numkern.kernels.reference import pointwise as reference
 
 
@@ -55,10 +59,16 @@ def _split_rule(x: Spec, out: Spec | None, settings: SplitSettings) -> Outcome:
     return Outcome(results[0], Pieces(x, results, axis), None, results[1:])
 
 
+def _on_cpu(prepare: Callable[[pieces.Copy, Pieces], Prepared]) -> Callable[[Pieces, int], Prepared]:
+    return lambda problem, threads: prepare(functools.partial(prepare_copy, threads=threads), problem)
+
+
 CONCAT = Op("concat", ("arrays",), _concat_rule, variadic=True)
-CONCAT.add_tuned("simd", pieces.prepare_concat, requires=(real_result,))
+CONCAT.add_tuned("simd", _on_cpu(pieces.prepare_concat), requires=(real_result,))
+add_cuda(CONCAT, "copies.prepare_concat", requires=(real_result,))
 CONCAT.add_reference(reference.prepare_concat)
 
 SPLIT = Op("split", ("x",), _split_rule, bundle=tuple)
-SPLIT.add_tuned("simd", pieces.prepare_split, requires=(real_result,))
+SPLIT.add_tuned("simd", _on_cpu(pieces.prepare_split), requires=(real_result,))
+add_cuda(SPLIT, "copies.prepare_split", requires=(real_result,))
 SPLIT.add_reference(reference.prepare_split)

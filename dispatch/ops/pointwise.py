@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from numkern.dispatch.ops.gpu import add_cuda
 from numkern.dispatch.ops.rules import check_same_shape, promote, result_spec
 from numkern.dispatch.registry import Op, Outcome
 from numkern.kernels.cpu import pointwise, relu_grad
@@ -44,6 +45,7 @@ def _relu_grad_rule(dy: Spec, x: Spec, out: Spec | None, settings: ReluSettings)
 
 RELU_GRAD = Op("relu_grad", ("dy", "x"), _relu_grad_rule, elementwise=True)
 RELU_GRAD.add_tuned("simd", relu_grad.prepare)
+add_cuda(RELU_GRAD, "pointwise.prepare_relu_grad")
 RELU_GRAD.add_reference(reference.prepare_relu_grad)
 
 ACTIVATION = {
@@ -52,4 +54,5 @@ ACTIVATION = {
 ADD = Op("add", ("a", "b"), _add_rule, elementwise=True)
 for _op in (*ACTIVATION.values(), ADD):
     _op.add_tuned("simd", pointwise.prepare)
+    add_cuda(_op, "pointwise.prepare")
     _op.add_reference(reference.prepare)

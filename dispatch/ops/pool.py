@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from numkern.dispatch.ops.epilogue import epilogue_of
-from numkern.dispatch.ops.rules import Layout, check_choice, layout_of, promote, result_spec
+from numkern.dispatch.ops.gpu import add_cuda
+from numkern.dispatch.ops.rules import Layout, check_choice, floating, layout_of, promote, result_spec
 from numkern.dispatch.ops.windows import Padding, PerAxis, per_axis, sliding, three
 from numkern.dispatch.registry import Call, Op, Outcome
 from numkern.kernels.cpu import reduce
@@ -105,10 +106,6 @@ def _global_pool_rule(x: Spec, out: Spec | None, settings: GlobalPoolSettings) -
     return Outcome(y, Reduce(x.pick([*kept, *layout.spatial]), y, settings.mode), letters)
 
 
-def _floating(call: Call) -> str | None:
-    return None if call.dtype.kind == "f" else f"needs a floating result, got {call.dtype}"
-
-
 def _three_axes(call: Call) -> str | None:
     axes = len(getattr(call.problem, "pool", call.problem).axes)
     return None if axes == 3 else f"pools up to 3 axes, got {axes}"
@@ -122,13 +119,23 @@ def _window_fits(call: Call) -> str | None:
 
 
 POOL = Op("pool", ("x",), _pool_rule)
-POOL.add_tuned("simd", pooling.prepare, requires=(_floating, _three_axes))
+POOL.add_tuned("simd", pooling.prepare, requires=(floating, _three_axes))
+add_cuda(
+    POOL,
+    "pool.prepare",
+    requires=(
+        floating,
+        _three_axes,
+    ),
+)
 POOL.add_reference(reference.prepare)
 
 POOL_GRAD = Op("pool_grad", ("dy", "x"), _pool_grad_rule)
 POOL_GRAD.add_tuned("simd", gradient.prepare, requires=(_three_axes, _window_fits))
+add_cuda(POOL_GRAD, "pool.prepare_grad", requires=(_three_axes,))
 POOL_GRAD.add_reference(reference.prepare_grad)
 
 GLOBAL_POOL = Op("global_pool", ("x",), _global_pool_rule)
-GLOBAL_POOL.add_tuned("simd", reduce.prepare, requires=(_floating,))
+GLOBAL_POOL.add_tuned("simd", reduce.prepare, requires=(floating,))
+add_cuda(GLOBAL_POOL, "reduce.prepare", requires=(floating,))
 GLOBAL_POOL.add_reference(reference.prepare_reduce)

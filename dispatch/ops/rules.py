@@ -113,3 +113,7 @@ def has_elements(call: Call) -> str | None:
 
 def real_result(call: Call) -> str | None:
     return f"needs real values, got {call.dtype}" if call.dtype.kind == "c" else None
+
+
+def floating(call: Call) -> str | None:
+    return None if call.dtype.kind == "f" and call.dtype.itemsize <= 8 else f"needs a floating result, got {call.dtype}"

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from numkern.dispatch.ops.gpu import add_cuda
 from numkern.dispatch.ops.rules import axis_of, check_choice, has_elements, promote, result_spec
 from numkern.dispatch.registry import Call, Op, Outcome
 from numkern.kernels.cpu import softmax
@@ -47,6 +48,8 @@ def _cross_entropy_rule(logits: Spec, labels: Spec, out: Spec | None, settings: 
 
 def _check_labels(call: Call, logits: np.ndarray, labels: np.ndarray) -> None:
     classes, ignored = call.problem.logits.shape[-1], call.problem.ignore_index
+    if call.device == "cuda":  # CuPy cannot compare a narrow int with a number outside its range
+        labels = labels.astype(np.int64, copy=False)
     wrong = labels[((labels < 0) | (labels >= classes)) & (labels != ignored)]
     if wrong.size:
         fits = f"from 0 to {classes - 1}, or ignore_index, {ignored}"
@@ -57,8 +60,10 @@ SOFTMAX = Op("softmax", ("x",), functools.partial(_softmax_rule, False))
 LOG_SOFTMAX = Op("log_softmax", ("x",), functools.partial(_softmax_rule, True))
 for _op in (SOFTMAX, LOG_SOFTMAX):
     _op.add_tuned("simd", softmax.prepare)
+    add_cuda(_op, "softmax.prepare")
     _op.add_reference(reference.prepare_softmax)
 
 CROSS_ENTROPY = Op("cross_entropy", ("logits", "labels"), _cross_entropy_rule, check_values=_check_labels)
 CROSS_ENTROPY.add_tuned("simd", softmax.prepare_cross_entropy, requires=(has_elements,))
+add_cuda(CROSS_ENTROPY, "softmax.prepare_cross_entropy", requires=(has_elements,))
 CROSS_ENTROPY.add_reference(reference.prepare_cross_entropy)

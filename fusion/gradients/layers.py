@@ -98,6 +98,7 @@ def _cross_entropy(f: Forward) -> list[Any]:
     labels = labels.astype(np.int64)
     counted = labels != ignore_index
     weights = np.broadcast_to(dloss / counted.sum(dtype=dloss.dtype) if reduction == "mean" else dloss, labels.shape)
-    classes = np.arange(logits.shape[axis]).reshape(-1, *[1] * (labels.ndim - axis))
+    with logits.trace.device.selected():
+        classes = logits.trace.device.xp.arange(logits.shape[axis]).reshape(-1, *[1] * (labels.ndim - axis))
     errors = apply(SOFTMAX, [_wide(logits)], SoftmaxSettings(axis)) - (np.expand_dims(labels, axis) == classes)
     return [np.where(np.expand_dims(counted, axis), errors * np.expand_dims(weights, axis), 0), None]

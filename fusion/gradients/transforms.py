@@ -8,12 +8,13 @@ import numpy as np
 
 from numkern.fusion import nested, views
 from numkern.fusion.gradients.backward import gradients, is_differentiable
-from numkern.fusion.nodes import CONSTANT, Value, ancestors, constant, refusal
+from numkern.fusion.nodes import Value, ancestors, constant, refusal
 from numkern.fusion.program import Workspace
 from numkern.fusion.programs import Programs
 from numkern.fusion.recording import Results, enclosing_trace, is_array, traced_arguments
 from numkern.fusion.trace import Trace, tracing
 from numkern.fusion.tracer import Memory, Tracer, value_of
+from numkern.kernels.devices import Device
 from numkern.kernels.problems import Spec
 
 _programs, _workspace = Programs(), Workspace(kept_bytes=48 << 20)
@@ -66,9 +67,9 @@ def _seeds(trace: Trace, results: Results, cotangent: Any) -> list[tuple[Value, 
 
 
 def _run(
-    inputs: list[Value], arrays: list[np.ndarray], outputs: list[Value], in_any_order: int = 0
+    device: Device, inputs: list[Value], arrays: list[np.ndarray], outputs: list[Value], in_any_order: int = 0
 ) -> list[np.ndarray]:
-    program, arrays = _programs.program_for(inputs, arrays, outputs, in_any_order)
+    program, arrays = _programs.program_for(device, inputs, arrays, outputs, in_any_order)
     return program.run(arrays, _workspace)
 
 
@@ -79,19 +80,19 @@ def vjp(f: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, Callable[[Any]
         return inner.result, lambda cotangent: inner(outer, _seeds(outer, traced, cotangent))
 
     with tracing() as trace:
-        stand_ins, arrays = traced_arguments(trace, tuple(args))
+        (stand_ins, _), arrays = traced_arguments(trace, f, tuple(args), {})
         pullback = Pullback(trace, f, stand_ins)
         results = Results.of(trace, pullback.result)
-        inputs = list(trace.inputs)
+        inputs, device = list(trace.inputs), trace.device
         saved = _needed_later(trace, pullback, results.values)
     # Saved values are arrays of their own, so nothing that the caller does to an argument or a result reaches them.
-    computed = _run(inputs, arrays, [*results.values, *saved], in_any_order=len(saved))
+    computed = _run(device, inputs, arrays, [*results.values, *saved], in_any_order=len(saved))
     kept = computed[len(results.values) :]
 
     def pull_back(cotangent: Any) -> tuple[Any, ...]:
-        with tracing() as trace:
+        with tracing(device=device) as trace:
             back = Results.of(trace, pullback(trace, _seeds(trace, results, cotangent)))
-        return back.filled(_run(saved, kept, back.values))
+        return back.filled(_run(device, saved, kept, back.values))
 
     return results.filled(computed), pull_back
 
@@ -107,7 +108,7 @@ def _needed_later(trace: Trace, pullback: Pullback, results: Sequence[Value]) ->
         value = pending.pop()
         if value.node.number < start and isinstance(value.node.op, views.View):
             pending += value.node.given
-        elif value.node.number < start and (value.shape or value.node.op is not CONSTANT):
+        elif value.node.number < start and (value.shape or value.number is None):
             needed[value] = None
     return list(needed)
 

@@ -38,7 +38,7 @@ def register(function: Callable[[TracedCall], Any], tags: Iterable[str]) -> None
     def adapter(node: Node, graph: Graph) -> Replacement | None:
         if isinstance(node.op, Marker):
             return None
-        with tracing(snapshots=True) as trace:
+        with tracing(snapshots=True, device=graph.device) as trace:
             inputs = tuple(value and Tracer(trace, value, Memory(is_argument=True)) for value in node.inputs)
             attrs = MappingProxyType(by_name(node.settings) if hasattr(node.settings, "_asdict") else {})
             answer = function(TracedCall(node.name, inputs, attrs, str(node.source)))

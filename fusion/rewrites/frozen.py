@@ -30,10 +30,10 @@ def fold_batch_norm(node: Node, graph: Graph) -> Replacement | None:
     given = [w, *product.norm, *filter(None, [bias])]
     need(all(value.constant is not None for value in given), "the weights are not frozen; see freeze=True")
     need(w.dtype == dtype and dtype != np.float16, f"{w.dtype} weights would be rounded too coarsely")
-    norm = [value.constant for value in product.norm]
-    offset, gain = affine_of(product.settings.alpha.real, bias and bias.constant, norm, product.settings.eps)
+    weights, *norm = (graph.device.holding(value.node.settings) for value in given)
+    offset, gain = affine_of(product.settings.alpha.real, norm.pop() if bias else None, norm, product.settings.eps)
     with np.errstate(all="ignore"):
-        scaled, offset = (w.node.settings * _gain_of_each_weight(product, gain)).astype(dtype), offset.astype(dtype)
+        scaled, offset = (weights * _gain_of_each_weight(product, gain)).astype(dtype), offset.astype(dtype)
     folded = product._replace(b=constant(scaled), bias=constant(offset), norm=()).set(alpha=1)
     return {node.result: folded.result()}
 

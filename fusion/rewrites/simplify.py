@@ -7,10 +7,11 @@ import numpy as np
 from numkern.dispatch.ops.pieces import SPLIT
 from numkern.fusion import operations, views
 from numkern.fusion.graph import Graph
-from numkern.fusion.nodes import Node, Value, compact, constant
+from numkern.fusion.nodes import Node, Value, constant
 from numkern.fusion.operations import Function
 from numkern.fusion.rewrites.chains import formula_of, is_pointwise
 from numkern.fusion.rewrites.engine import Replacement, rewrite
+from numkern.kernels.problems import compact
 from numkern.kernels.reference.chain import evaluate
 
 
@@ -23,7 +24,7 @@ def fold_constants(node: Node, graph: Graph) -> Replacement | None:
     if not is_pointwise(node):
         return None
     formula, inputs = formula_of([node])
-    folded = evaluate(formula, [compact(value.node.settings) for value in inputs])
+    folded = evaluate(formula, [compact(v.node.settings) if v.number is None else v.number for v in inputs])
     return {node.result: constant(np.broadcast_to(folded, node.result.shape))}
 
 

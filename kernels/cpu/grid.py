@@ -7,7 +7,8 @@ import numpy as np
 
 from numkern.kernels.cpu.matrix import Matrix
 from numkern.kernels.cpu.simd import NATIVE, VECTOR_BYTES, Bytes, Table, inline, storage_of
-from numkern.kernels.cpu.walk import Loop, Walk, ceil_div, even_part, loops_over, offset, round_up, walk_of
+from numkern.kernels.cpu.walk import Walk, ceil_div, even_part, offset, round_up, walk_of
+from numkern.kernels.loops import Loop, loops_over
 from numkern.kernels.problems import Spec
 
 CELL_VALUES = 16384

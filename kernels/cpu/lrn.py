@@ -8,7 +8,8 @@ from numkern.kernels.cpu.matrix import copy, fill, matrix_of
 from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.tasks import Tasks
 from numkern.kernels.cpu.simd import VECTOR_BYTES, Bytes, Floats, Vector, inline, lanes, load, splat, store
-from numkern.kernels.cpu.walk import loops_over, round_up
+from numkern.kernels.cpu.walk import round_up
+from numkern.kernels.loops import loops_over
 from numkern.kernels.problems import Lrn, Prepared, working_dtype
 
 _RESULT, _X, _DY = range(3)

@@ -1,19 +1,22 @@
 """Batched matrix products, as the convolution with one tap that they are: a's rows are pixels, b's columns filters."""
 
+import functools
+
 import numpy as np
 
+from numkern.kernels.complex_parts import also_complex
 from numkern.kernels.cpu.conv import gemm as conv_gemm
-from numkern.kernels.cpu.conv.complex_parts import also_complex
 from numkern.kernels.cpu.simd import VECTOR_BYTES
 from numkern.kernels.problems import Axis, Conv, Gemm, Prepared, Spec, working_dtype
 
 
 def prepare(gemm: Gemm, threads: int) -> Prepared:
+    real = functools.partial(conv_gemm.prepare, threads=threads)
     if not _is_better_transposed(gemm):
-        return also_complex(conv_gemm.prepare, _as_conv(gemm), threads)
+        return also_complex(real, _as_conv(gemm))
     bias = gemm.bias and _transposed(gemm.bias)
     swapped = Gemm(_transposed(gemm.b), _transposed(gemm.a), bias, _transposed(gemm.y), gemm.epilogue)
-    product = also_complex(conv_gemm.prepare, _as_conv(swapped), threads)
+    product = also_complex(real, _as_conv(swapped))
 
     def run(y: np.ndarray, a: np.ndarray, b: np.ndarray, bias: np.ndarray | None) -> None:
         product.run(y, b, a, bias)

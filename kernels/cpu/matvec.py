@@ -11,7 +11,7 @@ from numkern.kernels.cpu.matrix import matrix_of, row_of, transposed
 from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.tasks import Tasks
 from numkern.kernels.cpu.simd import Bytes, Floats, inline, lane_sum, lanes, load, splat
-from numkern.kernels.cpu.walk import loops_over
+from numkern.kernels.loops import loops_over
 from numkern.kernels.problems import Gemm, Prepared, Spec
 
 MOST_ROWS = 4

@@ -16,7 +16,8 @@ from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
 from numkern.kernels.cpu.simd import Bytes, Floats, inline, lanes, load, store
-from numkern.kernels.cpu.walk import ceil_div, loops_over
+from numkern.kernels.cpu.walk import ceil_div
+from numkern.kernels.loops import loops_over
 from numkern.kernels.problems import Spec
 
 _MOST_PARTS, _MOST_PARTIAL_RESULTS = 64, 1 << 16

@@ -26,7 +26,8 @@ from numkern.kernels.cpu.simd import (
     store,
     where,
 )
-from numkern.kernels.cpu.walk import ceil_div, loops_over
+from numkern.kernels.cpu.walk import ceil_div
+from numkern.kernels.loops import loops_over
 from numkern.kernels.problems import CrossEntropy, Prepared, Softmax, Spec, working_dtype
 from numkern.kernels.reference.norm import write_loss
 

@@ -6,12 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from numkern.kernels.cpu.simd import Table, inline
-from numkern.kernels.problems import Spec
-
-
-class Loop(NamedTuple):
-    size: int
-    strides: tuple[int, ...]  # in bytes, for each array
+from numkern.kernels.loops import Loop
 
 
 class Walk(NamedTuple):
@@ -19,21 +14,6 @@ class Walk(NamedTuple):
     loops: int
     width: int
     table: Table  # a row for each loop, innermost first: its size, then its strides
-
-
-def loops_over(specs: Sequence[Spec | None], axes: Sequence[int], *, at_least: int = 0) -> list[Loop]:
-    """The fewest loops that cover `axes`, outermost first by the first array's strides. None is an array not in use."""
-    assert specs[0] is not None
-    loops: list[Loop] = []
-    for axis in specs[0].memory_order():
-        size = specs[0].shape[axis]
-        if axis not in axes or size == 1:
-            continue
-        strides = tuple(spec.strides[axis] if spec else 0 for spec in specs)
-        if loops and loops[-1].strides == tuple(size * stride for stride in strides):
-            size *= loops.pop().size
-        loops.append(Loop(size, strides))
-    return [Loop(1, (0,) * len(specs))] * (at_least - len(loops)) + loops
 
 
 def walk_of(loops: Sequence[Loop]) -> Walk:

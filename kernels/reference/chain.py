@@ -7,16 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from numkern.kernels.problems import ACTIVATIONS, Chain, Formula, Prepared, working_dtype
-from numkern.kernels.reference.pointwise import activate, quietly
+from numkern.kernels.problems import ACTIVATIONS, Chain, Formula, Prepared, working_dtype, xp_of
+from numkern.kernels.reference.pointwise import activate, quietly, special_for
 
 _BLOCK = 16384
 
 
 def _gelu_grad(dy: np.ndarray, x: np.ndarray) -> np.ndarray:
-    from scipy.special import ndtr
-
-    return dy * (ndtr(x) + x * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi))
+    return dy * (special_for(x).ndtr(x) + x * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi))
 
 
 def _silu_grad(dy: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -42,8 +40,10 @@ FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
 }
 
 
-def _converted(values: Any, dtype: np.dtype) -> np.ndarray:
-    return np.asarray(values.real if dtype.kind in "iuf" else values).astype(dtype, copy=False)
+def _converted(values: Any, dtype: np.dtype) -> Any:
+    """A number stays a scalar, which goes with the arrays of any device."""
+    values = values.real if dtype.kind in "iuf" else values
+    return np.asarray(values).astype(dtype, copy=False)[()] if xp_of(values) is np else values.astype(dtype, copy=False)
 
 
 @quietly
@@ -61,7 +61,7 @@ def prepare(chain: Chain) -> Prepared:
     access: Any = [["writeonly"], *[["readonly"]] * len(chain.inputs)]
 
     def run(y: np.ndarray, *inputs: np.ndarray) -> None:
-        if y.size <= _BLOCK:
+        if y.size <= _BLOCK or xp_of(y) is not np:
             y[...] = evaluate(chain.formula, inputs)
             return
         with np.nditer([y, *inputs], ["external_loop", "buffered"], access, buffersize=_BLOCK) as blocks:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from numkern.kernels.padding import at_end, fold_axis
-from numkern.kernels.problems import Backward, Conv, Gemm, Prepared, Transposed, WeightGrad, working_dtype
+from numkern.kernels.problems import Backward, Conv, Gemm, Prepared, Transposed, WeightGrad, working_dtype, xp_of
 from numkern.kernels.reference.pointwise import finish, optional_view, quietly
 from numkern.kernels.reference.pool import prepare_reduce
 from numkern.kernels.reference.windows import each_tap, padded
@@ -23,7 +23,7 @@ def prepare(conv: Conv) -> Prepared:
     def run(y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None) -> None:
         x, w = padded(conv.x.view(x).astype(dtype), conv.axes, mode=mode), conv.w.view(w).astype(dtype)
         w = np.flip(w, (-3, -2, -1)) if conv.flip else w
-        total = np.zeros(conv.y.shape, dtype)
+        total = xp_of(y).zeros(conv.y.shape, dtype)
         for tap, inputs in each_tap(x, conv.axes):
             total += (w[..., None, :, :, *tap] @ _pixels(inputs)).reshape(total.shape)
         finish(total, conv.epilogue, optional_view(conv.bias, bias), conv.y.view(y))
@@ -38,7 +38,7 @@ def prepare_transposed(problem: Transposed) -> Prepared:
     def run(y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> None:
         x, w = _pixels(problem.x.view(x).astype(dtype)), problem.w.view(w).astype(dtype)
         w = np.flip(w, (-3, -2, -1)) if problem.flip else w
-        total = padded(np.zeros(problem.y.shape, dtype), axes)
+        total = padded(xp_of(y).zeros(problem.y.shape, dtype), axes)
         for tap, target in each_tap(total, axes):
             target += ((w.conj() if problem.conjugate else w)[..., None, :, :, *tap] @ x).reshape(target.shape)
         for position, axis in enumerate(axes, -3):
@@ -58,7 +58,7 @@ def prepare_weight_grad(problem: WeightGrad) -> Prepared:
             padded(problem.x.view(x).astype(dtype).conj(), problem.axes, mode=mode),
             _pixels(problem.dy.view(dy).astype(dtype)),
         )
-        total = np.zeros(problem.dw.shape, dtype)
+        total = xp_of(dw).zeros(problem.dw.shape, dtype)
         for tap, inputs in each_tap(x, problem.axes):
             total[at_end(*tap)] = (dy @ _pixels(inputs).mT).sum(-3)
         finish(np.flip(total, (-3, -2, -1)) if problem.flip else total, problem.epilogue, None, problem.dw.view(dw))

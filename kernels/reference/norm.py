@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from numkern.kernels.problems import BatchNorm, CrossEntropy, Lrn, Prepared, Softmax, working_dtype
+from numkern.kernels.problems import BatchNorm, CrossEntropy, Lrn, Prepared, Softmax, working_dtype, xp_of
 from numkern.kernels.reference.pointwise import activate, quietly
 
 
@@ -67,7 +67,7 @@ def prepare_batch_norm_grad(problem: BatchNorm) -> Prepared:
 def _window_sums(x: np.ndarray, before: int, after: int) -> np.ndarray:
     before, after = min(before, x.shape[-1]), min(after, x.shape[-1])
     padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(before, after)])
-    return np.lib.stride_tricks.sliding_window_view(padded, before + 1 + after, -1).sum(-1)
+    return xp_of(x).lib.stride_tricks.sliding_window_view(padded, before + 1 + after, -1).sum(-1)
 
 
 def prepare_lrn(problem: Lrn) -> Prepared:
@@ -86,7 +86,7 @@ def prepare_lrn(problem: Lrn) -> Prepared:
 
 
 def _peak_and_total(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    peak = logits.max(-1, keepdims=True, initial=-np.inf)
+    peak = logits.max(-1, keepdims=True)
     return peak, np.exp(logits - peak).sum(-1, keepdims=True, dtype=np.float64)
 
 
@@ -105,10 +105,9 @@ def write_loss(
     problem: CrossEntropy, loss: np.ndarray, logits: np.ndarray, labels: np.ndarray, peak: np.ndarray, total: np.ndarray
 ) -> None:
     """`total` is the sum of `exp(logits - peak)`. Both have the labels' shape."""
+    labels = labels.astype(np.int64)
     counted = labels != problem.ignore_index
-    chosen = np.take_along_axis(
-        problem.logits.view(logits), np.where(counted, labels, 0).astype(np.intp)[..., None], -1
-    )
+    chosen = np.take_along_axis(problem.logits.view(logits), np.where(counted, labels, 0)[..., None], -1)
     losses = np.where(counted, np.subtract(peak, chosen[..., 0], dtype=np.float64) + np.log(total), 0)
     loss[...] = (
         losses if problem.reduction == "none" else losses.sum() / (counted.sum() if problem.reduction == "mean" else 1)

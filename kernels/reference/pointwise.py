@@ -1,8 +1,11 @@
 """Activations, sums, and joining and splitting arrays."""
 
+import importlib
+from typing import Any
+
 import numpy as np
 
-from numkern.kernels.problems import Epilogue, Pieces, Pointwise, Prepared, ReluGrad, Spec, working_dtype
+from numkern.kernels.problems import Epilogue, Pieces, Pointwise, Prepared, ReluGrad, Spec, working_dtype, xp_of
 
 quietly = np.errstate(all="ignore")  # NaN and infinity are data here, as in the tuned kernels
 
@@ -11,13 +14,16 @@ def optional_view(spec: Spec | None, array: np.ndarray | None) -> np.ndarray | N
     return None if spec is None or array is None else spec.view(array)
 
 
+def special_for(x: np.ndarray) -> Any:
+    return importlib.import_module("scipy.special" if xp_of(x) is np else "cupyx.scipy.special")
+
+
 def activate(x: np.ndarray, name: str | None, slope: float) -> np.ndarray:
     if name is None:
         return x
     if name == "relu":
         return np.where(x < 0, x * slope if slope else 0, x)
-    from scipy.special import expit, ndtr
-
+    expit, ndtr = special_for(x).expit, special_for(x).ndtr
     return {
         "relu6": lambda: np.clip(x, 0, 6),
         "sigmoid": lambda: expit(x),
@@ -30,7 +36,7 @@ def activate(x: np.ndarray, name: str | None, slope: float) -> np.ndarray:
 
 def finish(values: np.ndarray, epilogue: Epilogue, bias: np.ndarray | None, y: np.ndarray) -> None:
     if epilogue.gains and bias is not None:
-        values = values * np.lib.stride_tricks.as_strided(bias, (2, *bias.shape), (epilogue.gains, *bias.strides))[1]
+        values = values * Spec((2, *bias.shape), (epilogue.gains, *bias.strides), bias.dtype).view(bias)[1]
     elif epilogue.alpha != 1:
         values = epilogue.alpha * values
     if bias is not None:

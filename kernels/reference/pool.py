@@ -1,11 +1,12 @@
 """Pooling."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
 from numkern.kernels.padding import at_end
-from numkern.kernels.problems import Axis, Epilogue, Pool, PoolGrad, Prepared, Reduce, Spec
+from numkern.kernels.problems import Axis, Epilogue, Pool, PoolGrad, Prepared, Reduce, Spec, xp_of
 from numkern.kernels.reference.pointwise import finish, quietly
 from numkern.kernels.reference.windows import each_tap, padded
 
@@ -25,14 +26,15 @@ def _neutral(mode: str, dtype: np.dtype) -> float:
     return low if mode == "max" else high
 
 
-def _counts(axis: Axis, with_padding: bool) -> np.ndarray:
+def _counts(axis: Axis, with_padding: bool, xp: Any) -> np.ndarray:
     first, end = (-axis.before, axis.size + axis.after) if with_padding else (0, axis.size)
-    reads = np.add.outer(np.arange(axis.outputs) * axis.stride - axis.before, np.arange(axis.taps) * axis.dilation)
+    reads = (xp.arange(axis.outputs) * axis.stride - axis.before)[:, None] + xp.arange(axis.taps) * axis.dilation
     return ((first <= reads) & (reads < end)).sum(1)
 
 
-def _divisors(pool: Pool) -> np.ndarray:
-    return functools.reduce(np.multiply.outer, (_counts(axis, pool.count_include_pad) for axis in pool.axes))
+def _divisors(pool: Pool, xp: Any) -> np.ndarray:
+    counts = (_counts(axis, pool.count_include_pad, xp) for axis in pool.axes)
+    return functools.reduce(lambda outer, inner: outer[..., None] * inner, counts)
 
 
 def prepare(pool: Pool) -> Prepared:
@@ -44,11 +46,11 @@ def prepare(pool: Pool) -> Prepared:
         x = padded(
             pool.x.view(x).astype(dtype, copy=False),
             pool.axes,
-            constant_values=np.array(_neutral(pool.mode, dtype), dtype),
+            constant_values=dtype.type(_neutral(pool.mode, dtype)),
         )
         total = functools.reduce(fold, (inputs for _, inputs in each_tap(x, pool.axes)))
         if pool.mode == "mean":
-            total = total / _divisors(pool)
+            total = total / _divisors(pool, xp_of(y))
         pool.y.view(y)[...] = total
 
     return Prepared(run)
@@ -60,20 +62,21 @@ def prepare_grad(problem: PoolGrad) -> Prepared:
 
     @quietly
     def run(dx: np.ndarray, dy: np.ndarray, x: np.ndarray) -> None:
-        values, real = padded(pool.x.view(x), pool.axes), padded(np.ones(pool.x.shape, bool), pool.axes)
-        gradient, sums = pool.y.view(dy).astype(np.float64), np.zeros(values.shape)
+        xp = xp_of(dx)
+        values, real = padded(pool.x.view(x), pool.axes), padded(xp.ones(pool.x.shape, bool), pool.axes)
+        gradient, sums = pool.y.view(dy).astype(np.float64), xp.zeros(values.shape)
         if pool.mode in ("max", "min"):
-            extremes = np.empty(pool.y.shape, x.dtype)
+            extremes = xp.empty(pool.y.shape, x.dtype)
             forward.run(extremes, x)
         elif pool.mode == "mean":
-            gradient /= _divisors(pool)
+            gradient /= _divisors(pool, xp)
         for (_, seen), (_, inside), (_, target) in zip(
             *(each_tap(each, pool.axes) for each in (values, real, sums)), strict=True
         ):
             wins = inside & ((seen == extremes) | (seen != seen)) if pool.mode in ("max", "min") else inside
             target += np.where(wins, gradient, 0)
             if pool.mode in ("max", "min") and not problem.all_ties:
-                gradient[wins] = 0
+                gradient = np.where(wins, 0, gradient)
         inner = at_end(*(slice(axis.before, axis.before + axis.size) for axis in pool.axes))
         finish(sums[inner], Epilogue(beta=problem.beta), None, problem.dx.view(dx))
 

@@ -39,7 +39,8 @@ from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at, table_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
 from numkern.kernels.cpu.simd import VECTOR_BYTES, Bytes, Floats, Table, cast, inline, lanes, storage_of
-from numkern.kernels.cpu.walk import ceil_div, even_part, loops_over, offset
+from numkern.kernels.cpu.walk import ceil_div, even_part, offset
+from numkern.kernels.loops import loops_over
 from numkern.kernels.problems import Conv, Prepared, Spec, working_dtype
 
 _BOX_PIXELS = 384

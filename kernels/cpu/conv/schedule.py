@@ -8,7 +8,8 @@ import numpy as np
 
 from numkern.kernels.cpu.blocks import Blocks, cut_into
 from numkern.kernels.cpu.simd import TILE_VECTORS, VECTOR_BYTES, inline
-from numkern.kernels.cpu.walk import Loop, Walk, ceil_div, loops_over, round_up, walk_of
+from numkern.kernels.cpu.walk import Walk, ceil_div, round_up, walk_of
+from numkern.kernels.loops import Loop, loops_over
 from numkern.kernels.problems import Axis, Conv, Spec
 
 X, W, BIAS, Y = range(4)  # the arrays of `Schedule.groups`

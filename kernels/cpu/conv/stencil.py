@@ -24,7 +24,8 @@ from numkern.kernels.cpu.simd import (
     splat,
     store,
 )
-from numkern.kernels.cpu.walk import Loop, ceil_div, loops_over
+from numkern.kernels.cpu.walk import ceil_div
+from numkern.kernels.loops import Loop, loops_over
 from numkern.kernels.problems import Axis, Conv, Prepared, Spec, working_dtype
 
 _Y, _X, _W, _BIAS = range(4)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from numkern.kernels.cpu.blocks import Blocks, Box, Span, Strides, box_at
 from numkern.kernels.cpu.folding import FOLDS
 from numkern.kernels.cpu.simd import inline
-from numkern.kernels.cpu.walk import Walk, ceil_div, loops_over, offset, walk_of
+from numkern.kernels.cpu.walk import Walk, ceil_div, offset, walk_of
+from numkern.kernels.loops import loops_over
 from numkern.kernels.problems import Axis, Pool, Spec
 
 

@@ -10,9 +10,10 @@ import numba
 import numpy as np
 from numba import types
 
-from numkern.kernels.cpu.runtime.cache import load_or_compile, source_digest
+from numkern.kernels.cache import source_digest
 from numkern.kernels.cpu.runtime.pool import Pool
 from numkern.kernels.cpu.runtime.prange import Prange
+from numkern.kernels.cpu.runtime.programs import load_or_compile
 from numkern.kernels.cpu.runtime.scratch import LINE, borrow, give_back
 from numkern.kernels.cpu.runtime.tasks import COUNTER_BYTES, deal, tasks_of
 from numkern.kernels.cpu.simd import Bytes, Floats, Table, as_table, inline, narrow

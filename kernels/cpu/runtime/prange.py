@@ -7,7 +7,8 @@ import numba
 import numpy as np
 from numba import types
 
-from numkern.kernels.cpu.runtime.cache import load_or_compile, source_digest
+from numkern.kernels.cache import source_digest
+from numkern.kernels.cpu.runtime.programs import load_or_compile
 from numkern.kernels.cpu.simd import Table
 from numkern.kernels.cpu.simd.compiler import Program
 from numkern.kernels.cpu.simd.pointer import TABLE

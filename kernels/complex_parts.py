@@ -5,9 +5,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from numkern.kernels.problems import Conv, Epilogue, Prepared, Spec, Transposed, WeightGrad
+from numkern.kernels.problems import Conv, Epilogue, Gemm, Prepared, Spec, Transposed, WeightGrad
 
-Problem = TypeVar("Problem", Conv, Transposed, WeightGrad)
+Problem = TypeVar("Problem", Conv, Gemm, Transposed, WeightGrad)
 
 _UNITS = {"real": 1, "imag": 1j}
 
@@ -20,20 +20,25 @@ def _parts_of(array: Spec) -> list[str]:
     return ["real", "imag"] if array.dtype.kind == "c" else ["real"]
 
 
-def also_complex(prepare: Callable[[Problem, int], Prepared], problem: Problem, threads: int) -> Prepared:
-    """`prepare(problem, threads)`, for a real kernel and a problem that may be complex."""
+def also_complex(prepare: Callable[[Problem], Prepared], problem: Problem) -> Prepared:
+    """`prepare(problem)`, for a real kernel and a problem that may be complex."""
     if isinstance(problem, WeightGrad):
         a, b, bias, result, conjugate = problem.dy, problem.x, None, problem.dw, True
         parts = problem._replace(dy=_part(a), x=_part(b), dw=_part(result))
+    elif isinstance(problem, Gemm):
+        a, b, bias, result, conjugate = problem.a, problem.b, problem.bias, problem.y, False
+        parts = problem._replace(a=_part(a), b=_part(b), bias=None, y=_part(result))
     else:
-        a = problem.x
-        b = problem.w
-        bias = problem.bias
-        result = problem.y
-        conjugate = getattr(problem, "conjugate", False)
+        a, b, bias, result, conjugate = (
+            problem.x,
+            problem.w,
+            problem.bias,
+            problem.y,
+            getattr(problem, "conjugate", False),
+        )
         parts = problem._replace(x=_part(a), w=_part(b), bias=None, y=_part(result))
     if result.dtype.kind != "c":
-        return prepare(problem, threads)
+        return prepare(problem)
 
     alpha, beta, terms = complex(problem.epilogue.alpha), problem.epilogue.beta, []
     for a_part in _parts_of(a):
@@ -42,7 +47,7 @@ def also_complex(prepare: Callable[[Problem, int], Prepared], problem: Problem, 
             for part in ("real", "imag"):
                 if getattr(unit * (alpha or 1), part):
                     epilogue = Epilogue(getattr(unit * alpha, part), beta=1)
-                    terms.append((prepare(parts._replace(epilogue=epilogue), threads), part, a_part, b_part))
+                    terms.append((prepare(parts._replace(epilogue=epilogue)), part, a_part, b_part))
 
     @np.errstate(all="ignore")
     def run(y: np.ndarray, first: np.ndarray, second: np.ndarray, addend: np.ndarray | None = None) -> None:

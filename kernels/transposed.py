@@ -11,11 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numkern.kernels.cpu import pointwise
 from numkern.kernels.padding import fold_axis, source_indices
-from numkern.kernels.problems import Axis, Conv, Epilogue, Pointwise, Prepared, Spec, Transposed, working_dtype
+from numkern.kernels.problems import Axis, Conv, Epilogue, Pointwise, Prepared, Spec, Transposed, working_dtype, xp_of
 
-Forward = Callable[[Conv, int], Prepared]
+
+class Kernels(NamedTuple):
+    """Those of one device that the transpose is made of."""
+
+    forward: Callable[[Conv], Prepared]
+    pointwise: Callable[[Pointwise], Prepared]
 
 
 class Phase(NamedTuple):
@@ -56,9 +60,9 @@ def phases_of(problem: Transposed) -> list[Phase]:
     return phases
 
 
-def prepare(forward: Forward, problem: Transposed, threads: int) -> Prepared:
+def prepare(using: Kernels, problem: Transposed) -> Prepared:
     padded = any(axis.before or axis.overhang for axis in problem.axes)
-    return (_with_borders if padded and problem.padding_mode != "zeros" else _in_phases)(forward, problem, threads)
+    return (_with_borders if padded and problem.padding_mode != "zeros" else _in_phases)(using, problem)
 
 
 def _unreached(problem: Transposed, phases: list[Phase]) -> list[tuple[slice, ...]]:
@@ -74,36 +78,34 @@ def _unreached(problem: Transposed, phases: list[Phase]) -> list[tuple[slice, ..
     return [part for part in itertools.product(*parts) if part not in reached]
 
 
-def _in_phases(forward: Forward, problem: Transposed, threads: int) -> Prepared:
+def _in_phases(using: Kernels, problem: Transposed) -> Prepared:
     phases = phases_of(problem)
-    kernels = [forward(phase.conv, threads) for phase in phases]
+    kernels = [using.forward(phase.conv) for phase in phases]
     if all(axis.stride == 1 for axis in problem.axes):  # one phase, with every result and every tap
         return kernels[0]
-    zero = np.zeros((), working_dtype(problem.y.dtype))
+    zero = Spec.dense((), problem.y.dtype.newbyteorder("="))
     backgrounds: list[tuple[Any, Prepared]] = []
     for part in _unreached(problem, phases):
         y, bias = _sliced(problem.y, part), problem.bias and _sliced(problem.bias, part)
-        background = Pointwise(Spec.of(zero).broadcast(y.shape), bias, y, problem.epilogue)
-        backgrounds.append(((..., *part), pointwise.prepare(background, threads)))
+        background = Pointwise(zero.broadcast(y.shape), bias, y, problem.epilogue)
+        backgrounds.append(((..., *part), using.pointwise(background)))
 
     def run(y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> None:
         y, w = problem.y.view(y), problem.w.view(w)
         for results, background in backgrounds:
-            background.run(y[results], zero, bias)
+            background.run(y[results], xp_of(y).zeros((), zero.dtype), bias)
         for phase, kernel in zip(phases, kernels, strict=True):
             kernel.run(y[phase.results], x, w[phase.taps], bias)
 
     return Prepared(run, sum(kernel.nbytes for kernel in kernels))
 
 
-def _with_borders(forward: Forward, problem: Transposed, threads: int) -> Prepared:
+def _with_borders(using: Kernels, problem: Transposed) -> Prepared:
     """What falls on the padding belongs to the inputs that it repeats. It is computed a slab at a time and added."""
     axes, y, mode, epilogue = problem.axes, problem.y, problem.padding_mode, problem.epilogue
-    inside = _in_phases(forward, problem._replace(epilogue=Epilogue(epilogue.alpha, epilogue.beta)), threads)
+    inside = _in_phases(using, problem._replace(epilogue=Epilogue(epilogue.alpha, epilogue.beta)))
     activate = (
-        pointwise.prepare(Pointwise(y, None, y, epilogue._replace(alpha=1, beta=0)), threads)
-        if epilogue.activation
-        else None
+        using.pointwise(Pointwise(y, None, y, epilogue._replace(alpha=1, beta=0))) if epilogue.activation else None
     )
     slabs = []
     for i, axis in enumerate(axes):
@@ -116,13 +118,13 @@ def _with_borders(forward: Forward, problem: Transposed, threads: int) -> Prepar
                 )
                 part = problem._replace(bias=None, y=slab, axes=slab_axes, epilogue=Epilogue(epilogue.alpha))
                 targets = source_indices(axis, mode, np.arange(first, first + length))
-                slabs.append((_in_phases(forward, part, threads), slab, i, targets))
+                slabs.append((_in_phases(using, part), slab, i, targets))
 
     @np.errstate(all="ignore")
     def run(result: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> None:
         inside.run(result, x, w, bias)
         for kernel, spec, i, targets in slabs:
-            values = spec.empty()
+            values = spec.empty(result)
             kernel.run(values, x, w)
             for later in range(i + 1, 3):
                 values = fold_axis(values, later - 3, axes[later], mode)

@@ -17,14 +17,9 @@ import numba
 import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 
-from numkern.kernels.cpu.simd import host
-from numkern.kernels.cpu.simd.compiler import Program
-
 _IMPORT = re.compile(rb"^from (numkern[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _DIGEST_BYTES = hashlib.sha256().digest_size
-_TARGET = (host.TRIPLE, host.CPU_NAME, host.CPU_FEATURES, host.SHAPE, host.CHECKED)
-_TOOLS = (sys.version, numba.__version__, np.__version__)
-_in_memory: dict[str, Program] = {}  # so that threads which ask at once do not each load a copy
+_TOOLS = repr((sys.version, numba.__version__, np.__version__)).encode()
 
 if hasattr(os, "register_at_fork"):
     # A child forked while another thread compiles would inherit a lock that nobody releases.
@@ -58,20 +53,20 @@ def source_digest(module: str) -> bytes:
     return digest.digest()
 
 
-def load_or_compile(name: str, sources: bytes, compile: Callable[[], Program]) -> Program:
+def path_of(name: str, inputs: bytes) -> Path:
+    return folder() / f"{name}-{hashlib.sha256(inputs + _TOOLS).hexdigest()[:32]}.bin"
+
+
+def load_or_make(name: str, inputs: bytes, make: Callable[[], bytes]) -> bytes:
+    path = path_of(name, inputs)
+    payload = load(path)
+    if payload is None:
+        save(path, payload := make())
+    return payload
+
+
+def load(path: Path) -> bytes | None:
     """A missing, damaged or unwritable file only costs the time to compile."""
-    key = hashlib.sha256(sources + repr((_TARGET, _TOOLS)).encode()).hexdigest()[:32]
-    path = folder() / f"{name}-{key}.bin"
-    with global_compiler_lock:
-        program = _in_memory.get(path.name) or _load(path)
-        if program is None:
-            program = compile()
-            _save(path, program)
-        _in_memory[path.name] = program
-    return program
-
-
-def _load(path: Path) -> Program | None:
     try:
         with path.open("rb") as file:
             owner, data = os.fstat(file.fileno()).st_uid, file.read()
@@ -80,13 +75,10 @@ def _load(path: Path) -> Program | None:
     digest, payload = data[:_DIGEST_BYTES], data[_DIGEST_BYTES:]
     # The file is code that is about to run, so another user's is not taken.
     trusted = not hasattr(os, "getuid") or owner in (0, os.getuid())
-    return Program.from_bytes(payload) if trusted and hashlib.sha256(payload).digest() == digest else None
+    return payload if trusted and hashlib.sha256(payload).digest() == digest else None
 
 
-def _save(path: Path, program: Program) -> None:
-    payload = program.to_bytes()
-    if payload is None:
-        return
+def save(path: Path, payload: bytes) -> None:
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as staging:

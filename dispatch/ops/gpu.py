@@ -1,0 +1,83 @@
+"""Adds the CUDA kernels to the ops. Their modules need numba-cuda, so they go by name until a GPU array is seen."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numkern.dispatch.ops.rules import has_elements
+from numkern.dispatch.registry import GENERAL, SPECIAL, Call, Kernel, Op, Precondition
+from numkern.kernels.cuda import toolchain
+from numkern.kernels.cuda.launch import Gpu, Unfit
+from numkern.kernels.problems import Backward, Conv, Prepared, Transposed, WeightGrad
+
+_FEW = 8  # filters in a group
+
+
+def cuda_function(path: str) -> Callable[..., Prepared]:
+    """By its module in `kernels.cuda` and its name."""
+    module, _, name = path.rpartition(".")
+    return getattr(importlib.import_module(f"numkern.kernels.cuda.{module}"), name)
+
+
+def add_cuda(
+    op: Op,
+    path: str,
+    name: str = "cuda",
+    priority: int = GENERAL,
+    tags: tuple[str, ...] = (),
+    requires: tuple[Precondition, ...] = (),
+    **traits: Any,
+) -> None:
+    """`path` names a function that takes the problem. `traits` are further fields of `Kernel`."""
+
+    def prepare(call: Call) -> Prepared:
+        return cuda_function(path)(call.problem)
+
+    def fits(call: Call) -> str | None:
+        try:
+            prepare(call)  # which only plans
+        except Unfit as limit:
+            return str(limit)
+        return None
+
+    conditions = (lambda call: toolchain.missing(), *requires, fits)
+    op.add(Kernel(name, priority, prepare, frozenset({"cuda", *tags}), requires=conditions, device="cuda", **traits))
+
+
+def _tensor_cores(call: Call) -> str | None:
+    assert isinstance(call.where, Gpu)
+    least, capability = toolchain.TENSOR_CORES, call.where.capability
+    return None if capability >= least else f"needs compute capability {least / 10}, got {capability / 10}"
+
+
+def _has_engine(call: Call) -> str | None:
+    return _tensor_cores(call) if call.dtype == np.float16 else None
+
+
+def _single_precision(call: Call) -> str | None:
+    return None if call.dtype in (np.float32, np.complex64) else f"is for float32, got {call.dtype}"
+
+
+def _filters(problem: Conv | Transposed | WeightGrad | Backward) -> int:
+    if isinstance(problem, Backward):
+        return max(_filters(problem.dx), _filters(problem.dw))
+    return (problem.dy if isinstance(problem, WeightGrad) else problem.y).shape[-4]
+
+
+def _few_filters(call: Call) -> str | None:
+    filters = _filters(call.problem)
+    return None if filters <= _FEW else f"is for up to {_FEW} result channels in a group, got {filters}"
+
+
+def add_products(op: Op) -> None:
+    """For a convolution, one of its gradients, or a matrix product."""
+    is_matrix = op.name in ("gemm", "linear")
+    needs = () if is_matrix or op.name == "conv" else (has_elements,)
+    add_cuda(op, "products.prepare_gemm", "cuda_gemm", GENERAL, ("gemm",), (*needs, _has_engine))
+    rounding = (*needs, _single_precision, _tensor_cores)
+    add_cuda(op, "products.prepare_tf32", "tf32", GENERAL - 25, ("gemm",), rounding, opt_in=True)
+    if not is_matrix:
+        direct = "products.prepare_direct", "cuda_direct", SPECIAL + 50, ("direct",), (has_elements,)
+        add_cuda(op, *direct, pays_off=(_few_filters,))

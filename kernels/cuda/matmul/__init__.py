@@ -1,0 +1,1 @@
+"""The one tiled matrix product under convolution, its gradients and gemm."""

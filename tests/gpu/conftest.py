@@ -1,0 +1,54 @@
+"""Each test that takes `cp` runs twice: on the stand-in for CuPy, and, marked `gpu`, on CuPy itself."""
+
+import functools
+import importlib
+import sys
+
+import pytest
+
+from numkern.kernels.cuda import launch, toolchain
+
+
+@functools.cache
+def why_no_gpu():
+    try:
+        count = importlib.import_module("cupy").cuda.runtime.getDeviceCount()
+    except ImportError:
+        return f"CuPy is not installed: {toolchain.EXTRAS}"
+    except RuntimeError as error:
+        return f"CuPy finds no GPU: {error}"
+    return toolchain.missing() if count else "CuPy finds no GPU"
+
+
+@pytest.fixture
+def compiler():
+    if reason := toolchain.missing():
+        pytest.skip(reason)
+
+
+@pytest.fixture
+def emulated(compiler, monkeypatch):
+    pytest.importorskip("cupy", reason=f"CuPy is not installed: {toolchain.EXTRAS}")
+    from emulator import cupy
+
+    from numkern.kernels.cuda.language import Build
+
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setitem(sys.modules, "cupyx.scipy.special", cupy.special)
+    monkeypatch.setattr(Build, "machine_code", lambda build, capability: build.ptx(capability).encode())
+    monkeypatch.setattr(launch, "gpu_numbered", _emulated_gpu)
+    monkeypatch.setattr(cupy.state, "launches", [])
+    monkeypatch.setattr(cupy.state, "backwards", False)
+    return cupy
+
+
+_emulated_gpu = functools.cache(launch.Gpu)  # so that no plan or loaded kernel is shared with a real one
+
+
+@pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
+def cp(request):
+    if request.param == "emulated":
+        return request.getfixturevalue("emulated")
+    if reason := why_no_gpu():
+        pytest.skip(reason)
+    return importlib.import_module("cupy")

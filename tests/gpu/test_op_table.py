@@ -1,0 +1,89 @@
+"""Every case of the op table on GPU arrays, on every kernel that accepts it."""
+
+import numpy as np
+import pytest
+from gpu_support import DEVICE_FORMS, check_on_gpu, to_device
+from op_table import CASES, REFUSALS, TAKE_BETA, TAKE_COMPLEX, TAKE_OUT
+from support import accepting_kernels, expected_of, random
+
+import numkern as nk
+
+each_case = pytest.mark.parametrize("case", CASES, ids=repr)
+each_form = pytest.mark.parametrize("form", DEVICE_FORMS.values(), ids=DEVICE_FORMS)
+
+
+def exact_kernels(cp, case, args):
+    """TF32 shares all but its arithmetic with float32, and the reference kernels do not care how arrays lie."""
+    names = accepting_kernels(case.op, *to_device(cp, args), **case.kwargs)
+    return [name for name in names if name not in ("tf32", "reference")] or names
+
+
+@each_case
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_floats(cp, case, dtype):
+    args = case.args(dtype)
+    assert check_on_gpu(cp, case.op, *args, **case.kwargs).dtype == dtype
+    is_empty = case.name in ("empty_batch", "no_channels", "only_padding") and case.op != "conv"
+    (step,) = nk.explain(getattr(nk, case.op), *to_device(cp, args), **case.kwargs).steps
+    assert is_empty or ("cuda" in step.tags and step.kernel != "tf32")
+
+
+@each_case
+def test_integers(cp, case):
+    args = case.args("uint8")
+    expected = getattr(nk, case.op)(*args, **case.kwargs)
+    result = check_on_gpu(cp, case.op, *args, kernels=exact_kernels(cp, case, args)[:1], **case.kwargs)
+    assert result.dtype == (expected[0] if isinstance(expected, tuple) else expected).dtype
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if c.op in TAKE_COMPLEX and "activation" not in c.kwargs], ids=repr)
+def test_complex(cp, case):
+    args = case.args("complex64")
+    kernels = [exact_kernels(cp, case, args)[0], "reference"]
+    assert check_on_gpu(cp, case.op, *args, kernels=kernels, **case.kwargs).dtype == np.complex64
+
+
+@each_case
+@each_form
+def test_inputs_in_any_form(cp, case, form):
+    args = case.args("float32", form)
+    result = check_on_gpu(cp, case.op, *args, kernels=exact_kernels(cp, case, args), **case.kwargs)
+    on_cpu = getattr(nk, case.op)(*args, **case.kwargs)
+    assert not result.size or result.strides == (on_cpu[0] if isinstance(on_cpu, tuple) else on_cpu).strides
+
+
+@each_case
+def test_float16_with_channels_last(cp, case):
+    args = case.args("float16", DEVICE_FORMS["channels_last"])
+    check_on_gpu(cp, case.op, *args, kernels=exact_kernels(cp, case, args), **case.kwargs)
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.op in TAKE_OUT], ids=repr)
+@pytest.mark.parametrize("form", ["channels_last", "reversed", "cropped"])
+def test_out_in_any_form(cp, case, form):
+    args = case.args("float32")
+    shape, beta = expected_of(case.op, *args, **case.kwargs).shape, {"beta": -0.5} if case.op in TAKE_BETA else {}
+    old = random(shape, seed=9) if beta else np.full(shape, np.nan, np.float32)
+    kernels = exact_kernels(cp, case, args)
+    out = check_on_gpu(cp, case.op, *args, kernels=kernels, **case.kwargs, **beta, out=DEVICE_FORMS[form](old))
+    if form == "cropped" and out.size:
+        canvas = cp.ndarray([n + 2 for n in shape], out.dtype, out.data + -sum(out.strides), out.strides).get()
+        assert np.isnan(canvas).sum() == canvas.size - out.size
+
+
+@each_case
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_non_finite_value_reaches_its_outputs_and_no_others(cp, case, bad):
+    args = case.args("float32")
+    x = args[0][-1] if case.op == "concat" else args[case.op in ("conv_grad_weight", "conv_backward")]
+    x.reshape(-1)[x.size // 3 :][:1] = bad
+    check_on_gpu(cp, case.op, *args, kernels=exact_kernels(cp, case, args), **case.kwargs)
+
+
+NUMERIC_REFUSALS = [each for each in REFUSALS if each[0].name not in ("text", "ragged")]
+
+
+@pytest.mark.parametrize("case, error, message", NUMERIC_REFUSALS, ids=[repr(case) for case, _, _ in NUMERIC_REFUSALS])
+def test_refusals(cp, case, error, message):
+    with pytest.raises(error, match=message):
+        getattr(nk, case.op)(*to_device(cp, case.args("float32")), **case.kwargs)

@@ -1,0 +1,85 @@
+"""Helpers for the tests on GPU arrays, real or emulated."""
+
+import contextlib
+import math
+
+import numpy as np
+from support import FORMS, accepting_kernels, assert_close, expected_of, only
+
+import numkern as nk
+from numkern.fusion.nested import mapped
+
+DEVICE_FORMS = {name: FORMS[name] for name in ("fortran", "channels_last", "reversed", "cropped", "gapped")}
+_TF32_TOLERANCE = 3e-3
+_EMULATED_PRODUCTS = 100_000_000
+
+
+def to_device(cp, value):
+    """Each array keeps its strides, and what lies around it."""
+
+    def moved(array):
+        if not isinstance(array, np.ndarray):
+            return array
+        owner = array.base if isinstance(array.base, np.ndarray) and array.size else array
+        memory = cp.asarray(owner.ravel("K"))
+        return cp.ndarray(
+            array.shape, array.dtype, memory.data + (array.ctypes.data - owner.ctypes.data), array.strides
+        )
+
+    return mapped(moved, value)
+
+
+def to_host(cp, value):
+    def moved(array):
+        assert not isinstance(array, np.ndarray), "a result came back to the host"
+        return array.get() if isinstance(array, cp.ndarray) else array
+
+    return mapped(moved, value)
+
+
+def is_emulated(cp):
+    return hasattr(cp, "state")
+
+
+@contextlib.contextmanager
+def threads_backwards(cp):
+    if is_emulated(cp):
+        cp.state.backwards = True
+    yield
+    if is_emulated(cp):
+        cp.state.backwards = False
+
+
+def _is_too_slow_to_emulate(op, kernel, args):
+    """A tile kernel that is made to convolve a large image with one filter computes over a hundred."""
+    images = max(np.size(each) for each in args[:2])
+    taps = math.prod(args[2]) if op == "conv_grad_weight" else np.size(args[2 if op == "conv_backward" else 1])
+    return (
+        kernel in ("cuda_gemm", "tf32")
+        and images > 10_000
+        and images * taps * 64 > 20 * _EMULATED_PRODUCTS
+        and taps < 1000
+    )
+
+
+def check_on_gpu(cp, op, *args, kernels=None, **kwargs):
+    """Each accepting kernel gives the oracle's values, the same twice, and leaves its inputs alone."""
+    expected, function = expected_of(op, *args, **kwargs), getattr(nk, op)
+    given, settings = to_device(cp, (args, kwargs))
+    for name in kernels or accepting_kernels(op, *given, **settings):
+        if op.startswith("conv") and is_emulated(cp) and _is_too_slow_to_emulate(op, name, args):
+            continue
+        with only(op, name):
+            settings = to_device(cp, kwargs)
+            result = function(*given, **settings)
+            with threads_backwards(cp):
+                again = function(*given, **to_device(cp, kwargs)) if name != "reference" else result
+        assert "out" not in kwargs or result is settings["out"]
+        try:
+            assert_close(to_host(cp, result), expected, _TF32_TOLERANCE if name == "tf32" else None)
+            np.testing.assert_equal(to_host(cp, again), to_host(cp, result))
+        except AssertionError as error:
+            error.add_note(f"kernel: {name}")
+            raise
+    np.testing.assert_equal(to_host(cp, given), args)
+    return result[0] if isinstance(result, tuple) else result
