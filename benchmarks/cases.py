@@ -12,7 +12,7 @@ from numkern.benchmarks.resnet import CLASSES, Survey, random_weights
 
 @dataclass(frozen=True)
 class Case:
-    """A call of one op on random float32 arrays."""
+    """A call of one op on random arrays."""
 
     group: str
     label: str
@@ -22,6 +22,7 @@ class Case:
     flops: float | None = None  # None where memory, not arithmetic, sets the pace
     demo: bool = False
     include: tuple[str, ...] = ()  # opt-in kernels
+    dtype: str = "float32"
 
     @property
     def name(self) -> str:
@@ -29,7 +30,7 @@ class Case:
 
     def arrays(self) -> list[Any]:
         rng = np.random.default_rng(0)
-        arrays: list[Any] = [rng.standard_normal(shape, np.float32) for shape in self.shapes]
+        arrays: list[Any] = [rng.standard_normal(shape, np.float32).astype(self.dtype) for shape in self.shapes]
         if self.op == "batch_norm":
             arrays[-1] = 1 + abs(arrays[-1])
         elif self.op == "batch_norm_grad":
@@ -51,7 +52,7 @@ class Network:
     batch: int
     training: bool = False
     side: int = 224
-    demo, include = False, ()
+    demo, include, dtype = False, (), "float32"
 
     @property
     def group(self) -> str:
@@ -86,7 +87,7 @@ def _image(layout: str, batch: int, channels: int, side: int) -> tuple[int, ...]
     return (batch, channels, side, side) if layout == "NCHW" else (batch, side, side, channels)
 
 
-def _convs(group: str, *layers: tuple[int, ...]) -> list[Case]:
+def convs(group: str, *layers: tuple[int, ...]) -> list[Case]:
     """Each layer is (batch, channels, filters, side, taps, stride), in both layouts."""
     return [
         Case(
@@ -103,7 +104,7 @@ def _convs(group: str, *layers: tuple[int, ...]) -> list[Case]:
     ]
 
 
-def _on_images(op: str, label: str, size: tuple[int, int, int], *rest: tuple[int, ...], **settings: Any) -> list[Case]:
+def on_images(op: str, label: str, size: tuple[int, int, int], *rest: tuple[int, ...], **settings: Any) -> list[Case]:
     return [
         Case(
             op,
@@ -116,7 +117,7 @@ def _on_images(op: str, label: str, size: tuple[int, int, int], *rest: tuple[int
     ]
 
 
-def _gradient(
+def gradient(
     op: str, batch: int, channels: int, filters: int, side: int, taps: int, stride: int, groups: int = 1
 ) -> Case:
     x = (batch, channels, side, side)
@@ -151,7 +152,7 @@ def _volume(batch: int, channels: int, filters: int, *size: int) -> Case:
     )
 
 
-def _filter(side: int, taps: int, *include: str) -> Case:
+def filtering(side: int, taps: int, *include: str) -> Case:
     shapes, settings = ((side, side), (taps, taps)), {"padding": "same", "layout": "HW"}
     return Case(
         "image-fft" if include else "image",
@@ -164,7 +165,7 @@ def _filter(side: int, taps: int, *include: str) -> Case:
     )
 
 
-def _product(op: str, a: tuple[int, ...], b: tuple[int, ...], demo: bool = False) -> Case:
+def product(op: str, a: tuple[int, ...], b: tuple[int, ...], demo: bool = False) -> Case:
     columns = b[0] if op == "linear" else b[-1]
     return Case(op, f"{_text(a)}-{_text(b)}", op, (a, b), flops=2 * math.prod(a) * columns, demo=demo)
 
@@ -175,7 +176,7 @@ _LAYERS = ((64, 64, 56), (128, 128, 28), (256, 256, 14), (96, 160, 21))
 TRAINING = Network(18, 8, training=True)
 
 CASES: list[Case | Network] = [
-    *_convs(
+    *convs(
         "conv3x3",
         (1, 32, 32, 224, 3, 1),
         (1, 64, 64, 14, 3, 1),
@@ -191,7 +192,7 @@ CASES: list[Case | Network] = [
         (32, 32, 64, 14, 3, 1),
         (32, 256, 256, 14, 3, 1),
     ),
-    *_convs(
+    *convs(
         "conv-other",
         (1, 64, 256, 56, 1, 1),
         (1, 1024, 256, 14, 1, 1),
@@ -209,49 +210,49 @@ CASES: list[Case | Network] = [
         (1, 3, 64, 224, 3, 1),
     ),
     Case("conv-tiny", "1x4x8x8-4x4x3x3", "conv", ((1, 4, 8, 8), (4, 4, 3, 3)), flops=2 * 4 * 36 * 36),
-    *(_gradient("conv_backward", 8, c, f, side, 3, 1) for c, f, side in _LAYERS),
+    *(gradient("conv_backward", 8, c, f, side, 3, 1) for c, f, side in _LAYERS),
     *(
-        _gradient("conv_backward", 8, c, 2 * c, side, taps, 2)
+        gradient("conv_backward", 8, c, 2 * c, side, taps, 2)
         for c, side, taps in ((64, 56, 3), (128, 28, 3), (256, 14, 3), (64, 56, 1))
     ),
-    _gradient("conv_backward", 8, 256, 64, 28, 1, 1),
-    *(_gradient(op, 8, 128, 128, 28, 3, 1) for op in ("conv_grad_input", "conv_grad_weight")),
+    gradient("conv_backward", 8, 256, 64, 28, 1, 1),
+    *(gradient(op, 8, 128, 128, 28, 3, 1) for op in ("conv_grad_input", "conv_grad_weight")),
     *(
-        _gradient("conv_transpose", 8, c, 2 * c, side, taps, 2)
+        gradient("conv_transpose", 8, c, 2 * c, side, taps, 2)
         for c, side, taps in ((64, 56, 4), (128, 28, 3), (64, 56, 2))
     ),
     *(
-        _gradient("conv", 8, c, c, side, 3, stride, c)
+        gradient("conv", 8, c, c, side, 3, stride, c)
         for c, side, stride in ((64, 56, 1), (128, 28, 1), (256, 14, 1), (128, 56, 2))
     ),
-    _gradient("conv_backward", 8, 128, 128, 28, 3, 1, 128),
+    gradient("conv_backward", 8, 128, 128, 28, 3, 1, 128),
     _volume(2, 16, 16, 32, 32, 32),
     _volume(8, 32, 32, 14, 14, 14),
     _volume(2, 64, 64, 16, 28, 28),
-    _filter(2000, 7),
-    _filter(2000, 63, "fft"),
-    _filter(512, 63, "fft"),
-    _product("gemm", (1000, 1000), (1000, 1000), demo=True),
-    _product("gemm", (96, 128, 64), (96, 64, 128)),
-    _product("linear", (1, 2048), (1000, 2048)),
-    _product("linear", (128, 768), (3072, 768)),
-    *_on_images("pool", "max3s2-", (8, 64, 112), window=3, stride=2, padding=1),
-    *_on_images("pool", "mean2-", (8, 64, 56), window=2, mode="mean"),
-    *_on_images("pool", "max3s2-", (8, 256, 14), window=3, stride=2, padding=1),
+    filtering(2000, 7),
+    filtering(2000, 63, "fft"),
+    filtering(512, 63, "fft"),
+    product("gemm", (1000, 1000), (1000, 1000), demo=True),
+    product("gemm", (96, 128, 64), (96, 64, 128)),
+    product("linear", (1, 2048), (1000, 2048)),
+    product("linear", (128, 768), (3072, 768)),
+    *on_images("pool", "max3s2-", (8, 64, 112), window=3, stride=2, padding=1),
+    *on_images("pool", "mean2-", (8, 64, 56), window=2, mode="mean"),
+    *on_images("pool", "max3s2-", (8, 256, 14), window=3, stride=2, padding=1),
     Case(
         "pool_grad", "max3s2-8x64x56px", "pool_grad", ((8, 64, 28, 28), _MAPS), {"window": 3, "stride": 2, "padding": 1}
     ),
     Case("pool_grad", "mean2-8x64x56px", "pool_grad", ((8, 64, 28, 28), _MAPS), {"window": 2, "mode": "mean"}),
-    *_on_images("lrn", "", (8, 96, 28)),
+    *on_images("lrn", "", (8, 96, 28)),
     Case("lrn_grad", "8x96x28px", "lrn_grad", ((8, 96, 28, 28),) * 2),
     *(
         case
         for c, side in ((64, 56), (256, 14))
-        for case in _on_images("batch_norm_train", "", (8, c, side), (c,), (c,))
+        for case in on_images("batch_norm_train", "", (8, c, side), (c,), (c,))
     ),
     Case("batch_norm_grad", "8x64x56px", "batch_norm_grad", (_MAPS, _MAPS, *[(64,)] * 3), {"layout": "NCHW"}),
-    *_on_images("global_pool", "", (32, 512, 7)),
-    *_on_images("batch_norm", "", (8, 64, 56), *[(64,)] * 4),
+    *on_images("global_pool", "", (32, 512, 7)),
+    *on_images("batch_norm", "", (8, 64, 56), *[(64,)] * 4),
     *(
         Case("pointwise", op, op, (_MAPS,), demo=op == "sigmoid")
         for op in ("relu", "relu6", "sigmoid", "tanh", "gelu", "silu", "hardswish")
@@ -269,8 +270,8 @@ CASES: list[Case | Network] = [
 ]
 
 
-def select(pattern: str) -> list[Case | Network]:
+def select(pattern: str, cases: list[Case | Network] = CASES) -> list[Case | Network]:
     """The cases whose name contains the pattern, which may have * and ?. "demo" is a short tour."""
     if pattern == "demo":
-        return [case for case in CASES if case.demo]
-    return [case for case in CASES if fnmatch.fnmatchcase(case.name, f"*{pattern.lower()}*")]
+        return [case for case in cases if case.demo]
+    return [case for case in cases if fnmatch.fnmatchcase(case.name, f"*{pattern.lower()}*")]

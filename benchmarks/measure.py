@@ -1,6 +1,7 @@
 """Checks and times one case."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from numkern.benchmarks.cases import Case, Network
 from numkern.benchmarks.peaks import copy_of, multiply_adds
 from numkern.benchmarks.timing import Run, best_seconds
 from numkern.fusion.nested import flatten
+from numkern.kernels.cuda.launch import is_cupy
 
 FUSED = "fused"  # what a network has in place of a kernel's name
 _TOLERANCE = 5e-5  # relative to the largest output
@@ -45,30 +47,41 @@ def our_run(case: Case | Network, arrays: list[Any]) -> functools.partial[Any]:
     return functools.partial(resnet.inference(case.depth, arrays[0]), arrays[1])
 
 
-def _arrays_in(value: Any) -> list[np.ndarray]:
-    return [np.asarray(each) for each in flatten(value)[0] if each is not None]
+def _arrays_in(value: Any) -> list[Any]:
+    return [each for each in flatten(value)[0] if each is not None]
 
 
-def check_agreement(case: Case | Network, our_results: Any, peer: str, their_results: Any) -> None:
-    tolerance, norm = (_GRADIENT_TOLERANCE, 2) if case.group == "training" else (_TOLERANCE, np.inf)
-    for ours, theirs in zip(_arrays_in(our_results), _arrays_in(their_results), strict=False):  # a peer may give fewer
+def _on_host(array: Any) -> np.ndarray:
+    return np.asarray(array.get() if is_cupy(array) else array.cpu() if hasattr(array, "cpu") else array)
+
+
+def check_agreement(
+    case: Case | Network, our_results: Any, peer: str, their_results: Any, tolerance: float = _TOLERANCE
+) -> None:
+    tolerance, norm = (_GRADIENT_TOLERANCE, 2) if case.group == "training" else (tolerance, np.inf)
+    for pair in zip(_arrays_in(our_results), _arrays_in(their_results), strict=False):  # a peer may give fewer
+        ours, theirs = map(_on_host, pair)
         scale = np.linalg.norm(theirs.ravel(), norm)
         if ours.shape != theirs.shape or not np.linalg.norm((ours - theirs).ravel(), norm) <= tolerance * scale:
             raise Disagreement(f"{case.name}: numkern's result differs from {peer}'s")
 
 
-def measure(case: Case | Network, threads: int, rounds: int) -> Result:
-    """Run it under `options(include=case.include)`."""
-    arrays = case.arrays()
+def compare(
+    case: Case | Network,
+    arrays: list[Any],
+    others: dict[str, Run],
+    peak_for: Callable[[int], tuple[int, Run]],
+    timed: Callable[[dict[str, Run]], dict[str, float]],
+    tolerance: float = _TOLERANCE,
+) -> Result:
+    """Given the bytes that the case moves, `peak_for` gives an amount of work and a run that does it at best."""
     call = our_run(case, arrays)
-    runs: dict[str, Run] = {"numkern": call, **peers.runs_of(case, arrays)}
-    ours, others = runs["numkern"](), list(runs)[1:]
-    for peer in others:
-        check_agreement(case, ours, peer, runs[peer]())
-    traffic = sum(array.nbytes for value in (ours, *arrays) for array in _arrays_in(value))
-    work = case.flops or traffic
-    peak_work, runs["peak"] = multiply_adds(threads) if case.flops else copy_of(traffic, threads)
-    seconds = best_seconds(runs, rounds)
+    ours = call()
+    for peer, run in others.items():
+        check_agreement(case, ours, peer, run(), tolerance)
+    traffic = sum(array.nbytes for array in _arrays_in((ours, arrays)))
+    work, (peak_work, peak_run) = case.flops or traffic, peak_for(traffic)
+    seconds = timed({"numkern": call, **others, "peak": peak_run})
     time = seconds["numkern"]
     rate, peak = work / time / 1e9, peak_work / seconds["peak"] / 1e9
     return Result(
@@ -82,4 +95,16 @@ def measure(case: Case | Network, threads: int, rounds: int) -> Result:
         rate / peak,
         {peer: seconds[peer] for peer in others},
         {peer: seconds[peer] / time for peer in others},
+    )
+
+
+def measure(case: Case | Network, threads: int, rounds: int) -> Result:
+    """On the CPU. Run it under `options(include=case.include)`."""
+    arrays = case.arrays()
+    return compare(
+        case,
+        arrays,
+        peers.runs_of(case, arrays),
+        lambda traffic: multiply_adds(threads) if case.flops else copy_of(traffic, threads),
+        lambda runs: best_seconds(runs, rounds),
     )

@@ -47,11 +47,11 @@ class _TorchLayers:
         return self._functional.linear(x.mean((2, 3)), self._weights["head.w"], self._weights["head.shift"])
 
 
-def pytorch_run(case: Network, arrays: list[Any], *, channels_last: bool = False) -> Run:
+def pytorch_run(case: Network, arrays: list[Any], device: str = "cpu", *, channels_last: bool = False) -> Run:
     import torch
 
     def tensor(array: np.ndarray) -> Any:
-        plain = torch.from_numpy(array)
+        plain = torch.from_numpy(array).to(device)
         return plain.contiguous(memory_format=torch.channels_last) if channels_last and array.ndim == 4 else plain
 
     given, images, labels = arrays[0], tensor(arrays[1]), tensor(arrays[2])

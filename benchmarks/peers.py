@@ -17,20 +17,18 @@ from numkern.benchmarks.pytorch_peer import pytorch_run
 from numkern.benchmarks.timing import Run
 
 
-def _scipy(case: Case, arrays: list[np.ndarray]) -> Run | None:
-    from scipy import ndimage, signal, special
-    from scipy.linalg import blas
-
+def scipy_run(case: Case, arrays: list[np.ndarray], package: str = "scipy") -> Run | None:
+    ndimage, special = (importlib.import_module(f"{package}.{name}") for name in ("ndimage", "special"))
     x, axis = arrays[0], case.settings.get("axis", -1)
     if case.settings.get("layout") == "HW":
-        flipped = arrays[1][::-1, ::-1].copy()
+        signal, flipped = importlib.import_module(f"{package}.signal"), arrays[1][::-1, ::-1].copy()
         return (
             (lambda: signal.fftconvolve(x, flipped, "same"))
             if case.include
             else lambda: ndimage.correlate(x, arrays[1], mode="constant")
         )
-    if case.op == "gemm" and x.ndim == 2:
-        return lambda: blas.sgemm(1.0, arrays[1].T, x.T).T
+    if case.op == "gemm" and x.ndim == 2 and package == "scipy":
+        return lambda: scipy.linalg.blas.sgemm(1.0, arrays[1].T, x.T).T
     runs: dict[str, Run] = {
         "sigmoid": lambda: special.expit(x),
         "silu": lambda: x * special.expit(x),
@@ -41,7 +39,7 @@ def _scipy(case: Case, arrays: list[np.ndarray]) -> Run | None:
     return runs.get(case.op)
 
 
-def _numpy(case: Case, arrays: list[np.ndarray]) -> Run | None:
+def numpy_run(case: Case, arrays: list[np.ndarray], xp: Any = np) -> Run | None:
     x, *rest = arrays
     settings = case.settings
     if case.op == "conv" and (x.ndim != 4 or settings.get("groups", 1) > 1):
@@ -50,12 +48,12 @@ def _numpy(case: Case, arrays: list[np.ndarray]) -> Run | None:
 
     def windows(side: int, stride: int, fill: float) -> np.ndarray:
         pad = [(settings.get("padding", 0),) * 2 if axis in spatial else (0, 0) for axis in range(4)]
-        view = np.lib.stride_tricks.sliding_window_view(np.pad(x, pad, constant_values=fill), (side, side), spatial)
+        view = xp.lib.stride_tricks.sliding_window_view(xp.pad(x, pad, constant_values=fill), (side, side), spatial)
         return view[*(slice(None, None, stride if axis in spatial else 1) for axis in range(4))]
 
     def conv() -> np.ndarray:
         seen = windows(rest[0].shape[-1], settings.get("stride", 1), 0)
-        return np.moveaxis(np.tensordot(seen, rest[0], ((channel, 4, 5), (1, 2, 3))), -1, channel)
+        return xp.moveaxis(xp.tensordot(seen, rest[0], ((channel, 4, 5), (1, 2, 3))), -1, channel)
 
     def pool() -> np.ndarray:
         side, mean = settings["window"], settings.get("mode") == "mean"
@@ -63,12 +61,12 @@ def _numpy(case: Case, arrays: list[np.ndarray]) -> Run | None:
         first, *others = (seen[..., i, j] for i, j in np.ndindex(side, side))
         total = first.copy()
         for tap in others:
-            (np.add if mean else np.maximum)(total, tap, out=total)
+            (xp.add if mean else xp.maximum)(total, tap, out=total)
         return total / side**2 if mean else total
 
     def batch_norm() -> np.ndarray:
         scale, shift, mean, var = (each.reshape(-1, *[1] * (3 - channel)) for each in rest)
-        return (x - mean) * (scale / np.sqrt(var + 1e-5)) + shift
+        return (x - mean) * (scale / xp.sqrt(var + 1e-5)) + shift
 
     runs: dict[str, Run] = {
         "conv": conv,
@@ -77,15 +75,15 @@ def _numpy(case: Case, arrays: list[np.ndarray]) -> Run | None:
         "gemm": lambda: x @ rest[0],
         "linear": lambda: x @ rest[0].T,
         "global_pool": lambda: x.mean(spatial),
-        "relu": lambda: np.maximum(x, 0),
-        "relu6": lambda: np.clip(x, 0, 6),
-        "tanh": lambda: np.tanh(x),
-        "hardswish": lambda: x * np.clip(x + 3, 0, 6) / 6,
+        "relu": lambda: xp.maximum(x, 0),
+        "relu6": lambda: xp.clip(x, 0, 6),
+        "tanh": lambda: xp.tanh(x),
+        "hardswish": lambda: x * xp.clip(x + 3, 0, 6) / 6,
         "add": lambda: x + rest[0],
         "relu_grad": lambda: x * (rest[0] > 0),
-        "concat": lambda: np.concatenate(x, settings["axis"]),
+        "concat": lambda: xp.concatenate(x, settings["axis"]),
         "split": lambda: tuple(
-            part.copy() for part in np.split(x, np.cumsum(settings["sizes"])[:-1], settings["axis"])
+            part.copy() for part in xp.split(x, np.cumsum(settings["sizes"])[:-1].tolist(), settings["axis"])
         ),
     }
     return runs.get(case.op)
@@ -102,8 +100,8 @@ _PEERS = {
     "PyTorch NHWC": Peer(("torch",), network=functools.partial(network_peers.pytorch_run, channels_last=True)),
     "ONNX Runtime": Peer(("onnxruntime", "onnx"), network=network_peers.onnx_runtime_run),
     "OpenVINO": Peer(("openvino", "onnx"), network=network_peers.openvino_run),
-    "SciPy": Peer(("scipy",), _scipy),
-    "NumPy": Peer(("numpy",), _numpy),
+    "SciPy": Peer(("scipy",), scipy_run),
+    "NumPy": Peer(("numpy",), numpy_run),
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from numkern.benchmarks.cases import Case
 
 
-def pytorch_run(case: Case, arrays: list[Any]) -> Callable[[], Any] | None:
+def pytorch_run(case: Case, arrays: list[Any], device: str = "cpu") -> Callable[[], Any] | None:
     import torch
     from torch.nn import functional
 
@@ -14,7 +14,7 @@ def pytorch_run(case: Case, arrays: list[Any]) -> Callable[[], Any] | None:
     layout = settings.pop("layout", None)
     if layout == "HW":
         return None  # SciPy is the peer for plain images
-    x, *rest = map(torch.from_numpy, arrays[0] if case.op == "concat" else arrays)
+    x, *rest = (torch.from_numpy(array).to(device) for array in (arrays[0] if case.op == "concat" else arrays))
     if layout == "NHWC":
         x = x.permute(0, 3, 1, 2)
         rest = [each.contiguous(memory_format=torch.channels_last) if each.ndim == 4 else each for each in rest]
@@ -48,8 +48,8 @@ def _gradient(op: str, dy: Any, rest: list[Any], settings: dict[str, Any]) -> Ca
 
     aten = torch.ops.aten
     if op.startswith("conv"):
-        x = torch.zeros(settings["x_shape"]) if op == "conv_grad_input" else rest[0]
-        w = torch.zeros(settings["w_shape"]) if op == "conv_grad_weight" else rest[-1]
+        x = dy.new_zeros(settings["x_shape"]) if op == "conv_grad_input" else rest[0]
+        w = dy.new_zeros(settings["w_shape"]) if op == "conv_grad_weight" else rest[-1]
         wanted = [op != "conv_grad_weight", op != "conv_grad_input", op == "conv_backward"]
         geometry = [settings["stride"]] * 2, [settings["padding"]] * 2, [1, 1], False, [0, 0], settings["groups"]
         pick = slice(None) if all(wanted) else wanted.index(True)

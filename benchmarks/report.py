@@ -14,6 +14,12 @@ from rich.table import Table
 from numkern.benchmarks.measure import FUSED, Result
 
 JSON_VERSION = 1
+PEAKS = {
+    "cpu": "The peak is that of bare multiply-adds, or for GB/s of a copy of the same size. "
+    "Winograd can pass it, since a direct convolution's operations are counted.",
+    "cuda": "The peak is that of a large product in cuBLAS, or for GB/s of a copy of the same size.",
+}
+_RATIOS = "2.00x is twice the peer's speed."
 
 
 def _peers_in(results: Sequence[Result]) -> list[str]:
@@ -43,32 +49,36 @@ def _ratios(result: Result, peers: Sequence[str]) -> list[str]:
     return [f"{result.times_faster[peer]:.2f}x" if peer in result.times_faster else "" for peer in peers]
 
 
-def tables(results: Sequence[Result], threads: int, width: int) -> list[Table]:
-    """Networks have other peers than single ops, and so a table of their own."""
+def tables(results: Sequence[Result], setting: str, peak: str, width: int) -> list[Table]:
+    """Networks have other peers than single ops, and so a table of their own. The two texts go into the captions."""
     ops, networks = ([result for result in results if (result.kernel == FUSED) == fused] for fused in (False, True))
-    of_ops = [_op_table(ops, threads, width), _summary_table(ops)] if ops else []
-    return [*of_ops, _network_table(networks, threads, width)] if networks else of_ops
+    of_ops = [_op_table(ops, f"{setting} {peak}", width), _summary_table(ops)] if ops else []
+    return [*of_ops, _network_table(networks, setting, width)] if networks else of_ops
 
 
-def _network_table(results: Sequence[Result], threads: int, width: int) -> Table:
+def _network_table(results: Sequence[Result], setting: str, width: int) -> Table:
     peers = _peers_in(results)
-    caption = f"float32, threads: {threads}. 2.00x is twice the peer's speed."
+    caption = f"{setting} {_RATIOS}"
     table = table_of(["case"], ["time", *(peer.replace(" ", "\n") for peer in peers)], caption)
     for r in results:
         table.add_row(_wrapped(r.name, width - 13 - 9 * len(peers)), _duration(r.seconds), *_ratios(r, peers))
     return table
 
 
-def _op_table(results: Sequence[Result], threads: int, width: int) -> Table:
+def _op_table(results: Sequence[Result], setting: str, width: int) -> Table:
     peers = _peers_in(results)
-    caption = (
-        f"float32, threads: {threads}. The peak is that of bare multiply-adds, or for GB/s of a copy of the same size. "
-        "Winograd can pass it, since a direct convolution's operations are counted. 2.00x is twice the peer's speed."
-    )
+    caption = f"{setting} {_RATIOS}"
     table = table_of(["case", "kernel"], ["time", "rate", "of peak", *peers], caption)
     for r in results:
         name, ratios = _wrapped(r.name, width - 45 - 8 * len(peers)), _ratios(r, peers)
-        table.add_row(name, r.kernel, _duration(r.seconds), f"{r.rate:.1f} {r.unit}", f"{r.share_of_peak:.0%}", *ratios)
+        table.add_row(
+            name,
+            r.kernel,
+            _duration(r.seconds),
+            f"{r.rate:.{int(r.rate < 1000)}f} {r.unit}",
+            f"{r.share_of_peak:.0%}",
+            *ratios,
+        )
     return table
 
 

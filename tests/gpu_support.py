@@ -1,6 +1,7 @@
 """Helpers for the tests on GPU arrays, real or emulated."""
 
 import contextlib
+import contextvars
 import math
 
 import numpy as np
@@ -41,6 +42,21 @@ def is_emulated(cp):
     return hasattr(cp, "state")
 
 
+def real_cupy(cp):
+    """Its ufuncs take traced arrays without a GPU."""
+    return cp._real if is_emulated(cp) else cp
+
+
+def on_reference(f, *args, **kwargs):
+    """On the CPU with nothing to compile, whatever options are in force."""
+
+    def run():
+        with nk.options(require="reference"), np.errstate(all="ignore"):
+            return f(*args, **kwargs)
+
+    return contextvars.Context().run(run)
+
+
 @contextlib.contextmanager
 def threads_backwards(cp):
     if is_emulated(cp):
@@ -66,7 +82,9 @@ def check_on_gpu(cp, op, *args, kernels=None, **kwargs):
     """Each accepting kernel gives the oracle's values, the same twice, and leaves its inputs alone."""
     expected, function = expected_of(op, *args, **kwargs), getattr(nk, op)
     given, settings = to_device(cp, (args, kwargs))
-    for name in kernels or accepting_kernels(op, *given, **settings):
+    accepting = accepting_kernels(op, *given, **settings)
+    assert nk.explain(function, *given, **settings).steps[0].kernel in accepting
+    for name in kernels or accepting:
         if op.startswith("conv") and is_emulated(cp) and _is_too_slow_to_emulate(op, name, args):
             continue
         with only(op, name):

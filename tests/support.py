@@ -74,7 +74,8 @@ def assert_close(actual, expected, tolerance=None):
 
 
 def only(op, name):
-    return nk.options(require=name, exclude=[kernel.name for kernel in OPS[op].kernels if name in kernel.tags])
+    namesakes = [kernel.name for kernel in OPS[op].kernels if name in kernel.tags - {kernel.name}]
+    return nk.options(require=name, exclude=namesakes)
 
 
 def accepting_kernels(op, *args, **kwargs):

@@ -93,7 +93,7 @@ def test_tables_fit_a_narrow_terminal():
     op = result(max((case.name for case in CASES), key=len), "winograd", "PyTorch", "NumPy", "SciPy")
     network = result(TRAINING.name, "fused", "PyTorch", "PyTorch NHWC", "ONNX Runtime", "OpenVINO")
     console = Console(width=80, record=True)
-    console.print(*report.tables([op, network], 2, 80))
+    console.print(*report.tables([op, network], "float32.", report.PEAKS["cpu"], 80))
     text = console.export_text()
     assert "…" not in text and TRAINING.name in text and text.count("12.25x") == 3 + 6 + 4
 

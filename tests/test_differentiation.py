@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from op_table import ACTIVATIONS, CASES, TAKE_COMPLEX
+from fused_cases import EXPRESSIONS, FORWARD, GRADIENT_OPS, function_of_arrays
+from op_table import ACTIVATIONS, TAKE_COMPLEX
 from support import FORMS, arrays_in, assert_close, check_gradients, ops_of, random
 
 import numkern as nk
@@ -11,32 +12,23 @@ from numkern.benchmarks.cases import Network
 from numkern.benchmarks.network_peers import pytorch_run
 
 X, Y = random((3, 4, 5), "float64"), random((4, 5), "float64", 1)
-GRADIENT_OPS = [case for case in CASES if "_grad" in case.op or case.op == "conv_backward"]
-FORWARD = [case for case in CASES if case not in GRADIENT_OPS]
-
-
-def function_of(case, dtype):
-    """The case as a function of its arrays, which come first."""
-    args = case.args(dtype)
-    count = sum(isinstance(arg, np.ndarray | list) for arg in args)
-    return lambda *arrays: getattr(nk, case.op)(*arrays, *args[count:], **case.kwargs), *args[:count]
 
 
 @pytest.mark.parametrize("case", FORWARD, ids=repr)
 def test_every_op(case):
-    check_gradients(*function_of(case, "float64"), step=1e-7, tolerance=1e-5)
+    check_gradients(*function_of_arrays(case, "float64"), step=1e-7, tolerance=1e-5)
 
 
 @pytest.mark.parametrize(
     "case", [c for c in FORWARD if c.op in TAKE_COMPLEX and "activation" not in c.kwargs], ids=repr
 )
 def test_complex_ops(case):
-    check_gradients(*function_of(case, "complex128"))
+    check_gradients(*function_of_arrays(case, "complex128"))
 
 
 @pytest.mark.parametrize("case", FORWARD, ids=repr)
 def test_float32_follows_float64(case):
-    f, *args = function_of(case, "float32")
+    f, *args = function_of_arrays(case, "float32")
 
     def gradients(dtype):
         return nk.value_and_grad(
@@ -59,22 +51,7 @@ def widened(array, dtype):
 @pytest.mark.parametrize("case", {case.op: case for case in GRADIENT_OPS}.values(), ids=repr)
 def test_gradient_ops_have_no_gradient(case):
     with pytest.raises(TypeError, match=f"{case.op} has no gradient.*first order"):
-        nk.vjp(*function_of(case, "float32"))
-
-
-EXPRESSIONS = {
-    "broadcasting": lambda x, y: (x * y + y[0]) / (2 + y[:, :1] ** 2) - x[0, 0, 0],
-    "shared": lambda x, y: (z := np.tanh(x * y)) * z + z[::-1],
-    "matmul": lambda x, y: (x @ y.T, x.mT @ x, y @ y[0], y[:, 0] @ x, y[0] @ y[1]),
-    "views": lambda x, y: x.transpose(2, 0, 1).reshape(5, -1)[1::2, None, ::-3] * y[-1, 2],
-    "sums": lambda x, y: (x.sum((0, 2)), x.mean(1, keepdims=True) * y, (x * y).mean()),
-    "where": lambda x, y: np.where(x.real > y.real, x * x, y),
-    "pad": lambda x, y: [np.pad(y, ((1, 6), (0, 2)), m) for m in ("constant", "edge", "reflect", "symmetric", "wrap")],
-    "pieces": lambda x, y: np.concatenate([y, nk.split(x, 2, 2)[1][0], y], 1),
-    "parts": lambda x, y: (x.real * y, x.imag * y.conj(), abs(x), np.sign(x) * y),
-    "accumulation": lambda x, y: nk.gemm(x[0], y.T, alpha=2, beta=-3, out=y @ y.T),
-    "unused": lambda x, y: x,
-}
+        nk.vjp(*function_of_arrays(case, "float32"))
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from fused_cases import EPILOGUES, PRODUCTS, UFUNCS, check_at_every_magnitude
 from op_table import ACTIVATIONS, CASES, REFUSALS, TAKE_COMPLEX
 from support import FORMS, accepting_kernels, assert_close, check_fused, expected_of, fired, only, ops_of, random
 
@@ -9,7 +10,6 @@ import numkern as nk
 from numkern.kernels.cpu.conv import winograd_blocking
 from numkern.kernels.cpu.conv.winograd_weights import PACKED, RAW
 
-PRODUCTS = [case for case in CASES if case.op in ("conv", "conv_transpose", "gemm", "linear", "conv_grad_input")]
 WINOGRAD = [c for c in PRODUCTS if "winograd" in accepting_kernels(c.op, *c.args("float32"), **c.kwargs)]
 
 
@@ -29,13 +29,6 @@ def test_every_op(case, dtype):
 def test_refusals_are_the_same(case, error, message):
     with pytest.raises(error, match=f"{message}|must hold numbers"):  # fuse sees its arguments before the op does
         nk.fuse(getattr(nk, case.op))(*case.args("float32"), **case.kwargs)
-
-
-EPILOGUES = {
-    "residual": lambda y, r: nk.relu(r + y),
-    "scaled": lambda y, r: nk.silu(0.25 * y - 3 * r),
-    "dead_residual": lambda y, r: y + np.tanh(r),
-}
 
 
 @pytest.mark.parametrize("freeze", [False, True])
@@ -119,22 +112,10 @@ def test_chains_on_any_memory(form, dtype):
     assert step.kernel == "simd"
 
 
-EXTREMES = [0, -0.0, 1, -1, 1e-45, 1e-39, 1e-310, 1e-20, 88.7, 89, -87, -100, -104, 709.7, 710, -740, 3e38, 1e308]
-UNARY = [np.exp, np.log, np.sqrt, np.tanh, np.square, np.reciprocal, np.negative, np.absolute, np.sign, np.sin]
-BINARY = [np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum, np.less, np.equal, np.not_equal]
-
-
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("function", [*UNARY, *BINARY], ids=lambda function: function.__name__)
+@pytest.mark.parametrize("function", UFUNCS, ids=lambda function: function.__name__)
 def test_accuracy_of_ufuncs_at_every_magnitude(function, dtype):
-    with np.errstate(all="ignore"):
-        spread = random(300, "float64") * 10 ** np.linspace(-30, 3, 300)
-        x = np.array([*EXTREMES, np.inf, -np.inf, np.nan, *spread, *(1 + spread)]).astype(dtype)
-        args, info = [x, x[:, None]][: function.nin], np.finfo(dtype)
-        expected = function(*args)
-    result = nk.fuse(lambda *args: function(*args))(*args)
-    assert result.dtype == expected.dtype
-    np.testing.assert_allclose(result, expected, rtol=8 * info.eps, atol=2 * info.smallest_subnormal)
+    check_at_every_magnitude(function, dtype, nk.fuse(lambda *args: function(*args)))
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)

@@ -39,10 +39,8 @@ def _rule(
 
 
 def _surround(gate: Chain | None, residual: Spec | None, dx: Spec, backward: Prepared, call: Call) -> Prepared:
-    gating, copy = (
-        gate and part_of(call, chain.CHAIN, gate, gate.y.dtype),
-        residual and prepare_copy(residual, dx, call),
-    )
+    gating = gate and part_of(call, chain.CHAIN, gate, gate.y.dtype)
+    copy = residual and prepare_copy(residual, dx, call)
 
     def run(*arrays: np.ndarray) -> None:
         dx, dw, db, gated, dy, x, w, kept, residual = arrays

@@ -56,14 +56,7 @@ def _reduction(mode: str) -> Op:
 
     op = Op(mode, ("x",), rule, public=False)
     op.add_tuned("simd", reduce.prepare, requires=(has_elements, _floating))
-    add_cuda(
-        op,
-        "reduce.prepare",
-        requires=(
-            has_elements,
-            _floating,
-        ),
-    )
+    add_cuda(op, "reduce.prepare", requires=(has_elements, _floating))
     op.add_reference(prepare_reduce)
     return op
 

@@ -142,10 +142,8 @@ def prepare_grad(problem: BatchNorm) -> Prepared:
     x, dy = staged(problem.x, dx.dtype, dx), staged(problem.dy, dx.dtype, dx)
     each, build = Spec.dense(problem.statistics_shape, wide), batch_norm_sums[dx.dtype]
     teams = teams_for([dy.spec, x.spec, each.broadcast(dx.shape)], problem.other_axes, build.width)
-    add_up, parts = (
-        Launch(build, SumsPlan(teams, each.size, problem.eps), teams.blocks),
-        parts_of(each, teams.parts, each, None, Epilogue()),
-    )
+    add_up = Launch(build, SumsPlan(teams, each.size, problem.eps), teams.blocks)
+    parts = parts_of(each, teams.parts, each, None, Epilogue())
     launch = _elementwise(batch_norm_grad, problem, x.spec, dy.spec)
 
     def run(result: np.ndarray, *arrays: np.ndarray) -> None:

@@ -35,8 +35,6 @@ from numkern.kernels.problems import Chain, Prepared
 
 _THREADS = 128
 _MOST_INPUTS, _SLOTS, _MOST_CONSTANTS, _LONGEST = 7, 12, 128, 128
-
-
 _ALL_SLOTS = _SLOTS * _THREADS
 
 

@@ -64,7 +64,7 @@ def moments(plan: Plan, parts: Sums, x: Floats) -> None:
     write(part + 2 * plan.statistics, at, scatter)
 
 
-@kernel(most_lanes=2)
+@kernel(most_lanes=2, dtypes=[np.dtype(np.float32), np.dtype(np.float64)])
 def statistics(
     plan: Plan, mean: Sums, var: Sums, new_mean: Sums, new_var: Sums, parts: Sums, old_mean: Sums, old_var: Sums
 ) -> None:

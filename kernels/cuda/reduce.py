@@ -80,11 +80,8 @@ def prepare(problem: Reduce) -> Prepared:
     y, rank = problem.y, len(problem.y.shape)
     # What float16 cannot hold, such as large ints, must not be rounded before it is summed.
     is_wide = problem.x.dtype != y.dtype
-    x, build = (
-        staged(problem.x, working_dtype(y.dtype) if is_wide else y.dtype),
-        (reduce_parts if is_wide else reduce)[y.dtype],
-    )
-    shape = problem.x.shape
+    x = staged(problem.x, working_dtype(y.dtype) if is_wide else y.dtype)
+    build, shape = (reduce_parts if is_wide else reduce)[y.dtype], problem.x.shape
     each = Spec.dense(y.shape, working_dtype(y.dtype), x.spec.pick(range(rank)).memory_order())
     teams = teams_for([x.spec, spread(y, shape), None, spread(each, shape)], range(rank, len(shape)), build.width)
     count = problem.x.pick(range(rank, len(shape))).size

@@ -6,18 +6,8 @@ import sys
 
 import pytest
 
+from numkern.benchmarks.cuda import machine
 from numkern.kernels.cuda import launch, toolchain
-
-
-@functools.cache
-def why_no_gpu():
-    try:
-        count = importlib.import_module("cupy").cuda.runtime.getDeviceCount()
-    except ImportError:
-        return f"CuPy is not installed: {toolchain.EXTRAS}"
-    except RuntimeError as error:
-        return f"CuPy finds no GPU: {error}"
-    return toolchain.missing() if count else "CuPy finds no GPU"
 
 
 @pytest.fixture
@@ -49,6 +39,6 @@ _emulated_gpu = functools.cache(launch.Gpu)  # so that no plan or loaded kernel 
 def cp(request):
     if request.param == "emulated":
         return request.getfixturevalue("emulated")
-    if reason := why_no_gpu():
+    if reason := machine.missing():
         pytest.skip(reason)
     return importlib.import_module("cupy")

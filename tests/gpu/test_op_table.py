@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gpu_support import DEVICE_FORMS, check_on_gpu, to_device
+from gpu_support import DEVICE_FORMS, check_on_gpu, on_reference, to_device
 from op_table import CASES, REFUSALS, TAKE_BETA, TAKE_COMPLEX, TAKE_OUT
 from support import accepting_kernels, expected_of, random
 
@@ -18,6 +18,12 @@ def exact_kernels(cp, case, args):
     return [name for name in names if name not in ("tf32", "reference")] or names
 
 
+def on_cpu(case, args):
+    """The first result."""
+    result = on_reference(getattr(nk, case.op), *args, **case.kwargs)
+    return result[0] if isinstance(result, tuple) else result
+
+
 @each_case
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_floats(cp, case, dtype):
@@ -31,9 +37,8 @@ def test_floats(cp, case, dtype):
 @each_case
 def test_integers(cp, case):
     args = case.args("uint8")
-    expected = getattr(nk, case.op)(*args, **case.kwargs)
     result = check_on_gpu(cp, case.op, *args, kernels=exact_kernels(cp, case, args)[:1], **case.kwargs)
-    assert result.dtype == (expected[0] if isinstance(expected, tuple) else expected).dtype
+    assert result.dtype == on_cpu(case, args).dtype
 
 
 @pytest.mark.parametrize("case", [c for c in CASES if c.op in TAKE_COMPLEX and "activation" not in c.kwargs], ids=repr)
@@ -48,8 +53,7 @@ def test_complex(cp, case):
 def test_inputs_in_any_form(cp, case, form):
     args = case.args("float32", form)
     result = check_on_gpu(cp, case.op, *args, kernels=exact_kernels(cp, case, args), **case.kwargs)
-    on_cpu = getattr(nk, case.op)(*args, **case.kwargs)
-    assert not result.size or result.strides == (on_cpu[0] if isinstance(on_cpu, tuple) else on_cpu).strides
+    assert not result.size or result.strides == on_cpu(case, args).strides
 
 
 @each_case

@@ -1,8 +1,9 @@
 """A kernel's builds, one for each dtype, and a build's launch with one plan."""
 
 import functools
+import marshal
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,8 +50,14 @@ class Build:
         compile = functools.partial(toolchain.to_ptx, self._function, signature, self.symbol, bounds, target)
         return self._cached(f"compute{target}", lambda: compile().encode()).decode()
 
+    def assembled(self, capability: int) -> toolchain.Assembled:
+        def assemble() -> bytes:
+            return marshal.dumps(tuple(toolchain.assembled(self.ptx(capability), capability)))
+
+        return toolchain.Assembled(*marshal.loads(self._cached(f"sm{capability}", assemble)))
+
     def machine_code(self, capability: int) -> bytes:
-        return self._cached(f"sm{capability}", lambda: toolchain.assembled(self.ptx(capability), capability).cubin)
+        return self.assembled(capability).cubin
 
     def loaded(self) -> Callable[..., None]:
         """On the current device."""
@@ -63,10 +70,12 @@ class Build:
 Kernel = Mapping[np.dtype, Build]
 
 
-def kernel(threads: int = THREADS, most_lanes: int = WIDEST) -> Callable[[Callable[..., None]], Kernel]:
+def kernel(
+    threads: int = THREADS, most_lanes: int = WIDEST, dtypes: Sequence[np.dtype] = DTYPES
+) -> Callable[[Callable[..., None]], Kernel]:
     def decorate(function: Callable[..., None]) -> Kernel:
         name = function.__name__.strip("_")
-        return {dtype: Build(name, function, dtype, run_length(dtype, most_lanes), threads) for dtype in DTYPES}
+        return {dtype: Build(name, function, dtype, run_length(dtype, most_lanes), threads) for dtype in dtypes}
 
     return decorate
 

@@ -1,0 +1,1 @@
+"""The benchmarks on a GPU, and the compiler's figures for its kernels."""

@@ -1,0 +1,52 @@
+"""Every build of every CUDA kernel, with the ops that it serves."""
+
+from numkern.kernels.cuda import (
+    batch_norm,
+    chain,
+    copies,
+    direct,
+    lrn,
+    moments,
+    padding,
+    pointwise,
+    pool,
+    reduce,
+    softmax,
+)
+from numkern.kernels.cuda.language import Build, Kernel
+from numkern.kernels.cuda.matmul.body import SHAPES
+
+_ACTIVATIONS = ("relu", "relu6", "sigmoid", "tanh", "gelu", "silu", "hardswish")
+_TRANSPOSED = ("conv_transpose", "conv_grad_input", "conv_backward")
+_CONVS = ("conv", "conv_grad_weight", *_TRANSPOSED)
+_PRODUCTS = (*_CONVS, "gemm", "linear")
+
+# "fuse" stands for the steps that only fused functions have. Any op may also copy an input into another memory order.
+_SERVES: list[tuple[Kernel, tuple[str, ...]]] = [
+    *(({shape.build.dtype: shape.build}, _PRODUCTS) for shapes in SHAPES.values() for shape in shapes),
+    (direct.direct, ("conv", *_TRANSPOSED)),
+    (direct.direct_weight_grad, ("conv_grad_weight", "conv_backward")),
+    (padding.pad, _CONVS),
+    (pool.pool, ("pool", "pool_grad")),
+    (pool.pool_winners, ("pool_grad",)),
+    (pool.pool_grad, ("pool_grad",)),
+    (reduce.reduce, ("global_pool", "conv_backward", "cross_entropy", "fuse")),
+    (reduce.reduce_parts, (*_PRODUCTS, "global_pool", "batch_norm_grad", "cross_entropy", "fuse")),
+    (lrn.lrn, ("lrn",)),
+    (lrn.lrn_terms, ("lrn_grad",)),
+    (lrn.lrn_grad, ("lrn_grad",)),
+    (batch_norm.batch_norm, ("batch_norm", "batch_norm_train")),
+    (moments.moments, ("batch_norm_train",)),
+    (moments.statistics, ("batch_norm_train",)),
+    (batch_norm.batch_norm_sums, ("batch_norm_grad",)),
+    (batch_norm.batch_norm_grad, ("batch_norm_grad",)),
+    (softmax.softmax, ("softmax", "log_softmax")),
+    (softmax.cross_entropy, ("cross_entropy",)),
+    (pointwise.pointwise, (*_ACTIVATIONS, "add", *_TRANSPOSED)),
+    (pointwise.relu_grad, ("relu_grad",)),
+    (chain.chain, ("fuse",)),
+    (copies.copy, ("concat", "split", "fuse")),
+    (copies.transpose, ("concat", "split", "fuse")),
+]
+
+BUILDS: dict[Build, tuple[str, ...]] = {build: ops for kernel, ops in _SERVES for build in kernel.values()}

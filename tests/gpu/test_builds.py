@@ -1,0 +1,103 @@
+"""What the compiler and the assembler make of every kernel. None of this needs a GPU."""
+
+import importlib.util
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from numkern.benchmarks.cli import main
+from numkern.benchmarks.cuda.builds import ARCHITECTURES, float64_instructions
+from numkern.dispatch.registry import OPS
+from numkern.kernels.cuda import toolchain
+
+if reason := toolchain.missing():
+    pytest.skip(reason, allow_module_level=True)
+
+from numkern.kernels.cuda.catalogue import BUILDS
+
+MATMULS = [build for build in BUILDS if build.name.startswith(("matmul", "tf32"))]
+FLOAT32_MATMULS = [build for build in MATMULS if build.name.startswith("matmul") and build.dtype == np.float32]
+
+
+def each(builds):
+    return pytest.mark.parametrize("build", builds, ids=lambda build: f"{build.name}-{build.dtype}")
+
+
+@each(BUILDS)
+def test_every_build_assembles_into_registers(build):
+    for architecture in ARCHITECTURES:
+        assembled = build.assembled(architecture)
+        assert assembled.cubin.startswith(b"\x7fELF") and 0 < assembled.registers <= 255
+        assert (assembled.spill_bytes, assembled.local_bytes) == (0, 0) and assembled.shared_bytes <= 48 << 10
+    assert ".local" not in build.ptx()
+    assert not re.search(r"\b(atom|red)\.", build.ptx()), "atomic sums do not repeat"
+    assert (float64_instructions(build.ptx()) > 0) == (build.dtype == np.float64) or build.name in ("copy", "transpose")
+
+
+@each(MATMULS)
+def test_tensor_cores_serve_float16_and_tf32_alone(build):
+    shapes = set(re.findall(r"mma\.sync\.aligned\.\w+\.row\.col\.([\w.]+)", build.ptx()))
+    expected = "f32.tf32.tf32.f32" if "tf32" in build.name else "f32.f16.f16.f32" if build.dtype == np.float16 else None
+    assert shapes == ({expected} if expected else set())
+
+
+def main_loop(assembly):
+    """The instructions of the shortest loop that holds all the multiply-adds of a tile, counting both sides of an if."""
+    labels, instructions = {}, []
+    for line in assembly.splitlines():
+        if label := re.match(r"([$.\w]+):", line):
+            labels[label[1]] = len(instructions)
+        elif instruction := re.match(r"\s*(?:/\*\w+\*/)?\s*(?:@!?%?\w+\s+)?([a-zA-Z].*;)", line):
+            instructions.append(instruction[1])
+    jumps = [(end, re.search(r"[$.]L\w+", text)) for end, text in enumerate(instructions) if text[:3].lower() == "bra"]
+    loops = [instructions[labels[target[0]] : end + 1] for end, target in jumps if target]
+    return min((loop for loop in loops if multiply_adds(loop) >= 256), key=len)
+
+
+def multiply_adds(instructions):
+    return sum(each.startswith(("fma.rn.f32", "FFMA")) for each in instructions)
+
+
+def disassembled(cubin, folder):
+    nvidia = importlib.util.find_spec("nvidia")
+    tools = [path for root in nvidia.submodule_search_locations for path in Path(root).glob("*/bin/nvdisasm")]
+    if not tools:
+        pytest.skip("pip install nvidia-cuda-nvdisasm")
+    (path := folder / "kernel.cubin").write_bytes(cubin)
+    return subprocess.run([tools[0], "-c", path], capture_output=True, text=True, check=True).stdout
+
+
+@each(FLOAT32_MATMULS)
+@pytest.mark.parametrize("architecture", ["ptx", *ARCHITECTURES])
+def test_the_main_loop_is_mostly_multiply_adds(build, architecture, tmp_path):
+    is_ptx = architecture == "ptx"
+    loop = main_loop(build.ptx() if is_ptx else disassembled(build.machine_code(architecture), tmp_path))
+    print(f"{build.name} {architecture}: {multiply_adds(loop)} of {len(loop)}, {multiply_adds(loop) / len(loop):.1%}")
+    assert multiply_adds(loop) >= 0.7 * len(loop)
+
+
+def test_spills_and_float64_would_be_counted():
+    build = FLOAT32_MATMULS[0]
+    squeezed = toolchain.assembled(re.sub(r"\.minnctapersm \d+", ".minnctapersm 8", build.ptx()), 90)
+    assert squeezed.spill_bytes > 0 and squeezed.local_bytes > 0
+    assert (
+        float64_instructions("\t.reg .f64 %fd<3>;\n\tcvt.f64.f32 %fd1, %f1;\n\t@%p1 add.rn.f64 %fd2, %fd1, %fd1;") == 2
+    )
+
+
+def test_the_command_lists_every_build(capsys, tmp_path):
+    assert main(["info", "--cuda-kernels", "--json", "--ptx", str(tmp_path / "ptx")]) == 0
+    rows = json.loads(capsys.readouterr().out)
+    assert {row["op"] for row in rows} == {*OPS, "fuse"}
+    assert len(list((tmp_path / "ptx").iterdir())) == len(BUILDS)
+    for row in rows:
+        assert ".entry" in (tmp_path / "ptx" / "{kernel}.{dtype}.ptx".format(**row)).read_text()
+        assert row["registers"] > 0 and row["spill_bytes"] == 0
+        assert row["dtype"] == "float64" or row["float64_instructions"] == 0
+        assert row["shared_bytes"] > 0 or "matmul" not in row["kernel"]
+    assert main(["info", "--cuda-kernels"]) == 0
+    assert re.search(r"conv +matmul_128x128 +float32 +\d+ +\d+ +0 +0 +0", capsys.readouterr().out)

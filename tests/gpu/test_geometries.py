@@ -1,0 +1,17 @@
+"""Randomly drawn calls on GPU arrays, against the oracles."""
+
+import pytest
+from geometries import KINDS, Draws
+from gpu_support import DEVICE_FORMS, check_on_gpu
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import FORMS
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
+@settings(max_examples=settings().max_examples // 4)
+@given(data=st.data())
+def test_drawn_calls(cp, kind, data):
+    draws = Draws(data, {"c_order": FORMS["c_order"], **DEVICE_FORMS}, ["float32", "float64", "float16"])
+    for op, args, kwargs in kind(draws):
+        check_on_gpu(cp, op, *args, **kwargs)
