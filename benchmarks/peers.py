@@ -21,12 +21,10 @@ def scipy_run(case: Case, arrays: list[np.ndarray], package: str = "scipy") -> R
     ndimage, special = (importlib.import_module(f"{package}.{name}") for name in ("ndimage", "special"))
     x, axis = arrays[0], case.settings.get("axis", -1)
     if case.settings.get("layout") == "HW":
+        if not case.include:
+            return lambda: ndimage.correlate(x, arrays[1], mode="constant")
         signal, flipped = importlib.import_module(f"{package}.signal"), arrays[1][::-1, ::-1].copy()
-        return (
-            (lambda: signal.fftconvolve(x, flipped, "same"))
-            if case.include
-            else lambda: ndimage.correlate(x, arrays[1], mode="constant")
-        )
+        return lambda: signal.fftconvolve(x, flipped, "same")
     if case.op == "gemm" and x.ndim == 2 and package == "scipy":
         return lambda: scipy.linalg.blas.sgemm(1.0, arrays[1].T, x.T).T
     runs: dict[str, Run] = {

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from hard_values import check_activation, check_variance_of_a_large_mean
 from op_table import ACTIVATIONS
 from support import assert_close, check_every_kernel, expected_of, random
 
@@ -66,12 +67,7 @@ def test_long_sums_of_one_sign():
 @pytest.mark.parametrize("op", ACTIVATIONS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_activations_are_accurate_at_every_magnitude(op, dtype):
-    info = np.finfo(dtype)
-    sizes = np.concatenate([10.0 ** np.linspace(-30, 38, 500), np.linspace(0, 30, 3001), [np.inf, np.nan]])
-    x = np.concatenate([sizes, -sizes]).astype(dtype)
-    y, expected = getattr(nk, op)(x), expected_of(op, x)
-    np.testing.assert_allclose(y, expected, rtol=8 * info.eps, atol=4 * info.eps if op == "gelu" else 200 * info.tiny)
-    np.testing.assert_allclose(y, expected, rtol=2000 * info.eps, atol=200 * info.tiny)
+    check_activation(op, dtype, getattr(nk, op))
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -105,12 +101,7 @@ def test_winograd_weight_gradient_is_redone_when_its_sums_cancel():
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 def test_variance_survives_a_large_mean(layout):
-    signs, ones = np.resize([1.0, -1.0], (6, 100, 100)), np.ones(3, np.float32)
-    x = np.stack([30000 + signs / 2, -2e6 + 2 * signs, 54321.7 + 0 * signs], layout.index("C")).astype(np.float32)
-    y, mean, var, _, _ = nk.batch_norm_train(x, ones, 0 * ones, layout=layout)
-    np.testing.assert_allclose(mean, [30000, -2e6, 54321.7], rtol=1e-7)
-    np.testing.assert_allclose(var, [0.25, 4, 0], rtol=1e-5, atol=1e-8)
-    np.testing.assert_allclose(y, np.stack([signs, signs, 0 * signs], layout.index("C")), atol=1e-4)
+    check_variance_of_a_large_mean(layout, lambda *args: nk.batch_norm_train(*args, layout=layout)[:3])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

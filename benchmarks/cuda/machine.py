@@ -1,6 +1,5 @@
 """Finds and describes the GPUs."""
 
-import importlib.util
 from typing import Any
 
 from numkern.kernels.cuda import launch, toolchain
@@ -8,10 +7,10 @@ from numkern.kernels.cuda import launch, toolchain
 
 def missing() -> str | None:
     """Why the CUDA kernels cannot run here, if that is so."""
-    if importlib.util.find_spec("cupy") is None:
-        return f"CuPy is not installed: {toolchain.EXTRAS}"
     try:
         count = launch.cupy().cuda.runtime.getDeviceCount()
+    except ModuleNotFoundError:
+        return f"CuPy is not installed: {toolchain.EXTRAS}"
     except (ImportError, RuntimeError) as error:
         return f"CuPy finds no GPU: {str(error).strip()}"
     return toolchain.missing() if count else "CuPy finds no GPU"

@@ -8,14 +8,17 @@ import functools
 import importlib
 import inspect
 import operator
+import time
 from types import SimpleNamespace
 
 import numpy as np
+import scipy.ndimage
 import scipy.special
 
 from emulator.machine import program_of
 
 _real = importlib.import_module("cupy")  # which imports without a GPU
+__version__ = _real.__version__
 state = SimpleNamespace(device=0, stream=None, backwards=False, capability="90", launches=[], waits=0)
 
 
@@ -219,6 +222,14 @@ class Stream(contextlib.AbstractContextManager):
         state.waits += 1
 
 
+class Event:
+    def record(self):
+        self.milliseconds = 1e3 * time.perf_counter()
+
+    def synchronize(self):
+        state.waits += 1
+
+
 class Module:
     """It takes PTX in place of machine code."""
 
@@ -242,11 +253,15 @@ class Module:
 
 cuda = SimpleNamespace(
     Device=Device,
+    Event=Event,
     Module=Module,
     Stream=Stream,
     alloc=_alloc,
     get_current_stream=lambda: state.stream or Stream(),
-    runtime=SimpleNamespace(getDevice=lambda: state.device, getDeviceCount=lambda: 2),
+    get_elapsed_time=lambda start, end: end.milliseconds - start.milliseconds,
+    runtime=SimpleNamespace(
+        getDevice=lambda: state.device, getDeviceCount=lambda: 2, getDeviceProperties=lambda _: {"name": b"Emulator"}
+    ),
 )
 lib = SimpleNamespace(
     stride_tricks=SimpleNamespace(
@@ -255,5 +270,6 @@ lib = SimpleNamespace(
     )
 )
 special = SimpleNamespace(
-    **{name: functools.partial(_apply, getattr(scipy.special, name)) for name in ("expit", "ndtr")}
+    **{name: functools.partial(_apply, getattr(scipy.special, name)) for name in ("expit", "ndtr", "softmax")}
 )
+ndimage = SimpleNamespace(correlate=functools.partial(_apply, scipy.ndimage.correlate))

@@ -46,7 +46,7 @@ def test_tensor_cores_serve_float16_and_tf32_alone(build):
 
 
 def main_loop(assembly):
-    """The instructions of the shortest loop that holds all the multiply-adds of a tile, counting both sides of an if."""
+    """The shortest loop that holds all the multiply-adds of a tile. Both sides of an if are counted."""
     labels, instructions = {}, []
     for line in assembly.splitlines():
         if label := re.match(r"([$.\w]+):", line):

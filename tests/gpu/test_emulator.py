@@ -1,0 +1,71 @@
+"""The emulator notices the faults that it is there for, and the op table reaches every build."""
+
+import collections
+import re
+
+import numpy as np
+import pytest
+from gpu_support import DEVICE_FORMS, check_on_gpu, to_device
+from op_table import CASES
+from support import accepting_kernels, only, random
+
+import numkern as nk
+
+A, B = random((130, 70)), random((70, 140), seed=1)
+
+
+@pytest.fixture
+def spoil(emulated, monkeypatch):
+    """Edits every kernel's PTX."""
+    from numkern.kernels.cuda.catalogue import BUILDS
+    from numkern.kernels.cuda.language import Build
+
+    def replace(pattern, text):
+        for build in BUILDS:
+            monkeypatch.setattr(build, "_loaded", {})
+        monkeypatch.setattr(Build, "machine_code", lambda build, _: re.sub(pattern, text, build.ptx()).encode())
+
+    return replace
+
+
+def test_a_missing_barrier_shows(emulated, spoil):
+    spoil(r"(bar|barrier)\.sync\s+0;", "")
+    with pytest.raises(AssertionError, match="cuda_gemm"):
+        check_on_gpu(emulated, "gemm", A, B, kernels=["cuda_gemm"])
+
+
+def test_a_missing_store_shows(emulated, spoil):
+    spoil(r".*st\.global.*", "")
+    with pytest.raises(AssertionError, match="nan"):
+        check_on_gpu(emulated, "relu", A, kernels=["cuda"])
+
+
+@pytest.mark.parametrize("access", ["ld.global", "st.global", "ld.shared", "st.shared"])
+def test_an_access_out_of_bounds_shows(emulated, spoil, access):
+    from emulator.machine import Fault
+
+    spoil(rf"({access}.*\[%\w+)\]", r"\1+65536]")
+    with pytest.raises(Fault):
+        nk.gemm(emulated.asarray(A), emulated.asarray(B))
+
+
+def test_the_table_launches_every_build_in_several_blocks_and_for_the_listed_ops(emulated, monkeypatch):
+    from numkern.kernels.cuda.catalogue import BUILDS
+    from numkern.kernels.cuda.language import Launch
+
+    blocks, ops = collections.Counter(), collections.defaultdict(set)
+
+    def record(launch, *arrays):
+        blocks[launch._build] = max(blocks[launch._build], launch._blocks)
+        ops[launch._build].add(case.op)
+
+    monkeypatch.setattr(Launch, "__call__", record)
+    for case in CASES:
+        for dtype, form in [(t, f) for t in ("f2", "f4", "f8") for f in (np.copy, DEVICE_FORMS["channels_last"])]:
+            args = to_device(emulated, case.args(dtype, form))
+            for name in set(accepting_kernels(case.op, *args, **case.kwargs)) - {"reference"}:
+                with only(case.op, name):
+                    getattr(nk, case.op)(*args, **case.kwargs)
+    assert [build.symbol for build in BUILDS if blocks[build] < 2 and BUILDS[build] != ("fuse",)] == []
+    unlisted = {build.symbol: ops[build] - set(BUILDS[build]) for build in ops}
+    assert {symbol: each for symbol, each in unlisted.items() if each and not re.search("copy|transpose", symbol)} == {}
