@@ -1,14 +1,19 @@
 # Each target sets up what it needs in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
+CUDA ?= cuda13
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-cuda lint bench clean
 
 demo: .venv/with-plot
 	$(BIN)/numkern bench demo
 
 test: .venv/with-test
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal --ignore tests/gpu
+
+test-cuda: .venv/with-test .venv/with-$(CUDA)
+	$(BIN)/pip install --quiet nvidia-cuda-nvdisasm
+	$(BIN)/pytest -n 2 --dist worksteal tests/gpu
 
 # mypy cannot follow an editable install of folders that go by other names, so it checks a copy.
 lint: .venv/with-test .venv/with-lint

@@ -59,8 +59,9 @@ def _refusal(kernel: Kernel, call: Call, options: Options, required: frozenset[s
         return f"lacks the required tag {min(missing)!r}"
     if kernel.opt_in and not kernel.switches & (options.include | required):
         return f"opt-in: switch it on with include={kernel.name!r}"
+    overruled = options.autotune or required - {call.device}  # a device's tag says nothing about the algorithm
     try:
-        conditions = kernel.requires + (() if required or options.autotune else kernel.pays_off)
+        conditions = kernel.requires + (() if overruled else kernel.pays_off)
         return next((str(reason) for condition in conditions if (reason := condition(call))), None)
     except MemoryError:
         raise

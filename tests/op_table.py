@@ -160,7 +160,7 @@ CASES = [
     Case("lrn", "wider_than_channels", [40, 3], 9, alpha=1),
     Case("batch_norm_train", "nchw", [4, 5, 37, 41], *[[5]] * 4, momentum=0.3),
     Case("batch_norm_train", "hwnc", [30, 31, 5, 19], [19], [19], layout="HWNC"),
-    Case("batch_norm_train", "per_activation", [9, 4, 5, 6], *[[4, 5, 6]] * 4, mode="per-activation", eps=0.1),
+    Case("batch_norm_train", "per_activation", [9, 4, 15, 11], *[[4, 15, 11]] * 4, mode="per-activation", eps=0.1),
     Case("batch_norm_grad", "nchw", [4, 5, 37, 41], [4, 5, 37, 41], *[[5]] * 3),
     Case("batch_norm_grad", "nwc", [3, 700, 19], [3, 700, 19], *[[19]] * 3, layout="NWC"),
     Case("batch_norm_grad", "per_activation", [9, 4, 5], [9, 4, 5], *[[4, 5]] * 3, mode="per-activation"),

@@ -65,7 +65,7 @@ def test_streams_keep_their_work_in_order_and_apart(cp, wrap):
 
 def test_arrays_on_the_cpu_and_a_gpu_are_refused_by_name(cp):
     x, w = cp.asarray(X), cp.asarray(W)
-    with pytest.raises(TypeError, match="x on a GPU and w, bias on the CPU"):
+    with pytest.raises(TypeError, match="x on a GPU and w, b on the CPU"):
         nk.conv(x, W, B)
     with pytest.raises(TypeError, match="x, w on a GPU and out on the CPU"):
         nk.conv(x, w, out=np.empty((2, 16, 4, 4), np.float32))
@@ -128,17 +128,15 @@ def test_arrays_beyond_32_bit_offsets_are_declined_with_the_reason(cp):
     assert step_of(nk.relu, huge(2047, 16, 256, 256)).kernel == "cuda"
 
 
-def test_a_grid_may_pass_65535_blocks(cp, monkeypatch):
-    grids = []
-    monkeypatch.setattr(launch, "launch", lambda function, blocks, *_: grids.append(blocks))
-    nk.softmax(cp.empty((70_000, 1500), np.float16))
-    assert max(grids) > 65_535
+def test_too_large_a_grid_is_declined(emulated, monkeypatch):
+    monkeypatch.setattr(launch, "MOST_BLOCKS", 9)
+    assert "but a grid holds 9" in step_of(nk.relu, emulated.empty((1234, 567))).declined["cuda"]
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("cp", ["real"], indirect=True)
-def test_large_arrays(cp):
-    x, rows = cp.random.default_rng(0).standard_normal((70_000, 1500), np.float32), slice(None, None, 6999)
+def test_grids_of_over_65535_blocks(cp):
+    x, rows = cp.random.default_rng(0).standard_normal((300_000, 1500), np.float32), slice(None, None, 9999)
     for op in ("softmax", "relu"):
         assert_close(getattr(nk, op)(x)[rows].get(), expected_of(op, x[rows].get()))
 

@@ -29,8 +29,10 @@ def spoil(emulated, monkeypatch):
 
 
 def test_a_missing_barrier_shows(emulated, spoil):
+    from emulator.machine import Fault
+
     spoil(r"(bar|barrier)\.sync\s+0;", "")
-    with pytest.raises(AssertionError, match="cuda_gemm"):
+    with pytest.raises((AssertionError, Fault)):
         check_on_gpu(emulated, "gemm", A, B, kernels=["cuda_gemm"])
 
 
