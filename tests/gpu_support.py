@@ -12,7 +12,7 @@ from numkern.fusion.nested import mapped
 
 DEVICE_FORMS = {name: FORMS[name] for name in ("fortran", "channels_last", "reversed", "cropped", "gapped")}
 _TF32_TOLERANCE = 3e-3
-_EMULATED_PRODUCTS = 100_000_000
+_EMULATED_WORK = 10_000_000
 
 
 def to_device(cp, value):
@@ -66,16 +66,12 @@ def threads_backwards(cp):
         cp.state.backwards = False
 
 
-def _is_too_slow_to_emulate(op, kernel, args):
-    """A tile kernel that is made to convolve a large image with one filter computes over a hundred."""
+def _is_too_slow_to_emulate(op, kernel, args, groups):
+    """A tile kernel that is made to run a large image through one filter computes dozens in vain."""
     images = max(np.size(each) for each in args[:2])
-    taps = math.prod(args[2]) if op == "conv_grad_weight" else np.size(args[2 if op == "conv_backward" else 1])
-    return (
-        kernel in ("cuda_gemm", "tf32")
-        and images > 10_000
-        and images * taps * 64 > 20 * _EMULATED_PRODUCTS
-        and taps < 1000
-    )
+    weights = math.prod(args[2]) if op == "conv_grad_weight" else np.size(args[2 if op == "conv_backward" else 1])
+    is_narrow = weights < 1000 or groups >= 20
+    return kernel in ("cuda_gemm", "tf32") and is_narrow and images > 10_000 and images * weights > _EMULATED_WORK
 
 
 def check_on_gpu(cp, op, *args, kernels=None, **kwargs):
@@ -85,7 +81,7 @@ def check_on_gpu(cp, op, *args, kernels=None, **kwargs):
     accepting = accepting_kernels(op, *given, **settings)
     assert nk.explain(function, *given, **settings).steps[0].kernel in accepting
     for name in kernels or accepting:
-        if op.startswith("conv") and is_emulated(cp) and _is_too_slow_to_emulate(op, name, args):
+        if op.startswith("conv") and is_emulated(cp) and _is_too_slow_to_emulate(op, name, args, kwargs.get("groups", 1)):
             continue
         with only(op, name):
             settings = to_device(cp, kwargs)

@@ -80,7 +80,7 @@ STEPS = [
     lambda p: nk.lrn(p.last, 3, alpha=0.5),
     lambda p: nk.softmax(p.last, p.one_of(1, -1)),
     lambda p: p.last - p.any.mean(p.one_of(0, 1, (2, 3)), keepdims=True),
-    lambda p: p.last.transpose(p.rng.permutation(4)),
+    lambda p: p.last.transpose(p.rng.permutation(4).tolist()),
     lambda p: p.last.reshape(SIDE**2, -1).T.reshape((SIDE,) * 4),
     lambda p: p.last[::-1, :, ::-1],
     lambda p: np.broadcast_to(p.last[:, 2:3], (SIDE,) * 4),

@@ -120,14 +120,7 @@ def _window_fits(call: Call) -> str | None:
 
 POOL = Op("pool", ("x",), _pool_rule)
 POOL.add_tuned("simd", pooling.prepare, requires=(floating, _three_axes))
-add_cuda(
-    POOL,
-    "pool.prepare",
-    requires=(
-        floating,
-        _three_axes,
-    ),
-)
+add_cuda(POOL, "pool.prepare", requires=(floating, _three_axes))
 POOL.add_reference(reference.prepare)
 
 POOL_GRAD = Op("pool_grad", ("dy", "x"), _pool_grad_rule)

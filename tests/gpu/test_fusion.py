@@ -99,7 +99,7 @@ def test_epilogues_on_every_kernel(cp, case, dtype, tolerance):
         *[lambda y, r, norm: nk.relu(nk.batch_norm(y, *norm, layout=layout) + r)] * has_channels,
     ]
     residual = random(y.shape, dtype, 9)
-    for kernel in set(accepting_kernels(case.op, *to_device(cp, args), **case.kwargs)) - {"tf32", "reference"}:
+    for kernel in set(accepting_kernels(case.op, *to_device(cp, case.args(dtype)), **case.kwargs)) - {"tf32", "reference"}:
         for i, then in enumerate(epilogues):
 
             def block(r, norm, *args, then=then):
@@ -187,7 +187,7 @@ def test_a_chain_with_more_values_than_slots(cp):
 def test_numbers_may_change_between_calls(cp):
     f, x = nk.fuse(lambda x, factor: nk.relu(x * factor) + np.float32(1)), cp.asarray(X)
     for factor in (2, 3.5, np.float32(-1), cp.asarray(np.float32(4))):
-        assert_close(f(x, factor).get(), np.maximum(X * float(factor), 0) + 1)
+        assert_close(f(x, factor).get(), np.maximum(X * to_host(cp, [factor])[0], 0) + 1)
 
 
 def test_cupys_own_ufuncs_are_traced(cp):
