@@ -3,12 +3,14 @@
 import dataclasses
 import json
 import statistics
+import sys
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from rich import box
+from rich.console import Console
 from rich.table import Table
 
 from numkern.benchmarks.measure import FUSED, Result
@@ -20,6 +22,10 @@ PEAKS = {
     "cuda": "The peak is that of a large product in cuBLAS, or for GB/s of a copy of the same size.",
 }
 _RATIOS = "2.00x is twice the peer's speed."
+
+
+def console() -> Console:
+    return Console(width=None if sys.stdout.isatty() else 130)
 
 
 def _peers_in(results: Sequence[Result]) -> list[str]:

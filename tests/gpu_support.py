@@ -81,7 +81,11 @@ def check_on_gpu(cp, op, *args, kernels=None, **kwargs):
     accepting = accepting_kernels(op, *given, **settings)
     assert nk.explain(function, *given, **settings).steps[0].kernel in accepting
     for name in kernels or accepting:
-        if op.startswith("conv") and is_emulated(cp) and _is_too_slow_to_emulate(op, name, args, kwargs.get("groups", 1)):
+        if (
+            op.startswith("conv")
+            and is_emulated(cp)
+            and _is_too_slow_to_emulate(op, name, args, kwargs.get("groups", 1))
+        ):
             continue
         with only(op, name):
             settings = to_device(cp, kwargs)
