@@ -64,7 +64,7 @@ def _surround(
             copy.run(y, residual)
         if norm[0] is not None:
             with np.errstate(over="ignore"):
-                bias = np.stack(affine_of(settings.alpha.real, bias, norm, settings.eps)).astype(dtype)[0]
+                bias = np.stack(affine_of(settings.alpha.real, bias, norm, settings.eps)).astype(dtype)
         product.run(y, a, b, *[bias] * takes_bias)
 
     return Prepared(run, product.nbytes)
