@@ -30,7 +30,9 @@ class Case:
 
     def arrays(self) -> list[Any]:
         rng = np.random.default_rng(0)
-        arrays: list[Any] = [rng.standard_normal(shape, np.float32).astype(self.dtype) for shape in self.shapes]
+        arrays: list[Any] = [
+            rng.standard_normal(shape, np.float32).astype(self.dtype, copy=False) for shape in self.shapes
+        ]
         if self.op == "batch_norm":
             arrays[-1] = 1 + abs(arrays[-1])
         elif self.op == "batch_norm_grad":

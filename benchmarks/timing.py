@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import math
 import time
@@ -10,7 +11,7 @@ from typing import Any
 
 Run = Callable[[], Any]  # a peer's results convert to arrays laid out like numkern's
 
-_TURN_SECONDS = 0.04
+TURN_SECONDS = 0.04
 _FEWEST_CALLS, _LONG_CALL_SECONDS = 3, 0.5
 _IDLE_SECONDS, _LONGEST_PAUSE = 0.005, 0.3
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -45,7 +46,9 @@ def _wait_for_idle_threads() -> None:
 
 
 def _turn(run: Run) -> float:
-    best, calls, end = math.inf, 0, time.perf_counter() + _TURN_SECONDS
+    """Its fastest call."""
+    _wait_for_idle_threads()
+    best, calls, end = math.inf, 0, time.perf_counter() + TURN_SECONDS
     while time.perf_counter() < end or (calls < _FEWEST_CALLS and best < _LONG_CALL_SECONDS):
         start = time.perf_counter()
         run()
@@ -53,11 +56,14 @@ def _turn(run: Run) -> float:
     return best
 
 
-def best_seconds(runs: Mapping[str, Run], rounds: int) -> dict[str, float]:
-    """The contestants take turns, and each keeps its fastest call."""
-    best = dict.fromkeys(runs, math.inf)
+def take_turns(turns: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """A turn gives a time, and each contestant keeps its shortest."""
+    best = dict.fromkeys(turns, math.inf)
     for _ in range(rounds):
-        for name, run in runs.items():
-            _wait_for_idle_threads()
-            best[name] = min(best[name], _turn(run))
+        for name, turn in turns.items():
+            best[name] = min(best[name], turn())
     return best
+
+
+def best_seconds(runs: Mapping[str, Run], rounds: int) -> dict[str, float]:
+    return take_turns({name: functools.partial(_turn, run) for name, run in runs.items()}, rounds)

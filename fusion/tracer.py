@@ -218,9 +218,8 @@ class Tracer(StandIn):
     def __cupy_override_elementwise_kernel__(self, kernel: Any, *inputs: Any, **more: Any) -> "Tracer":
         """CuPy's ufuncs are traced as NumPy's of the same name."""
         name = kernel.name.removeprefix("cupy_")
-        if not kernel.name.startswith("cupy_") or (
-            not isinstance(getattr(np, name, None), np.ufunc) and name != "where"
-        ):
+        is_in_numpy = name == "where" or isinstance(getattr(np, name, None), np.ufunc)
+        if not (kernel.name.startswith("cupy_") and is_in_numpy):
             raise refusal(f"CuPy's {name} cannot be traced")
         return getattr(np, name)(*inputs, **more)
 

@@ -1,6 +1,6 @@
 """`concat` and `split`: a copy for each piece."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import numpy as np
 
@@ -9,17 +9,20 @@ from numkern.kernels.problems import Pieces, Prepared, Spec
 Copy = Callable[[Spec, Spec], Prepared]  # takes the source and the target
 
 
-def _copies(prepare_copy: Copy, problem: Pieces, *, to_whole: bool) -> list[tuple[int, tuple[slice, ...], Prepared]]:
+def _copies(
+    prepare_copy: Copy, problem: Pieces, skipped: Container[int] = (), *, to_whole: bool
+) -> list[tuple[int, tuple[slice, ...], Prepared]]:
     copies = []
     for i, (piece, place) in enumerate(zip(problem.pieces, problem.places(), strict=True)):
-        if piece.size:
+        if piece.size and i not in skipped:
             part = problem.whole._replace(shape=piece.shape)
             copies.append((i, place, prepare_copy(piece, part) if to_whole else prepare_copy(part, piece)))
     return copies
 
 
-def prepare_concat(prepare_copy: Copy, problem: Pieces) -> Prepared:
-    copies = _copies(prepare_copy, problem, to_whole=True)
+def prepare_concat(prepare_copy: Copy, problem: Pieces, in_place: Container[int] = ()) -> Prepared:
+    """`in_place` has the numbers of the pieces that already lie in the result."""
+    copies = _copies(prepare_copy, problem, in_place, to_whole=True)
 
     def run(whole: np.ndarray, *pieces: np.ndarray) -> None:
         for i, place, copy in copies:

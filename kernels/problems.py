@@ -11,14 +11,12 @@ import numpy as np
 ACTIVATIONS = ("relu", "relu6", "sigmoid", "tanh", "gelu", "silu", "hardswish")
 PADDING_MODES = ("zeros", "reflect", "symmetric", "replicate", "circular")
 POOL_MODES = ("max", "min", "sum", "mean")
+_ON_HOST = (np.ndarray, np.generic, int, float, complex, type(None))
 
 
-def xp_of(*arrays: Any) -> Any:
-    """NumPy, or CuPy if one of them is its array."""
-    on_host = all(
-        array is None or isinstance(array, np.ndarray | np.generic | int | float | complex) for array in arrays
-    )
-    return np if on_host else sys.modules["cupy"]
+def xp_of(array: Any) -> Any:
+    """NumPy, or CuPy for one of its arrays."""
+    return np if isinstance(array, _ON_HOST) else sys.modules["cupy"]
 
 
 class Spec(NamedTuple):

@@ -1,18 +1,18 @@
 """Checks one case on the current GPU, and times it with events."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable
 
 import numpy as np
 
 from numkern.benchmarks.cases import Case, Network
 from numkern.benchmarks.cuda import peers
 from numkern.benchmarks.measure import Result, compare
-from numkern.benchmarks.timing import Run
+from numkern.benchmarks.timing import TURN_SECONDS, Run, take_turns
 from numkern.fusion.nested import mapped
 from numkern.kernels.cuda.launch import cupy
 
-_TURN_SECONDS, _MOST_CALLS = 0.04, 200
+_MOST_CALLS = 200
 _PEAK_SIDE = 4096
 _TOLERANCES = {"float32": 2e-4, "float16": 5e-3}  # cuDNN may choose Winograd or an FFT
 
@@ -29,16 +29,11 @@ def _seconds_per_call(run: Run, calls: int) -> float:
     return cuda.get_elapsed_time(start, end) / 1e3 / calls
 
 
-def best_seconds(runs: Mapping[str, Run], rounds: int) -> dict[str, float]:
-    """The contestants take turns, and each keeps the mean of its fastest turn."""
-    calls, best = {}, dict.fromkeys(runs, math.inf)
-    for name, run in runs.items():
-        run()
-        calls[name] = math.ceil(_TURN_SECONDS / max(_seconds_per_call(run, 1), _TURN_SECONDS / _MOST_CALLS))
-    for _ in range(rounds):
-        for name, run in runs.items():
-            best[name] = min(best[name], _seconds_per_call(run, calls[name]))
-    return best
+def _turn_of(run: Run) -> Callable[[], float]:
+    """After a call to warm up, another shows how many fill a turn."""
+    run()
+    calls = math.ceil(TURN_SECONDS / max(_seconds_per_call(run, 1), TURN_SECONDS / _MOST_CALLS))
+    return lambda: _seconds_per_call(run, calls)
 
 
 def _large_product(dtype: str) -> tuple[int, Run]:
@@ -60,6 +55,6 @@ def measure(case: Case | Network, rounds: int) -> Result:
         arrays,
         peers.runs_of(case, host_arrays, arrays),
         lambda traffic: _large_product(case.dtype) if case.flops else _copy_of(traffic),
-        lambda runs: best_seconds(runs, rounds),
+        lambda runs: take_turns({name: _turn_of(run) for name, run in runs.items()}, rounds),
         _TOLERANCES[case.dtype],
     )

@@ -1,5 +1,6 @@
 """Copies into another memory order, and into the places of a concat that its pieces' producers have not filled."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from numkern.dispatch.ops.gpu import add_cuda
 from numkern.dispatch.ops.pieces import CONCAT, ConcatSettings
 from numkern.dispatch.ops.rules import result_spec
 from numkern.dispatch.registry import GENERAL, Call, Kernel, Op, Outcome
+from numkern.kernels import pieces
 from numkern.kernels.cpu import pointwise
 from numkern.kernels.problems import Prepared, Spec
 
@@ -54,18 +56,9 @@ def _rest_rule(*arguments: Any) -> Outcome:
 
 
 def _prepare_rest(call: Call) -> Prepared:
-    pieces, in_place = call.problem
-    copies = [
-        (i, place, prepare_copy(piece, pieces.whole._replace(shape=piece.shape), call))
-        for i, (piece, place) in enumerate(zip(pieces.pieces, pieces.places(), strict=True))
-        if piece.size and not in_place[i]
-    ]
-
-    def run(whole: np.ndarray, *arrays: np.ndarray) -> None:
-        for i, place, copy in copies:
-            copy.run(whole[place], arrays[i])
-
-    return Prepared(run)
+    problem, in_place = call.problem
+    placed = {i for i, is_placed in enumerate(in_place) if is_placed}
+    return pieces.prepare_concat(functools.partial(prepare_copy, call=call), problem, placed)
 
 
 CONCAT_REST = Op("concat", ("arrays",), _rest_rule, variadic=True, public=False)

@@ -15,8 +15,8 @@ from numkern.kernels.cuda import (
 )
 from numkern.kernels.cuda.language import Build, Kernel
 from numkern.kernels.cuda.matmul.body import SHAPES
+from numkern.kernels.problems import ACTIVATIONS
 
-_ACTIVATIONS = ("relu", "relu6", "sigmoid", "tanh", "gelu", "silu", "hardswish")
 _TRANSPOSED = ("conv_transpose", "conv_grad_input", "conv_backward")
 _CONVS = ("conv", "conv_grad_weight", *_TRANSPOSED)
 _PRODUCTS = (*_CONVS, "gemm", "linear")
@@ -42,7 +42,7 @@ _SERVES: list[tuple[Kernel, tuple[str, ...]]] = [
     (batch_norm.batch_norm_grad, ("batch_norm_grad",)),
     (softmax.softmax, ("softmax", "log_softmax")),
     (softmax.cross_entropy, ("cross_entropy",)),
-    (pointwise.pointwise, (*_ACTIVATIONS, "add", *_TRANSPOSED)),
+    (pointwise.pointwise, (*ACTIVATIONS, "add", *_TRANSPOSED)),
     (pointwise.relu_grad, ("relu_grad",)),
     (chain.chain, ("fuse",)),
     (copies.copy, ("concat", "split", "fuse")),

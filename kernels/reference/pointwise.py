@@ -23,13 +23,13 @@ def activate(x: np.ndarray, name: str | None, slope: float) -> np.ndarray:
         return x
     if name == "relu":
         return np.where(x < 0, x * slope if slope else 0, x)
-    expit, ndtr = special_for(x).expit, special_for(x).ndtr
+    special = special_for(x)
     return {
         "relu6": lambda: np.clip(x, 0, 6),
-        "sigmoid": lambda: expit(x),
+        "sigmoid": lambda: special.expit(x),
         "tanh": lambda: np.tanh(x),
-        "gelu": lambda: x * ndtr(x),
-        "silu": lambda: x * expit(x),
+        "gelu": lambda: x * special.ndtr(x),
+        "silu": lambda: x * special.expit(x),
         "hardswish": lambda: x * (np.clip(x + 3, 0, 6) / 6),
     }[name]()
 

@@ -11,13 +11,9 @@ from numkern.kernels.cuda import launch, toolchain
 
 
 @pytest.fixture
-def compiler():
+def emulated(monkeypatch):
     if reason := toolchain.missing():
         pytest.skip(reason)
-
-
-@pytest.fixture
-def emulated(compiler, monkeypatch):
     pytest.importorskip("cupy", reason=f"CuPy is not installed: {toolchain.EXTRAS}")
     from emulator import cupy
 

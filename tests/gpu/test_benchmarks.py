@@ -5,6 +5,7 @@ import json
 import sys
 
 import pytest
+from gpu_support import is_emulated
 
 from numkern.benchmarks.cases import Case, convs, filtering, gradient, on_images, product
 from numkern.benchmarks.cli import main
@@ -26,7 +27,7 @@ SMALL = [
 def small(cp, monkeypatch):
     monkeypatch.setattr(cases, "CASES", SMALL)
     monkeypatch.setattr(measure, "_PEAK_SIDE", 64)
-    if hasattr(cp, "state"):
+    if is_emulated(cp):
         monkeypatch.setattr(peers, "why_no_pytorch", lambda: "it cannot be emulated")
 
 

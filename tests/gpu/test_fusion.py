@@ -99,10 +99,8 @@ def test_epilogues_on_every_kernel(cp, case, dtype, tolerance):
         *[lambda y, r, norm: nk.relu(nk.batch_norm(y, *norm, layout=layout) + r)] * has_channels,
     ]
     residual = random(y.shape, dtype, 9)
-    for kernel in set(accepting_kernels(case.op, *to_device(cp, case.args(dtype)), **case.kwargs)) - {
-        "tf32",
-        "reference",
-    }:
+    accepting = accepting_kernels(case.op, *to_device(cp, case.args(dtype)), **case.kwargs)
+    for kernel in set(accepting) - {"tf32", "reference"}:
         for i, then in enumerate(epilogues):
 
             def block(r, norm, *args, then=then):

@@ -74,7 +74,7 @@ def kernel(
     threads: int = THREADS, most_lanes: int = WIDEST, dtypes: Sequence[np.dtype] = DTYPES
 ) -> Callable[[Callable[..., None]], Kernel]:
     def decorate(function: Callable[..., None]) -> Kernel:
-        name = function.__name__.strip("_")
+        name = function.__name__
         return {dtype: Build(name, function, dtype, run_length(dtype, most_lanes), threads) for dtype in dtypes}
 
     return decorate
