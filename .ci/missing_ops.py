@@ -4,7 +4,7 @@ import pytest
 
 import numkern
 
-PLANNED = {"lstm", "block_gemv", "block_ger", "linalg"}
+PLANNED = {"block_gemv", "block_ger", "linalg"}
 
 
 @pytest.hookimpl(wrapper=True)

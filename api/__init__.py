@@ -7,6 +7,7 @@ from numkern._norm import batch_norm, batch_norm_grad, batch_norm_train, lrn, lr
 from numkern._pieces import concat, split
 from numkern._pointwise import add, gelu, hardswish, relu, relu6, relu_grad, sigmoid, silu, tanh
 from numkern._pool import global_pool, pool, pool_grad
+from numkern._recurrent import gru, lstm, lstm_cell, lstm_custom, mdlstm
 from numkern._register import register
 from numkern._softmax import cross_entropy, log_softmax, softmax
 from numkern.dispatch.options import options
@@ -33,11 +34,16 @@ __all__ = [
     "gelu",
     "gemm",
     "global_pool",
+    "gru",
     "hardswish",
     "linear",
     "log_softmax",
     "lrn",
     "lrn_grad",
+    "lstm",
+    "lstm_cell",
+    "lstm_custom",
+    "mdlstm",
     "options",
     "pool",
     "pool_grad",

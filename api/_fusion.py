@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from numkern import _arguments as check
+from numkern._recurrent import lstm_custom
 from numkern.dispatch.call import dispatch
 from numkern.dispatch.explain import Explanation, explain_op
 from numkern.dispatch.ops.pointwise import NoSettings
@@ -62,6 +63,8 @@ def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """What `f(*args, **kwargs)` would run under the current options, for an op or a fused function. Runs no kernel."""
     if isinstance(f, types.MethodType) and isinstance(f.__func__, Fused):
         args, f = (f.__self__, *args), f.__func__
+    if f is lstm_custom:  # it is a small fused function itself
+        f = Fused(f)
     return explain_fused(f, args, kwargs) if isinstance(f, Fused) else explain_op(f, *args, **kwargs)
 
 

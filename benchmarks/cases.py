@@ -9,6 +9,8 @@ import numpy as np
 
 from numkern.benchmarks.resnet import CLASSES, Survey, random_weights
 
+RECURRENT = ("lstm", "gru", "mdlstm")
+
 
 @dataclass(frozen=True)
 class Case:
@@ -23,6 +25,7 @@ class Case:
     demo: bool = False
     include: tuple[str, ...] = ()  # opt-in kernels
     dtype: str = "float32"
+    training: bool = False  # with the gradients of all its arrays, for the dy that comes last
 
     @property
     def name(self) -> str:
@@ -41,6 +44,9 @@ class Case:
                 arrays[1].mean(axes, np.float64).astype(np.float32),
                 arrays[1].var(axes, np.float64).astype(np.float32),
             )
+        elif self.op in RECURRENT:  # as large as PyTorch's initial weights
+            for weights in arrays[1 : len(arrays) - self.training]:
+                weights /= math.sqrt(3 * self.shapes[2][-1])
         elif self.op == "cross_entropy":
             arrays[1] = rng.integers(0, self.shapes[0][-1], self.shapes[1])
         return [arrays] if self.op == "concat" else arrays
@@ -172,6 +178,33 @@ def product(op: str, a: tuple[int, ...], b: tuple[int, ...], demo: bool = False)
     return Case(op, f"{_text(a)}-{_text(b)}", op, (a, b), flops=2 * math.prod(a) * columns, demo=demo)
 
 
+def sequence(op: str, steps: int, batch: int, features: int, units: int, training: bool = False) -> Case:
+    """In both directions."""
+    rows = (2, units * (4 if op == "lstm" else 3))
+    shapes = ((steps, batch, features), (*rows, features), (*rows, units), *[rows] * (1 if op == "lstm" else 2))
+    flops = 2 * steps * batch * math.prod(rows) * (features + units)
+    group, label = f"{op}-{'training' if training else f'n{batch}'}", f"t{steps}-n{batch}-d{features}-u{units}"
+    dy = [(steps, batch, 2 * units)] * training
+    return Case(group, label, op, (*shapes, *dy), flops=flops * (1 + 2 * training), training=training)
+
+
+def grid(height: int, width: int, batch: int, features: int, units: int, training: bool = False) -> Case:
+    """In four directions."""
+    cells, rows = (height, width, batch), (4, 5 * units)
+    shapes = (
+        (*cells, features),
+        (*rows, features),
+        (*rows, units),
+        (*rows, units),
+        rows,
+        *[(4, *cells, units)] * training,
+    )
+    flops = 2 * math.prod(cells) * math.prod(rows) * (features + 2 * units) * (1 + 2 * training)
+    label = f"{height}x{width}px-n{batch}-d{features}-u{units}"
+    return Case("mdlstm-training" if training else "mdlstm", label, "mdlstm", shapes, flops=flops, training=training)
+
+
+_SEQUENCES = ((500, 40, 64), (300, 200, 100), (200, 128, 128), (100, 256, 256))  # steps, features and units
 _MAPS = (8, 64, 56, 56)
 _LAYERS = ((64, 64, 56), (128, 128, 28), (256, 256, 14), (96, 160, 21))
 
@@ -267,6 +300,14 @@ CASES: list[Case | Network] = [
     Case("softmax", "1024x1000", "softmax", ((1024, 1000),), demo=True),
     Case("softmax", "8x21x64x64-axis1", "softmax", ((8, 21, 64, 64),), {"axis": 1}),
     Case("softmax", "log-1024x1000", "log_softmax", ((1024, 1000),)),
+    *(
+        sequence(op, steps, batch, features, units, training)
+        for op in ("lstm", "gru")
+        for batch, training in ((32, False), (1, False), (32, True))
+        for steps, features, units in _SEQUENCES
+    ),
+    *(grid(32, 128, 4, features, units) for features, units in ((8, 16), (16, 32), (20, 50), (32, 64))),
+    grid(32, 128, 4, 16, 32, training=True),
     *(Network(depth, batch) for depth in (18, 50) for batch in (8, 1)),
     TRAINING,
 ]

@@ -39,7 +39,14 @@ class Disagreement(Exception):
     """numkern and a peer gave different values, so their times cannot be compared."""
 
 
+def _with_gradients(op: str, *arrays: Any) -> Any:
+    y, pullback = nk.vjp(lambda *given: flatten(getattr(nk, op)(*given))[0][0], *arrays[:-1])
+    return y, pullback(arrays[-1])
+
+
 def our_run(case: Case | Network, arrays: list[Any]) -> functools.partial[Any]:
+    if isinstance(case, Case) and case.training:
+        return functools.partial(nk.fuse(functools.partial(_with_gradients, case.op)), *arrays)
     if isinstance(case, Case):
         return functools.partial(getattr(nk, case.op), *arrays, **case.settings)
     if case.training:

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from numkern.benchmarks.cases import Case
+from numkern.benchmarks.cases import RECURRENT, Case
+from numkern.benchmarks.recurrent_peer import recurrent_run
 
 
 def pytorch_run(case: Case, arrays: list[Any], device: str = "cpu") -> Callable[[], Any] | None:
@@ -15,6 +16,8 @@ def pytorch_run(case: Case, arrays: list[Any], device: str = "cpu") -> Callable[
     if layout == "HW":
         return None  # SciPy is the peer for plain images
     x, *rest = (torch.from_numpy(array).to(device) for array in (arrays[0] if case.op == "concat" else arrays))
+    if case.op in RECURRENT:
+        return recurrent_run(case, [x, *rest])
     if layout == "NHWC":
         x = x.permute(0, 3, 1, 2)
         rest = [each.contiguous(memory_format=torch.channels_last) if each.ndim == 4 else each for each in rest]

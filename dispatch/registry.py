@@ -85,6 +85,7 @@ class Op:
         variadic: bool = False,
         check_values: Callable[..., None] | None = None,
         overwrites: tuple[tuple[int, int], ...] = (),
+        rigid_from: int | None = None,
         public: bool = True,
     ) -> None:
         self.name, self.arrays, self.rule = name, arrays, rule
@@ -93,6 +94,7 @@ class Op:
         self.variadic = variadic  # its one array argument is a list of arrays
         self.check_values = check_values  # takes the call and the arrays, and raises
         self.overwrites = overwrites  # (result, array) pairs that may be the same memory, if it is not elementwise
+        self.rigid_from = rigid_from  # the results from this one on are always in C order
         self.kernels: tuple[Kernel, ...] = ()  # by priority; a new tuple after each change
         self.version = 0
         if public:  # the others are steps of fused functions

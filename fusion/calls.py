@@ -8,6 +8,7 @@ import numpy as np
 from numkern.dispatch.call import outcome_of
 from numkern.dispatch.ops.epilogue import Activation
 from numkern.dispatch.ops.pointwise import ACTIVATION, NoSettings, ReluSettings
+from numkern.dispatch.ops.recurrent import SAVING
 from numkern.dispatch.registry import Op
 from numkern.fusion import operations
 from numkern.fusion.nodes import Node, Value
@@ -40,6 +41,8 @@ def results_of(
     op: Op, inputs: Sequence[Value | None], settings: Any, out: Value | None, differentiating: bool
 ) -> list[Value | None]:
     """What the op's own node cannot hold follows it as nodes that rewrites can merge again."""
+    if differentiating and op in SAVING and not any(kernel.from_user for kernel in op.kernels):
+        return [*operations.call(SAVING[op], inputs, settings).results[:-2]]
     if out is not None:
         outcome_of(op, [value and Spec.dense(*value.type) for value in (*inputs, out)], settings)
     beta = getattr(settings, "beta", 0) if out is not None else 0

@@ -9,7 +9,7 @@ from numkern.fusion import layout, memory
 from numkern.fusion.graph import Graph
 from numkern.fusion.nodes import CONSTANT, Node, Value
 from numkern.fusion.program import Program
-from numkern.fusion.rewrites import batch_norm, chains, custom, epilogue, frozen, gradient_chain, simplify
+from numkern.fusion.rewrites import batch_norm, chains, custom, epilogue, frozen, gradient_chain, simplify, unsaved
 from numkern.fusion.rewrites.engine import Rewriter
 from numkern.fusion.views import IDENTITY
 from numkern.kernels.devices import Device
@@ -37,6 +37,7 @@ def _compiled(graph: Graph, specs: Sequence[Spec], in_any_order: int) -> Program
             graph.replace({node.result: node.input(0)}, node.number)
 
     rewriter = Rewriter(graph, current().exclude)
+    rewriter.sweep(unsaved.REWRITES, backwards=True)
     graph.kept = _for_user_kernels(graph, specs)
     if theirs := [rewrite for rewrite in custom.registered() if not rewriter.excludes(rewrite)]:
         rewriter.sweep(simplify.FOLDING)

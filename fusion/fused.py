@@ -1,6 +1,7 @@
 """Fused functions: traced, rewritten and run as one program."""
 
 import functools
+import math
 import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -32,10 +33,10 @@ class Recording(NamedTuple):
 class Fused:
     """Traces its function on every call, and keeps the programs."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], kept_bytes: float = math.inf) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._programs, self._workspace = Programs(), Workspace()
+        self._programs, self._workspace = Programs(), Workspace(kept_bytes)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if enclosing_trace():

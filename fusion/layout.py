@@ -80,6 +80,11 @@ def lie_alike(a: Spec, b: Spec) -> bool:
     return (a.shape, a.dtype) == (b.shape, b.dtype) and all(same_steps)
 
 
+def _is_rigid(value: Value) -> bool:
+    first = value.node.op.rigid_from
+    return first is not None and value.position >= first
+
+
 class Placement:
     """`homes` has the results of the steps, `specs` every value, and `results` a buffer for each output."""
 
@@ -139,7 +144,8 @@ class Placement:
         return likes[0] if likes and all(lie_alike(likes[0], other) for other in likes) else None
 
     def _is_movable(self, value: Value) -> bool:
-        return isinstance(value.node.op, Op) and value.position == 0 and value not in self._pinned
+        is_first = isinstance(value.node.op, Op) and value.position == 0
+        return is_first and value not in self._pinned and not _is_rigid(value)
 
     def _claim(self, value: Value, home: Home) -> bool:
         """Have the step behind a value write it there, if it can."""
@@ -153,7 +159,9 @@ class Placement:
             return False
         # Of an op's further results, statistics and weight gradients lie the same whatever the inputs do.
         is_known = value in self._pinned or len(value.shape) < 2 or (node.name, value.position) == ("conv_backward", 1)
-        if not (self._is_movable(value) or (is_known and lie_alike(self._wishes[value], home.spec))):
+        if not (
+            self._is_movable(value) or ((is_known or _is_rigid(value)) and lie_alike(self._wishes[value], home.spec))
+        ):
             return False
         self.homes[value] = home
         return True

@@ -45,6 +45,16 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     return unflatten(nest, map(function, leaves))
 
 
+def are_alike(a: Nest | None, b: Nest | None) -> bool:
+    """But for the kinds of containers, and the order of keys."""
+    if a is None or b is None:
+        return a is b
+    if (a.keys is None) != (b.keys is None):
+        return False
+    ours, theirs = (dict(zip(each.keys or range(len(each.items)), each.items, strict=True)) for each in (a, b))
+    return ours.keys() == theirs.keys() and all(are_alike(item, theirs[key]) for key, item in ours.items())
+
+
 def leaves_like(nest: Nest | None, value: Any, name: str) -> list[Any]:
     """The items of `value` where the nest has its leaves. A None, or a key left out, stands for all below it."""
     if nest is None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -138,6 +138,10 @@ def constant(array: np.ndarray) -> Value:
     return Node(CONSTANT, (), array, (Type(array.shape, array.dtype),)).result
 
 
+def placeholder(type: Type) -> Value:
+    return Node(INPUT, (), None, (type,)).result
+
+
 def ancestors(values: Iterable[Value], known: Iterable[Value] = ()) -> list[Node]:
     """The nodes that are needed for these values, if others are known, in the order in which they were made."""
     found: set[Node] = set()
@@ -148,3 +152,17 @@ def ancestors(values: Iterable[Value], known: Iterable[Value] = ()) -> list[Node
             found.add(value.node)
             pending += value.node.given
     return sorted(found, key=lambda node: node.number)
+
+
+def structure_of(inputs: Sequence[Value], outputs: Sequence[Value]) -> tuple[Hashable, list[Value]]:
+    """A key that is equal for traces that differ in their constants alone, and those constants."""
+    names: dict[Value | None, Any] = {None: None, **{value: i for i, value in enumerate(inputs)}}
+    described: list[Any] = []
+    constants = []
+    for node in ancestors(outputs, known=inputs):
+        if node.op is CONSTANT:
+            constants.append(node.result)
+        described.append(node.op is CONSTANT or (node.op, node.settings, *[names[value] for value in node.inputs]))
+        for position in range(len(node.types)):
+            names.setdefault(Value(node, position), len(names))
+    return (tuple(described), tuple([names[value] for value in outputs])), constants

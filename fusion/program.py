@@ -23,6 +23,9 @@ from numkern.kernels.devices import CPU, Device
 Slots = list[Any]  # an array for each value of the graph, and last a None
 
 
+SHARED_WORKSPACE_BYTES = 48 << 20  # the most that a workspace keeps if no function of the user's owns it
+
+
 class Workspace:
     """Keeps the memory of intermediate values for the next call, because fresh pages are slow to touch."""
 
@@ -107,10 +110,13 @@ class Program:
                 self._actions += [Look(slots[result], slots[dead], lambda array, _: array) for result, dead in taken]
                 self._actions.append(_step(node, placed, slots, bool(taken), layouts))
 
-    def run(self, arrays: Sequence[np.ndarray], workspace: Workspace) -> list[np.ndarray]:
+    def run(
+        self, arrays: Sequence[np.ndarray], workspace: Workspace, into: Sequence[np.ndarray] = ()
+    ) -> list[np.ndarray]:
+        """`into` may give an array for each result, which lies as a new one would."""
         device = self._device
         with device.selected():
-            results, spare = list(map(device.empty, self._results)), workspace.borrow(self._nbytes, device)
+            results, spare = list(into or map(device.empty, self._results)), workspace.borrow(self._nbytes, device)
             memories = list(map(device.memory_of, (*results, spare)))
             slots: Slots = [*arrays, *self._rest]
             for slot in self._numbers:

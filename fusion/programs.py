@@ -10,7 +10,7 @@ import numpy as np
 from numkern.dispatch.options import current
 from numkern.dispatch.registry import OPS
 from numkern.fusion.compiler import compiled
-from numkern.fusion.nodes import CONSTANT, Value, ancestors
+from numkern.fusion.nodes import Value, structure_of
 from numkern.fusion.program import Program
 from numkern.fusion.rewrites import custom
 from numkern.kernels.devices import Device
@@ -42,7 +42,7 @@ class Programs:
         in_any_order: int = 0,
     ) -> tuple[Program, list[np.ndarray]]:
         """And the arrays to run it on: the given ones, then those that the trace captured."""
-        structure, constants = _structure(inputs, outputs)
+        structure, constants = structure_of(inputs, outputs)
         is_number = [not value.shape and value.number is not None for value in constants]
         captured = [value for value, number in zip(constants, is_number, strict=True) if not number]
         looks = tuple([(a.shape, a.strides, a.dtype) for a in (*arrays, *(v.node.settings for v in constants))])
@@ -59,17 +59,3 @@ class Programs:
         if "program" not in cell:
             cell["program"] = compiled(device, [*inputs, *captured], list(map(Spec.of, arrays)), outputs, in_any_order)
         return cell["program"], arrays
-
-
-def _structure(inputs: Sequence[Value], outputs: Sequence[Value]) -> tuple[Hashable, list[Value]]:
-    """A key that is equal for traces that differ in their constants alone, and those constants."""
-    names: dict[Value | None, Any] = {None: None, **{value: i for i, value in enumerate(inputs)}}
-    described: list[Any] = []
-    constants = []
-    for node in ancestors(outputs, known=inputs):
-        if node.op is CONSTANT:
-            constants.append(node.result)
-        described.append(node.op is CONSTANT or (node.op, node.settings, *[names[value] for value in node.inputs]))
-        for position in range(len(node.types)):
-            names.setdefault(Value(node, position), len(names))
-    return (tuple(described), tuple([names[value] for value in outputs])), constants

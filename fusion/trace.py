@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from numkern.dispatch.arrays import as_array, device_of, mixed_devices
-from numkern.fusion.nodes import INPUT, Node, Type, Value, constant, current_source
+from numkern.fusion.nodes import Type, Value, constant, current_source, placeholder
 from numkern.kernels.devices import CPU, Device
 from numkern.kernels.problems import Spec, compact
 
@@ -42,7 +42,7 @@ class Trace:
             return self.device.xp.full(shape, value, dtype)
 
     def input(self, array: np.ndarray | Spec) -> Value:
-        self.inputs.append(Node(INPUT, (), None, (Type(array.shape, array.dtype),)).result)
+        self.inputs.append(placeholder(Type(array.shape, array.dtype)))
         return self.inputs[-1]
 
     def capture(self, given: Any) -> Value:

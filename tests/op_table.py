@@ -20,6 +20,8 @@ class Case:
             if arg and isinstance(arg[0], list):
                 return [make(*each) for each in enumerate(arg)]
             array = random(arg, dtype, seed)
+            if self.op in RECURRENT and seed and array.dtype.kind == "f":
+                array /= 4  # with larger weights a recurrence is chaotic, and rounding errors grow without bound
             is_variance = self.op.startswith("batch_norm") and seed == 4
             return form(np.asarray(abs(array) + array.dtype.type(1), dtype) if is_variance else array)
 
@@ -48,6 +50,8 @@ PADDING_MODES = ["zeros", "reflect", "symmetric", "replicate", "circular"]
 TAKE_BETA = {"conv", "conv_grad_input", "conv_grad_weight", "gemm", "pool_grad"}
 TAKE_OUT = {*TAKE_BETA, "conv_transpose", "pool", "batch_norm", "add", "relu_grad", *ACTIVATIONS}
 TAKE_COMPLEX = {*TAKE_BETA - {"pool_grad"}, "conv_backward", "conv_transpose", "linear", "concat", "split"}
+RECURRENT = {"lstm", "lstm_cell", "gru", "mdlstm"}
+GAPS = np.random.default_rng(0).random((5, 3)) < 0.6
 LABELS = np.random.default_rng(0).integers(0, 21, (3, 5, 19))
 
 CASES = [
@@ -173,10 +177,20 @@ CASES = [
     Case("cross_entropy", "rows", [3, 5, 19, 21], LABELS, ignore_index=7),
     Case("cross_entropy", "pixels", [3, 21, 5, 19], LABELS.astype("u1"), axis=1, reduction="none"),
     Case("cross_entropy", "one", [300], np.array(299), reduction="sum"),
+    Case("lstm", "plain", [4, 7, 9], [160, 9], [160, 40], [160]),
+    Case("lstm", "ragged", [4, 3, 5], [2, 76, 5], [2, 76, 19], [2, 76], lengths=np.array([2, 0, 4])),
+    Case("lstm", "projected", [5, 3, 12], None, [12, 3], mask=GAPS, reverse=True),
+    Case("lstm", "no_steps", [0, 3, 5], [12, 5], [12, 3]),
+    Case("lstm_cell", "plain", [3, 5], [3, 19], [3, 19], [76, 5], [76, 19], [76]),
+    Case("gru", "ragged", [4, 3, 5], [2, 57, 5], [2, 57, 19], [2, 57], [2, 57], lengths=np.array([3, 4, 0], "u1")),
+    Case("gru", "reset_first", [5, 3, 18], None, [2, 9, 3], [2, 9], [2, 9], mask=GAPS, reset_after=False),
+    Case("mdlstm", "four", [2, 3, 2, 3], [4, 35, 3], *[[4, 35, 7]] * 2, [4, 35], sizes=np.array([[2, 2], [1, 3]])),
+    Case("mdlstm", "tall", [4, 2, 3, 2], [2, 90, 2], *[[2, 90, 18]] * 2, [2, 90]),
 ]
 CASES += [gradient for case in CASES for gradient in case.gradients()]
 
 X, W, NORM = [1, 4, 8, 8], [6, 4, 3, 3], [[4]] * 4
+STEPS, LSTM, GRID = [5, 2, 3], ([16, 3], [16, 4]), ([5, 6, 2, 3], [4, 10, 3], [4, 10, 2], [4, 10, 2], [4, 10])
 
 # (the call, the exception, what its message says)
 REFUSALS = [
@@ -266,5 +280,34 @@ REFUSALS = [
     (Case("relu", "complex", 1j), TypeError, "x has dtype complex128"),
     (Case("relu", "ragged", ((1, 2), (3,))), ValueError, "x is a tuple"),
     (Case("softmax", "axis", X, 4), ValueError, "axis is 4.*-4 to 3"),
+    (Case("lstm", "x_rank", [5, 3], *LSTM), ValueError, r"x has shape \(5, 3\).*\(steps, batch, features\)"),
+    (Case("lstm", "w_ih", STEPS, [3, 16], [16, 4]), ValueError, r"w_ih has shape \(3, 16\).*\(16, 3\)"),
+    (Case("lstm", "w_hh", STEPS, [16, 3], [4, 16]), ValueError, r"w_hh has shape \(4, 16\).*\(4n, n\)"),
+    (Case("lstm", "w_hh_rank", STEPS, [16, 3], [16]), ValueError, r"w_hh has shape \(16,\)"),
+    (Case("lstm", "no_w_hh", STEPS, [16, 3], None), TypeError, "w_hh is None"),
+    (Case("lstm", "three_directions", STEPS, [3, 16, 3], [3, 16, 4]), ValueError, r"w_hh has shape \(3, 16, 4\)"),
+    (Case("lstm", "one_sided", STEPS, [16, 3], [2, 16, 4]), ValueError, r"w_ih has shape.*\(2, 16, 3\)"),
+    (Case("lstm", "b", STEPS, *LSTM, [4]), ValueError, r"b has shape \(4,\).*\(16,\)"),
+    (Case("lstm", "c0", STEPS, *LSTM, c0=np.ones((1, 2, 4))), ValueError, r"c0 has shape \(1, 2, 4\).*\(2, 4\)"),
+    (Case("lstm", "unprojected", STEPS, None, [2, 16, 4]), ValueError, "w_ih=None.*16 or 32 features"),
+    (Case("lstm", "long", STEPS, *LSTM, lengths=np.array([5, 6])), ValueError, r"lengths\[1\] is 6.*5 steps"),
+    (Case("lstm", "negative", STEPS, *LSTM, lengths=np.int8([-1, 2])), ValueError, r"lengths\[0\] is -1"),
+    (Case("lstm", "fractions", STEPS, *LSTM, lengths=np.ones(2)), TypeError, "lengths has dtype float64"),
+    (Case("lstm", "lengths", STEPS, *LSTM, lengths=np.ones(5, int)), ValueError, r"lengths has shape.*\(2,\)"),
+    (Case("lstm", "mask", STEPS, *LSTM, mask=np.ones((2, 5))), ValueError, r"mask has shape.*\(5, 2\)"),
+    (Case("lstm", "both", STEPS, *LSTM, lengths=np.ones(2, int), mask=np.ones((5, 2))), ValueError, "only one"),
+    (Case("lstm", "reverse", STEPS, [2, 16, 3], [2, 16, 4], reverse=True), ValueError, "reverse is True"),
+    (Case("lstm_cell", "h", [2, 3], [3, 4], [2, 4], *LSTM), ValueError, r"h has shape \(3, 4\).*\(2, 4\)"),
+    (Case("lstm_cell", "x_rank", STEPS, [2, 4], [2, 4], *LSTM), ValueError, r"\(batch, features\)"),
+    (Case("lstm_cell", "stack", [2, 3], [2, 4], [2, 4], [2, 16, 3], [2, 16, 4]), ValueError, "w_hh has shape"),
+    (Case("gru", "w_hh", STEPS, *LSTM), ValueError, r"w_hh has shape \(16, 4\).*\(3n, n\)"),
+    (Case("gru", "b_hh", STEPS, [12, 3], [12, 4], [12], [4]), ValueError, r"b_hh has shape \(4,\).*\(12,\)"),
+    (Case("gru", "long", STEPS, [12, 3], [12, 4], lengths=np.uint64([2**63, 1])), ValueError, r"lengths\[0\] is 92"),
+    (Case("mdlstm", "x_rank", STEPS, *GRID[1:]), ValueError, r"\(height, width, batch, features\)"),
+    (Case("mdlstm", "directions", *GRID[:2], [3, 10, 2], *GRID[3:]), ValueError, "w_h has shape.*1, 2 or 4"),
+    (Case("mdlstm", "w_x", GRID[0], [4, 10, 2], *GRID[2:]), ValueError, r"w_x has shape.*\(4, 10, 3\)"),
+    (Case("mdlstm", "w_v", *GRID[:3], [4, 10, 3], GRID[4]), ValueError, r"w_v has shape.*\(4, 10, 2\)"),
+    (Case("mdlstm", "large", *GRID, sizes=np.array([[5, 6], [6, 5]])), ValueError, r"sizes\[1\] is \(6, 5\).*\(5, 6\)"),
+    (Case("mdlstm", "sizes", *GRID, sizes=np.array([5, 6])), ValueError, r"sizes has shape \(2,\).*\(2, 2\)"),
     (Case("log_softmax", "axis_type", X, None), TypeError, "axis"),
 ]

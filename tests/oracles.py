@@ -343,3 +343,79 @@ def log_softmax(x, axis=-1):
 
 def softmax(x, axis=-1):
     return np.exp(log_softmax(x, axis))
+
+
+def logistic(x):
+    return 0.5 + 0.5 * np.tanh(x / 2)
+
+
+def lstm_step(projected, state, w_hh):
+    i, f, g, o = np.split(projected + w_hh @ state[0], 4)
+    c = logistic(f) * state[1] + logistic(i) * np.tanh(g)
+    return logistic(o) * np.tanh(c), c
+
+
+def over_sequences(step, x, w_ih, w_hh, b, initial, lengths, mask, reverse):
+    """One sequence and one direction at a time. `step` takes the direction, the projected input and the states."""
+    x, stack, units = wide(x), np.shape(w_hh)[:-2], np.shape(w_hh)[-1]
+    (steps, batch, _), directions, rows = x.shape, math.prod(stack), np.shape(w_hh)[-2]
+    states = [np.zeros((*stack, batch, units)) if each is None else wide(each) for each in initial]
+    states = [each.reshape(directions, batch, units) for each in states]
+    y = np.zeros((steps, batch, directions, units))
+    for d, s in itertools.product(range(directions), range(batch)):
+        real = [t for t in range(steps) if (lengths is None or t < lengths[s]) and (mask is None or mask[t][s])]
+        for t in reversed(real) if d or reverse else real:
+            if w_ih is None:
+                projected = x[t, s] if x.shape[2] == rows else x[t, s, d * rows : (d + 1) * rows]
+            else:
+                projected = of_direction(w_ih, d, 2) @ x[t, s]
+            projected = projected + (0 if b is None else of_direction(b, d, 1))
+            for state, new in zip(states, step(d, projected, [each[d, s].copy() for each in states]), strict=True):
+                state[d, s] = new
+            y[t, s, d] = states[0][d, s]
+    return y.reshape(steps, batch, directions * units), *(each.reshape(*stack, batch, units) for each in states)
+
+
+def of_direction(array, direction, rank):
+    return wide(array[direction] if np.ndim(array) > rank else array)
+
+
+def lstm(x, w_ih, w_hh, b=None, *, h0=None, c0=None, lengths=None, mask=None, reverse=False):
+    def step(d, projected, state):
+        return lstm_step(projected, state, of_direction(w_hh, d, 2))
+
+    return over_sequences(step, x, w_ih, w_hh, b, (h0, c0), lengths, mask, reverse)
+
+
+def lstm_cell(x, h, c, w_ih, w_hh, b=None):
+    return lstm(x[None], w_ih, w_hh, b, h0=h, c0=c)[1:]
+
+
+def gru(x, w_ih, w_hh, b_ih=None, b_hh=None, *, h0=None, lengths=None, mask=None, reverse=False, reset_after=True):
+    def step(d, projected, state):
+        (h,), (x_r, x_z, x_n) = state, np.split(projected, 3)
+        w_r, w_z, w_n = np.split(of_direction(w_hh, d, 2), 3)
+        b_r, b_z, b_n = (0, 0, 0) if b_hh is None else np.split(of_direction(b_hh, d, 1), 3)
+        r, z = logistic(x_r + w_r @ h + b_r), logistic(x_z + w_z @ h + b_z)
+        n = np.tanh(x_n + (r * (w_n @ h + b_n) if reset_after else w_n @ (r * h) + b_n))
+        return [(1 - z) * n + z * h]
+
+    return over_sequences(step, x, w_ih, w_hh, b_ih, [h0], lengths, mask, reverse)
+
+
+def mdlstm(x, w_x, w_h, w_v, b, *, sizes=None):
+    """Each image is cut out, turned so that it starts top left, and scanned pixel by pixel."""
+    x, w_x, w_h, w_v = map(wide, (x, w_x, w_h, w_v))
+    y = np.zeros((len(w_x), *x.shape[:3], w_h.shape[2]))
+    turns = {1: [(1, 1)], 2: [(1, 1), (1, -1)], 4: [(1, 1), (-1, 1), (1, -1), (-1, -1)]}[len(w_x)]
+    for (d, (down, across)), s in itertools.product(enumerate(turns), range(x.shape[2])):
+        height, width = map(int, x.shape[:2] if sizes is None else sizes[s])
+        image = x[:height, :width, s][::down, ::across]
+        h, c = np.zeros((2, height + 1, width + 1, y.shape[-1]))
+        for r, k in np.ndindex(height, width):
+            total = w_x[d] @ image[r, k] + w_h[d] @ h[r + 1, k] + w_v[d] @ h[r, k + 1] + (0 if b is None else b[d])
+            (i, f, share, o), g = np.split(logistic(total), 5)[:4], np.tanh(np.split(total, 5)[4])
+            c[r + 1, k + 1] = i * g + f * (share * c[r, k + 1] + (1 - share) * c[r + 1, k])
+            h[r + 1, k + 1] = o * np.tanh(c[r + 1, k + 1])
+        y[d, :height, :width, s] = h[1:, 1:][::down, ::across]
+    return y

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from numkern.benchmarks.cases import Case, Network, convs, filtering, gradient, on_images, product
+from numkern.benchmarks.cases import Case, Network, convs, filtering, gradient, grid, on_images, product, sequence
 
 _BATCH = 64
 _MAPS = (_BATCH, 64, 112, 112)
@@ -46,6 +46,8 @@ CASES: list[Case | Network] = [
     Case("softmax", "32768x1000", "softmax", ((32768, 1000),), demo=True),
     Case("softmax", "64x21x128x128-axis1", "softmax", ((_BATCH, 21, 128, 128),), {"axis": 1}),
     Case("softmax", "cross_entropy-32768x1000", "cross_entropy", ((32768, 1000), (32768,))),
+    *(sequence(op, 200, _BATCH, 512, 512, training) for op in ("lstm", "gru") for training in (False, True)),
+    grid(64, 256, 16, 32, 64),
     Network(18, _BATCH),
     Network(50, _BATCH),
     Network(18, _BATCH, training=True),

@@ -12,7 +12,7 @@ from numkern.dispatch.ops.rules import result_spec
 from numkern.dispatch.registry import GENERAL, Call, Kernel, Op, Outcome
 from numkern.kernels import pieces
 from numkern.kernels.cpu import pointwise
-from numkern.kernels.problems import Prepared, Spec
+from numkern.kernels.problems import Pieces, Prepared, Spec
 
 
 class ReorderSettings(NamedTuple):
@@ -55,12 +55,16 @@ def _rest_rule(*arguments: Any) -> Outcome:
     return Outcome(outcome.result, (outcome.problem, settings.in_place))
 
 
+def _rest_with(copy: pieces.Copy, problem: tuple[Pieces, tuple[bool, ...]]) -> Prepared:
+    whole, in_place = problem
+    return pieces.prepare_concat(copy, whole, {i for i, is_placed in enumerate(in_place) if is_placed})
+
+
 def _prepare_rest(call: Call) -> Prepared:
-    problem, in_place = call.problem
-    placed = {i for i, is_placed in enumerate(in_place) if is_placed}
-    return pieces.prepare_concat(functools.partial(prepare_copy, call=call), problem, placed)
+    return _rest_with(functools.partial(prepare_copy, call=call), call.problem)
 
 
 CONCAT_REST = Op("concat", ("arrays",), _rest_rule, variadic=True, public=False)
 for _name, _device in (("simd", "cpu"), ("cuda", "cuda")):
     CONCAT_REST.add(Kernel(_name, GENERAL, _prepare_rest, device=_device))
+CONCAT_REST.add_reference(functools.partial(_rest_with, lambda source, target: Prepared(np.copyto)))

@@ -7,7 +7,7 @@ import numpy as np
 from numkern.dispatch.ops.epilogue import Activation, epilogue_of
 from numkern.dispatch.ops.gpu import add_products
 from numkern.dispatch.ops.rules import broadcasts_to, promote, result_spec
-from numkern.dispatch.registry import SPECIAL, Call, Op, Outcome
+from numkern.dispatch.registry import SPECIAL, Op, Outcome
 from numkern.kernels.cpu import matmul, matvec
 from numkern.kernels.problems import Gemm, Spec
 from numkern.kernels.reference import conv as reference
@@ -63,24 +63,12 @@ def _linear_rule(x: Spec, w: Spec, b: Spec | None, out: Spec | None, settings: L
     )
 
 
-def _few_rows(call: Call) -> str | None:
-    shape = call.problem.y.shape[-2:]
-    return None if min(shape) <= matvec.MOST_ROWS else f"needs at most {matvec.MOST_ROWS} rows or columns, got {shape}"
-
-
-def _contiguous_sum(call: Call) -> str | None:
-    a, b, y = call.problem.a, call.problem.b, call.problem.y
-    if not (a.dtype == b.dtype == y.dtype and y.dtype in (np.float32, np.float64)):
-        return f"needs float32 or float64 throughout, got {a.dtype}, {b.dtype} and {y.dtype}"
-    return (
-        None if a.strides[-1] == b.strides[-2] == y.dtype.itemsize else "needs both operands contiguous along the sum"
-    )
-
-
 GEMM = Op("gemm", ("a", "b", "bias"), _gemm_rule)
 LINEAR = Op("linear", ("x", "w", "b"), _linear_rule)
 for _op in (GEMM, LINEAR):
-    _op.add_tuned("dot", matvec.prepare, SPECIAL, tags=frozenset({"gemm"}), requires=(_few_rows, _contiguous_sum))
+    _op.add_tuned(
+        "dot", matvec.prepare, SPECIAL, tags=frozenset({"gemm"}), requires=(lambda call: matvec.unfit(call.problem),)
+    )
     _op.add_tuned("gemm", matmul.prepare)
     add_products(_op)
     _op.add_reference(reference.prepare_gemm)

@@ -1,14 +1,14 @@
 """Walks a trace backwards, and adds the nodes that compute gradients."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from numkern.fusion import operations, views
-from numkern.fusion.gradients import layers, pointwise, products, shapes  # noqa: F401  (they fill RULES)
+from numkern.fusion.gradients import layers, pointwise, products, recurrent, shapes  # noqa: F401  (they fill RULES)
 from numkern.fusion.gradients.rules import RULES, Forward
-from numkern.fusion.nodes import Node, Type, Value, ancestors, constant, on_behalf_of, refusal
+from numkern.fusion.nodes import Node, Type, Value, ancestors, constant, on_behalf_of, placeholder, refusal
 from numkern.fusion.trace import Trace
 from numkern.fusion.tracer import Tracer, value_of
 from numkern.fusion.user_ops import UserOp
@@ -41,7 +41,24 @@ def gradients(trace: Trace, seeds: Sequence[tuple[Value, Value]], arguments: Seq
                 for value, gradient in zip(node.inputs, _input_gradients(trace, node, given), strict=True):
                     if value in varying and gradient is not None:
                         add(value, value_of(trace, gradient))
-    return [cotangents.get(argument) or _zeros(argument.type) for argument in arguments]
+    return [cotangents.get(argument) or zeros(argument.type) for argument in arguments]
+
+
+def needed_later(
+    results: Sequence[Value], pull_back: Callable[[list[tuple[Value, Value]]], list[Value]]
+) -> list[Value]:
+    """The values of the forward pass that the gradients read. Views and numbers cost nothing to make again."""
+    start = constant(np.zeros(())).node.number
+    later = ancestors(pull_back([(result, placeholder(result.type)) for result in results]))
+    pending = [value for node in later if node.number > start for value in node.given]
+    needed: dict[Value, None] = {}
+    while pending:
+        value = pending.pop()
+        if value.node.number < start and isinstance(value.node.op, views.View):
+            pending += value.node.given
+        elif value.node.number < start and (value.shape or value.number is None):
+            needed[value] = None
+    return list(needed)
 
 
 def _input_gradients(trace: Trace, node: Node, cotangents: list[Value | None]) -> Sequence[Any]:
@@ -53,7 +70,7 @@ def _input_gradients(trace: Trace, node: Node, cotangents: list[Value | None]) -
     return rule(Forward(node, *traced))
 
 
-def _zeros(type: Type) -> Value:
+def zeros(type: Type) -> Value:
     return views.broadcast_to(constant(np.zeros((), type.dtype)), type.shape)
 
 

@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 
 from numkern.fusion import nested, views
-from numkern.fusion.gradients.backward import gradients, is_differentiable
-from numkern.fusion.nodes import Value, ancestors, constant, refusal
-from numkern.fusion.program import Workspace
+from numkern.fusion.gradients.backward import gradients, is_differentiable, needed_later
+from numkern.fusion.nodes import Value, constant, refusal
+from numkern.fusion.program import SHARED_WORKSPACE_BYTES, Workspace
 from numkern.fusion.programs import Programs
 from numkern.fusion.recording import Results, enclosing_trace, is_array, traced_arguments
 from numkern.fusion.trace import Trace, tracing
 from numkern.fusion.tracer import Memory, Tracer, value_of
 from numkern.kernels.devices import Device
-from numkern.kernels.problems import Spec
 
-_programs, _workspace = Programs(), Workspace(kept_bytes=48 << 20)
+_programs, _workspace = Programs(), Workspace(SHARED_WORKSPACE_BYTES)
 
 
 class Pullback:
@@ -84,7 +83,7 @@ def vjp(f: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, Callable[[Any]
         pullback = Pullback(trace, f, stand_ins)
         results = Results.of(trace, pullback.result)
         inputs, device = list(trace.inputs), trace.device
-        saved = _needed_later(trace, pullback, results.values)
+        saved = needed_later(results.values, lambda seeds: Results.of(trace, pullback(trace, seeds)).values)
     # Saved values are arrays of their own, so nothing that the caller does to an argument or a result reaches them.
     computed = _run(device, inputs, arrays, [*results.values, *saved], in_any_order=len(saved))
     kept = computed[len(results.values) :]
@@ -95,22 +94,6 @@ def vjp(f: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, Callable[[Any]
         return back.filled(_run(device, saved, kept, back.values))
 
     return results.filled(computed), pull_back
-
-
-def _needed_later(trace: Trace, pullback: Pullback, results: Sequence[Value]) -> list[Value]:
-    """The values of the forward pass that the gradients read. Views and numbers cost nothing to make again."""
-    start = constant(np.zeros(())).node.number
-    seeds = [(result, trace.input(Spec.dense(*result.type))) for result in results]
-    later = ancestors(Results.of(trace, pullback(trace, seeds)).values)
-    pending = [value for node in later if node.number > start for value in node.given]
-    needed: dict[Value, None] = {}
-    while pending:
-        value = pending.pop()
-        if value.node.number < start and isinstance(value.node.op, views.View):
-            pending += value.node.given
-        elif value.node.number < start and (value.shape or value.number is None):
-            needed[value] = None
-    return list(needed)
 
 
 def with_gradient(f: Callable[..., Any], argnums: int | tuple[int, ...], has_aux: bool) -> Callable[..., Any]:

@@ -5,6 +5,8 @@ Each weight is used so few times that packing it would cost more than the arithm
 
 from typing import NamedTuple
 
+import numpy as np
+
 from numkern.kernels.cpu.epilogue import SPARE_BLOCKS, Steps, finish, steps_of
 from numkern.kernels.cpu.grid import Grid, cell_at, grid_of, matrix_in
 from numkern.kernels.cpu.matrix import matrix_of, row_of, transposed
@@ -65,8 +67,19 @@ def _four_dots(a: Floats, b0: Floats, b1: Floats, b2: Floats, b3: Floats, depth:
     sums[0], sums[1], sums[2], sums[3] = t0, t1, t2, t3
 
 
+def unfit(gemm: Gemm) -> str | None:
+    """The reason why `prepare` cannot take the product, if there is one."""
+    a, b, y = gemm.a, gemm.b, gemm.y
+    if min(y.shape[-2:]) > MOST_ROWS:
+        return f"needs at most {MOST_ROWS} rows or columns, got {y.shape[-2:]}"
+    if not (a.dtype == b.dtype == y.dtype and y.dtype in (np.float32, np.float64)):
+        return f"needs float32 or float64 throughout, got {a.dtype}, {b.dtype} and {y.dtype}"
+    is_contiguous = a.strides[-1] == b.strides[-2] == y.dtype.itemsize
+    return None if is_contiguous else "needs both operands contiguous along the sum"
+
+
 def prepare(gemm: Gemm, threads: int) -> Prepared:
-    """For operands of the result's dtype that are contiguous along the sum. Either may be the one with few rows."""
+    """Either operand may be the one with few rows."""
     a, b, y, rank = gemm.a, gemm.b, gemm.y, len(gemm.y.shape)
     # Seen with the result's shape, a does not move along the columns, nor b along the rows.
     specs = [

@@ -10,6 +10,7 @@ from numkern.kernels.cuda import (
     padding,
     pointwise,
     pool,
+    recurrent,
     reduce,
     softmax,
 )
@@ -19,7 +20,8 @@ from numkern.kernels.problems import ACTIVATIONS
 
 _TRANSPOSED = ("conv_transpose", "conv_grad_input", "conv_backward")
 _CONVS = ("conv", "conv_grad_weight", *_TRANSPOSED)
-_PRODUCTS = (*_CONVS, "gemm", "linear")
+_RECURRENT = ("lstm", "lstm_cell", "gru", "mdlstm")
+_PRODUCTS = (*_CONVS, "gemm", "linear", *_RECURRENT)
 
 # "fuse" stands for the steps that only fused functions have. Any op may also copy an input into another memory order.
 _SERVES: list[tuple[Kernel, tuple[str, ...]]] = [
@@ -44,6 +46,7 @@ _SERVES: list[tuple[Kernel, tuple[str, ...]]] = [
     (softmax.cross_entropy, ("cross_entropy",)),
     (pointwise.pointwise, (*ACTIVATIONS, "add", *_TRANSPOSED)),
     (pointwise.relu_grad, ("relu_grad",)),
+    (recurrent.cells, _RECURRENT),
     (chain.chain, ("fuse",)),
     (copies.copy, ("concat", "split", "fuse")),
     (copies.transpose, ("concat", "split", "fuse")),

@@ -1,5 +1,6 @@
 """A kernel's builds, one for each dtype, and a build's launch with one plan."""
 
+import copy
 import functools
 import marshal
 import typing
@@ -12,7 +13,7 @@ from numkern.kernels import cache
 from numkern.kernels.cuda import launch, toolchain
 from numkern.kernels.cuda.language.memory import WIDEST, Floats, Sums, Table
 from numkern.kernels.cuda.language.primitive import DOUBLE, FLOAT, HALF, INT, ArrayArgument
-from numkern.kernels.cuda.language.record import PlanArgument, to_bytes
+from numkern.kernels.cuda.language.record import PlanArgument, size_of, to_bytes
 from numkern.kernels.problems import working_dtype
 
 THREADS = 256
@@ -88,6 +89,12 @@ class Launch:
             raise launch.Unfit(f"needs {blocks} blocks of threads, but a grid holds {launch.MOST_BLOCKS}")
         self._build, self._blocks = build, blocks
         self._plan = launch.by_value(to_bytes(plan, type(plan), working_dtype(build.dtype)))
+
+    def numbered(self, number: int) -> "Launch":
+        """The same, with this in place of the int with which its plan starts."""
+        other = copy.copy(self)
+        other._plan = launch.by_value(to_bytes(number, int, self._build.dtype) + self._plan.tobytes()[size_of(int) :])
+        return other
 
     def __call__(self, *arrays: Any) -> None:
         if self._blocks:

@@ -1,0 +1,38 @@
+"""Stops recurrent steps from saving, and loops from computing, what nothing reads."""
+
+from numkern.dispatch.ops.recurrent import SAVING
+from numkern.fusion import operations
+from numkern.fusion.graph import Graph
+from numkern.fusion.loops.scan import Loop, ScanSettings
+from numkern.fusion.nodes import Node, ancestors
+from numkern.fusion.rewrites.engine import Replacement, rewrite
+
+_PLAIN = {saving: op for op, saving in SAVING.items()}
+
+
+@rewrite("fusion", "simplify")
+def unread_gates(node: Node, graph: Graph) -> Replacement | None:
+    if node.op not in _PLAIN or any(map(graph.readers, node.results[-2:])):
+        return None
+    return dict(zip(node.results, operations.call(_PLAIN[node.op], node.inputs, node.settings).results, strict=False))
+
+
+@rewrite("fusion", "simplify")
+def unread_loop_results(node: Node, graph: Graph) -> Replacement | None:
+    if not isinstance(node.settings, ScanSettings):
+        return None
+    loop = Loop.of(node)
+    needed, known = {value.position for value in node.results if graph.readers(value)}, set()
+    while needed != known:  # a carry is also needed if another that is reads it
+        known = set(needed)
+        read = set(ancestors(loop.outputs[position] for position in needed))
+        needed |= {position for position, carry in enumerate(loop.carries) if carry.before.node in read}
+    if len(needed) == len(node.results):
+        return None
+    carries = [carry for position, carry in enumerate(loop.carries) if position in needed]
+    stacked = [value for position, value in enumerate(loop.stacked, len(loop.carries)) if position in needed]
+    smaller = loop._replace(carries=carries, stacked=stacked).node(node.op)
+    return {node.results[position]: value for position, value in zip(sorted(needed), smaller.results, strict=True)}
+
+
+REWRITES = (unread_gates, unread_loop_results)

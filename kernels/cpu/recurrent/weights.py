@@ -1,0 +1,69 @@
+"""Packs a stage's weights, and multiplies the listed cells' state by them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from numkern.kernels.cpu.conv.packing import pack_panel
+from numkern.kernels.cpu.matrix import Matrix
+from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply
+from numkern.kernels.cpu.runtime.job import Job, Kernel
+from numkern.kernels.cpu.runtime.tasks import Tasks
+from numkern.kernels.cpu.simd import NATIVE, TILE_VECTORS, VECTOR_BYTES, Bytes, Floats, Table, inline
+from numkern.kernels.cpu.walk import ceil_div, round_up
+from numkern.kernels.problems import Spec
+
+
+class Packed(NamedTuple):
+    """Panels one after the other, for each direction in turn."""
+
+    start: int
+    depth: int
+    columns: int
+    width: int  # of a panel
+    size: int  # for a direction
+
+
+def packed_of(weights: Spec, start: int) -> Packed:
+    (_, depth, columns), side = weights.shape, VECTOR_BYTES // weights.dtype.itemsize
+    vectors = ceil_div(columns, side)
+    width = side * ceil_div(vectors, ceil_div(vectors, TILE_VECTORS))
+    return Packed(start, depth, columns, width, depth * round_up(columns, width))
+
+
+class Packing(NamedTuple):
+    packed: Packed
+    direction: int  # the weights' strides
+    row: int
+    column: int
+
+
+@Kernel
+def _pack(tasks: Tasks, scratch: Floats, plan: Packing, weights: Bytes, target: Floats) -> None:
+    packed = plan.packed
+    panels = ceil_div(packed.columns, packed.width)
+    for task in tasks:
+        direction, first = task // panels, task % panels * packed.width
+        source = Matrix(weights + (direction * plan.direction + first * plan.column), NATIVE, plan.row, plan.column)
+        panel = target + (packed.start + direction * packed.size + first * packed.depth)
+        pack_panel(source, packed.depth, min(packed.width, packed.columns - first), panel, packed.width)
+
+
+def packing_job(weights: Spec, packed: Packed, threads: int) -> Job:
+    """It takes the weights and the target."""
+    tasks = weights.shape[0] * ceil_div(packed.columns, packed.width)
+    plan = Packing(packed, *weights.strides)
+    return Job(_pack, np.dtype(weights.dtype), plan, tasks=tasks, cycles=weights.size, threads=threads)
+
+
+@inline
+def multiply_packed(
+    a: Gathered, rows: int, packed: Packed, weights: Floats, backwards: bool, c: Floats, c_rows: Table, ahead: Table
+) -> None:
+    """Taking the panels `backwards` in every other step starts with those that are still in the cache."""
+    panels = ceil_div(packed.columns, packed.width)
+    for turn in range(panels):
+        first = (panels - 1 - turn if backwards else turn) * packed.width
+        columns = min(packed.width, packed.columns - first)
+        panel = Panel(weights + first * packed.depth, packed.width, packed.depth, columns)
+        multiply(a, rows, panel, c + first, c_rows, False, ahead)

@@ -1,0 +1,192 @@
+"""The recurrent cells. Each step is a tiled product and then this kernel, with a thread for each unit of each cell."""
+
+import functools
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from numkern.kernels.cuda import implicit_gemm
+from numkern.kernels.cuda.activations import sigmoid
+from numkern.kernels.cuda.language import (
+    THREADS,
+    Floats,
+    Ints,
+    Launch,
+    Pointer,
+    Reals,
+    Sums,
+    block,
+    device,
+    full,
+    kernel,
+    load,
+    rolled,
+    store,
+    tanh,
+    thread,
+)
+from numkern.kernels.cuda.walk import Walk, ceil_div, in_elements, offsets_at, walk_of
+from numkern.kernels.loops import Loop
+from numkern.kernels.problems import Prepared, Recurrence, Spec
+from numkern.kernels.recurrent import layers
+from numkern.kernels.recurrent.cells import Cell, Language, rules_with
+from numkern.kernels.recurrent.sweep import Arrays, Rules, Stepwise
+
+_DIRECTION, _IMAGE, _LINE, _UNIT = range(4)
+
+
+class Row(NamedTuple):
+    data: Pointer
+    units: int
+
+
+@device
+def _read(row: Row, number: int) -> Reals:
+    return load(row.data + number * row.units)
+
+
+@device
+def _write(row: Row, number: int, values: Reals) -> None:
+    store(row.data + number * row.units, values)
+
+
+(_lstm, _lstm_back, _gru, _gru_back, _reset, _blend, _blend_back, _reset_back, _mdlstm, _mdlstm_back) = rules_with(
+    Language(device, _read, _write, sigmoid, tanh)
+)
+
+
+class Plan(NamedTuple):
+    step: int
+    rule: int
+    threads: Walk
+    height: int
+    width: int
+    batch: int
+    units: int
+    from_bottom: int  # a bit for each direction
+    from_right: int
+    saving: bool
+    backward: bool
+    has_gaps: bool
+    banks: int
+    bank: int  # the values in one
+    line: int
+    spare_at: int
+    written: int  # blocks
+    kept: int
+    outer: Annotated[Ints, 5]  # its strides
+
+
+@device
+def _clear(row: Row, blocks: int) -> None:
+    for number in rolled(blocks):
+        _write(row, number, full(1, 0, row.data))
+
+
+@device
+def _apply(plan: Plan, at: Cell) -> None:
+    rule, saving = plan.rule, plan.saving
+    if rule == 0:
+        _lstm(at, saving)
+    elif rule == 1:
+        _lstm_back(at, saving)
+    elif rule == 2:
+        _gru(at, saving)
+    elif rule == 3:
+        _gru_back(at, saving)
+    elif rule == 4:
+        _reset(at, saving)
+    elif rule == 5:
+        _blend(at, saving)
+    elif rule == 6:
+        _blend_back(at, saving)
+    elif rule == 7:
+        _reset_back(at, saving)
+    elif rule == 8:
+        _mdlstm(at, saving)
+    else:
+        _mdlstm_back(at, saving)
+
+
+@kernel(most_lanes=1)
+def cells(plan: Plan, state: Sums, real: Sums, given: Sums, written: Sums, kept: Sums, outer: Floats) -> None:
+    number, step, units = block() * THREADS + thread(), plan.step, plan.units
+    place = offsets_at(plan.threads, number)
+    direction, image, unit = place[_DIRECTION], place[_IMAGE], place[_UNIT]
+    line = place[_LINE] + max(step - plan.width + 1, 0)
+    if (number >= plan.threads.steps) | (line > min(step, plan.height - 1)):
+        return
+    down = line + (plan.from_bottom >> direction & 1) * (plan.height - 1 - 2 * line)
+    across = step - line + (plan.from_right >> direction & 1) * (plan.width - 1 - 2 * (step - line))
+    pixel = (down * plan.width + across) * plan.batch + image
+    saved = direction * plan.height * plan.width * plan.batch + pixel
+
+    lines = state + ((direction * plan.batch + image) * plan.banks * plan.bank + line * plan.line + unit)
+    old, new = lines + (step & plan.banks - 1) * plan.bank, lines + (step + 1 & plan.banks - 1) * plan.bank
+    strides = plan.outer
+    y = direction * strides[0] + down * strides[1] + across * strides[2] + image * strides[3] + unit * strides[4]
+    at = Cell(
+        Row(old + plan.spare_at, units),
+        Row(old, units),
+        Row(new, units),
+        Row(new + plan.line, units),
+        Row(given + (saved * plan.written * units + unit), units),
+        Row(written + (saved * plan.written * units + unit), units),
+        Row(kept + (saved * plan.kept * units + unit), units),
+        Row(outer + y, units),
+    )
+    if not plan.has_gaps or load(real + pixel) != 0:
+        _apply(plan, at)
+    elif plan.backward:
+        _clear(at.written, plan.written)
+    else:
+        _clear(at.kept, plan.kept * plan.saving)
+        _clear(at.outer, 1)
+
+
+class _Sweep(Stepwise):
+    def __init__(self, problem: Recurrence) -> None:
+        super().__init__(problem, implicit_gemm.prepare_gemm)
+        self._launches = functools.cache(self._launches_for)
+        # Products are planned in the first run, so what would not fit them is found here.
+        cells = (len(self.flips), problem.height, problem.width, problem.batch, self.design.saved * problem.units)
+        for array in (Spec.dense(cells, self.dtype), Spec.dense(self.state_shape, self.dtype), *problem.arrays):
+            in_elements(array)
+
+    def _launches_for(self, outer: Spec) -> list[Launch]:
+        problem, (directions, batch, banks, lines, pitch) = self.problem, self.state_shape
+        sizes = (directions, batch, self.diagonal, problem.units)
+        threads = walk_of([Loop(size, tuple(int(i == axis) for i in range(4))) for axis, size in enumerate(sizes)])
+        bits = [sum(flips[axis] << i for i, flips in enumerate(self.flips)) for axis in range(2)]
+        plan = Plan(
+            0,
+            0,
+            threads,
+            problem.height,
+            problem.width,
+            batch,
+            problem.units,
+            from_bottom=bits[0],
+            from_right=bits[1],
+            saving=problem.saving,
+            backward=problem.backward,
+            has_gaps=problem.has_gaps,
+            banks=banks,
+            bank=lines * pitch,
+            line=pitch,
+            spare_at=self.spare_at,
+            written=self.design.saved,
+            kept=self.design.kept,
+            outer=in_elements(outer),
+        )
+        blocks = ceil_div(threads.steps, THREADS)
+        return [Launch(cells[problem.dtype], plan._replace(rule=stage.rule), blocks) for stage in self.stages]
+
+    def rules_for(self, arrays: Arrays, given: np.ndarray) -> Rules:
+        launches = self._launches(Spec.of(arrays.outer))
+        rest = arrays.state, arrays.real, given, arrays.written, arrays.kept, arrays.outer
+        return lambda step, stage: launches[stage].numbered(step)(*rest)
+
+
+def prepare(problem: Recurrence) -> Prepared:
+    return layers.prepare(_Sweep(problem))

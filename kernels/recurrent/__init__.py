@@ -1,0 +1,1 @@
+"""What the recurrent kernels of all devices share."""

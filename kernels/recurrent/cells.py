@@ -1,0 +1,203 @@
+"""The arithmetic of each recurrent cell, forwards and backwards, written once for every device.
+
+A cell takes one or two *stages*. In each, some of its state is multiplied by weights, and a rule then turns those
+sums into new state. Rules read and write *rows*, which consist of blocks of one value for each unit.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+Row = Any  # each device has its own
+Values = Any
+
+
+class Cell(NamedTuple):
+    sums: Row
+    old: Row  # the state that reaches the cell
+    new: Row  # for the next cell in its row of the grid. In a sequence it is `old` itself
+    below: Row  # for the cell in the next row
+    given: Row  # the projected input, or backwards the saved gates
+    written: Row  # the saved gates, or backwards their gradients. It may be `given` itself
+    kept: Row  # the state that reached the cell, saved for the way back
+    outer: Row  # y, or backwards dy
+
+
+Rule = Callable[[Cell, bool], None]  # it is also told whether to save
+
+# The blocks of a sequence's state. Backwards they hold gradients, and those of the gates follow.
+C, H, MORE = range(3)
+_UPDATE = HIDDEN_BIAS = C  # a GRU has no c
+# Those of a grid's state. Backwards, the gradients of the gates above and before take the place of h.
+_C_ABOVE, _C_BEFORE, H_ABOVE, H_BEFORE = range(4)
+_GATES_ABOVE, _GATES_BEFORE = 2, 7
+
+
+class Stage(NamedTuple):
+    rule: int  # its place in `rules_with`
+    source: int  # the first block of the state that is multiplied
+    depth: int  # in blocks
+    sums: int
+
+
+class Design(NamedTuple):
+    gates: int
+    saved: int  # the blocks of `written`
+    kept: int
+    forward: tuple[Stage, ...]
+    backward: tuple[Stage, ...]
+
+
+DESIGNS = {
+    "lstm": Design(4, 4, 2, (Stage(0, H, 1, 4),), (Stage(1, MORE, 4, 1),)),
+    "gru": Design(3, 4, 1, (Stage(2, H, 1, 3),), (Stage(3, MORE, 3, 1),)),
+    "gru_reset_first": Design(
+        3, 3, 2, (Stage(4, H, 1, 2), Stage(5, MORE, 1, 1)), (Stage(6, MORE, 2, 1), Stage(7, C, 1, 1))
+    ),
+    "mdlstm": Design(5, 5, 4, (Stage(8, H_ABOVE, 2, 5),), (Stage(9, _GATES_ABOVE, 10, 1),)),
+}
+
+
+class Language(NamedTuple):
+    compiled: Callable[[Any], Any]  # makes a function callable from kernels
+    read: Callable[[Row, int], Values]  # a block
+    write: Callable[[Row, int, Values], None]
+    sigmoid: Callable[[Values], Values]
+    tanh: Callable[[Values], Values]
+
+
+def rules_with(language: Language) -> tuple[Rule, ...]:
+    compiled, read, write, sigmoid, tanh = language
+
+    @compiled
+    def total(at: Cell, gate: int) -> Values:
+        return read(at.given, gate) + read(at.sums, gate)
+
+    @compiled
+    def write_two(row: Row, first: int, a: Values, b: Values) -> None:
+        write(row, first, a)
+        write(row, first + 1, b)
+
+    @compiled
+    def write_four(row: Row, first: int, a: Values, b: Values, c: Values, d: Values) -> None:
+        write_two(row, first, a, b)
+        write_two(row, first + 2, c, d)
+
+    def lstm(at: Cell, saving: bool) -> None:
+        i, f, g, o = sigmoid(total(at, 0)), sigmoid(total(at, 1)), tanh(total(at, 2)), sigmoid(total(at, 3))
+        old_c = read(at.old, C)
+        if saving:
+            write_four(at.written, 0, i, f, g, o)
+            write_two(at.kept, 0, read(at.old, H), old_c)
+        c = f * old_c + i * g
+        h = o * tanh(c)
+        write_two(at.new, C, c, h)
+        write(at.outer, 0, h)
+
+    def lstm_back(at: Cell, saving: bool) -> None:
+        i, f, g, o = read(at.given, 0), read(at.given, 1), read(at.given, 2), read(at.given, 3)
+        old_c = read(at.kept, 1)
+        squashed = tanh(f * old_c + i * g)
+        dh = read(at.outer, 0) + read(at.sums, 0) + read(at.old, H)
+        dc = read(at.old, C) + dh * o * (1 - squashed * squashed)
+        di, df = dc * g * (i * (1 - i)), dc * old_c * (f * (1 - f))
+        dg, do = dc * i * (1 - g * g), dh * squashed * (o * (1 - o))
+        write_four(at.written, 0, di, df, dg, do)
+        write_four(at.new, MORE, di, df, dg, do)
+        write_two(at.new, C, dc * f, dh * 0)  # h reaches this step through the gates alone
+
+    @compiled
+    def blend(at: Cell, update: Values, candidate: Values) -> None:
+        h = candidate + update * (read(at.old, H) - candidate)
+        write(at.new, H, h)
+        write(at.outer, 0, h)
+
+    @compiled
+    def blend_back(at: Cell) -> tuple[Values, Values]:
+        """The gradients before the update gate and the candidate."""
+        z, n = read(at.given, 1), read(at.given, 2)
+        dh = read(at.outer, 0) + read(at.sums, 0) + read(at.old, H)
+        dz, dn = dh * (read(at.kept, 0) - n) * (z * (1 - z)), dh * (1 - z) * (1 - n * n)
+        write_two(at.written, 1, dz, dn)
+        write(at.new, H, dh * z)
+        return dz, dn
+
+    def gru(at: Cell, saving: bool) -> None:
+        r, z, hidden = sigmoid(total(at, 0)), sigmoid(total(at, 1)), read(at.sums, 2) + read(at.old, HIDDEN_BIAS)
+        n = tanh(read(at.given, 2) + r * hidden)
+        if saving:
+            write_four(at.written, 0, r, z, n, hidden)
+            write(at.kept, 0, read(at.old, H))
+        blend(at, z, n)
+
+    def gru_back(at: Cell, saving: bool) -> None:
+        r, hidden = read(at.given, 0), read(at.given, 3)
+        dz, dn = blend_back(at)
+        dr = dn * hidden * (r * (1 - r))
+        write(at.written, 0, dr)
+        write(at.written, 3, dn * r)
+        write_two(at.new, MORE, dr, dz)
+        write(at.new, MORE + 2, dn * r)
+
+    def gru_reset(at: Cell, saving: bool) -> None:
+        r, z, old_h = sigmoid(total(at, 0)), sigmoid(total(at, 1)), read(at.old, H)
+        if saving:
+            write_two(at.written, 0, r, z)
+            write_two(at.kept, 0, old_h, r * old_h)
+        write(at.new, _UPDATE, z)
+        write(at.new, MORE, r * old_h)
+
+    def gru_blend(at: Cell, saving: bool) -> None:
+        n = tanh(read(at.given, 2) + read(at.sums, 0))
+        if saving:
+            write(at.written, 2, n)
+        blend(at, read(at.old, _UPDATE), n)
+
+    def gru_blend_back(at: Cell, saving: bool) -> None:
+        dz, dn = blend_back(at)
+        write(at.new, C, dn)
+        write(at.new, MORE + 1, dz)
+
+    def gru_reset_back(at: Cell, saving: bool) -> None:
+        r, behind_reset = read(at.given, 0), read(at.sums, 0)
+        dr = behind_reset * read(at.kept, 0) * (r * (1 - r))
+        write(at.written, 0, dr)
+        write_two(at.new, H, read(at.old, H) + behind_reset * r, dr)
+
+    def mdlstm(at: Cell, saving: bool) -> None:
+        i, f, share, o = sigmoid(total(at, 0)), sigmoid(total(at, 1)), sigmoid(total(at, 2)), sigmoid(total(at, 3))
+        g, above, before = tanh(total(at, 4)), read(at.old, _C_ABOVE), read(at.old, _C_BEFORE)
+        if saving:
+            write_four(at.written, 0, i, f, share, o)
+            write(at.written, 4, g)
+            write_four(at.kept, 0, read(at.old, H_ABOVE), read(at.old, H_BEFORE), above, before)
+        c = i * g + f * (share * above + (1 - share) * before)
+        h = o * tanh(c)
+        write(at.below, _C_ABOVE, c)
+        write(at.below, H_ABOVE, h)
+        write(at.new, _C_BEFORE, c)
+        write(at.new, H_BEFORE, h)
+        write(at.outer, 0, h)
+
+    @compiled
+    def send_back(at: Cell, gate: int, gradient: Values) -> None:
+        write(at.written, gate, gradient)
+        write(at.below, _GATES_ABOVE + gate, gradient)
+        write(at.new, _GATES_BEFORE + gate, gradient)
+
+    def mdlstm_back(at: Cell, saving: bool) -> None:
+        i, f, share, o = read(at.given, 0), read(at.given, 1), read(at.given, 2), read(at.given, 3)
+        g, above, before = read(at.given, 4), read(at.kept, 2), read(at.kept, 3)
+        mixed = share * above + (1 - share) * before
+        squashed = tanh(i * g + f * mixed)
+        dh = read(at.outer, 0) + read(at.sums, 0)
+        dc = read(at.old, _C_ABOVE) + read(at.old, _C_BEFORE) + dh * o * (1 - squashed * squashed)
+        send_back(at, 0, dc * g * (i * (1 - i)))
+        send_back(at, 1, dc * mixed * (f * (1 - f)))
+        send_back(at, 2, dc * f * (above - before) * (share * (1 - share)))
+        send_back(at, 3, dh * squashed * (o * (1 - o)))
+        send_back(at, 4, dc * i * (1 - g * g))
+        write(at.below, _C_ABOVE, dc * f * share)
+        write(at.new, _C_BEFORE, dc * f * (1 - share))
+
+    of_grus = (gru, gru_back, gru_reset, gru_blend, gru_blend_back, gru_reset_back)
+    return tuple(map(compiled, (lstm, lstm_back, *of_grus, mdlstm, mdlstm_back)))
