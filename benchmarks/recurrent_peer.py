@@ -38,7 +38,7 @@ def _sequence(op: str, x: Any, *weights: Any) -> Layer:
 def _mdlstm(x: Any, w_x: Any, w_h: Any, w_v: Any, b: Any) -> Layer:
     import torch
 
-    (height, width, batch, features), units = x.shape, w_h.shape[2]
+    (height, width, batch), units = x.shape[:3], w_h.shape[2]
     corners = [(), (0,), (1,), (0, 1)]
     # Skewed so that each anti-diagonal is one contiguous piece.
     rows, columns = torch.meshgrid(torch.arange(height), torch.arange(width), indexing="ij")

@@ -48,7 +48,12 @@ def check_at_every_magnitude(function, dtype, fused):
 
 
 def function_of_arrays(case, dtype):
-    """The case as a function of its arrays, which come first."""
-    args = case.args(dtype)
-    count = sum(isinstance(arg, np.ndarray | list) for arg in args)
-    return lambda *arrays: getattr(nk, case.op)(*arrays, *args[count:], **case.kwargs), *args[:count]
+    """The case as a function of its arrays, and those arrays."""
+    given = dict(enumerate(case.args(dtype))) | case.kwargs
+    arrays = {key: value for key, value in given.items() if isinstance(value, np.ndarray | list)}
+
+    def function(*values):
+        named = given | dict(zip(arrays, values, strict=True))
+        return getattr(nk, case.op)(*[named.pop(key) for key in given if key not in case.kwargs], **named)
+
+    return function, *arrays.values()

@@ -5,10 +5,10 @@ import contextvars
 import math
 
 import numpy as np
-from support import FORMS, accepting_kernels, assert_close, expected_of, only
+from support import FORMS, accepting_kernels, arrays_in, assert_close, expected_of, only
 
 import numkern as nk
-from numkern.fusion.nested import mapped
+from numkern.fusion.nested import flatten, mapped
 
 DEVICE_FORMS = {name: FORMS[name] for name in ("fortran", "channels_last", "reversed", "cropped", "gapped")}
 _TF32_TOLERANCE = 3e-3
@@ -101,3 +101,29 @@ def check_on_gpu(cp, op, *args, kernels=None, **kwargs):
             raise
     np.testing.assert_equal(to_host(cp, given), args)
     return result[0] if isinstance(result, tuple) else result
+
+
+def check_fused_on_gpu(cp, f, first, *rest, tolerance=None, freeze=False):
+    """Frozen, f closes over all its arguments but the first. Returns the explanation."""
+    expected = on_reference(f, first, *rest)
+    given = to_device(cp, (first, *rest))
+    fused, passed = (nk.fuse(lambda x: f(x, *given[1:]), freeze=True), given[:1]) if freeze else (nk.fuse(f), given)
+    result = to_host(cp, fused(*passed))
+    assert flatten(result)[1] == flatten(expected)[1]
+    for ours, theirs in zip(arrays_in(result), arrays_in(expected), strict=True):
+        assert ours.dtype == theirs.dtype
+        assert_close(ours, theirs, tolerance)
+    with threads_backwards(cp):
+        np.testing.assert_equal(to_host(cp, fused(*passed)), result)
+    np.testing.assert_equal(to_host(cp, given), (first, *rest))
+    return nk.explain(fused, *passed)
+
+
+def with_gradients(f):
+    """The results serve as their own cotangents."""
+
+    def both(*args):
+        result, pullback = nk.vjp(f, *args)
+        return result, pullback(result)
+
+    return both

@@ -85,3 +85,10 @@ def test_train_digits_explains_bad_options(tmp_path):
     assert "at least 1" in run("train_digits", "--epochs", "0").stderr
     done = run("train_digits", "--epochs", "1", "--plot", tmp_path / "absent/digits.png")
     assert "accuracy" in done.stdout and done.stderr.startswith("Cannot write")
+
+
+def test_read_digits_learns():
+    done = run("read_digits", "--epochs", "8")
+    assert done.returncode == 0, done.stderr
+    assert float(re.search(r"Held-out accuracy: (.*)%", done.stdout)[1]) >= 90
+    assert "at least 1" in run("read_digits", "--epochs", "0").stderr

@@ -105,7 +105,7 @@ def test_the_transform_is_traced_once_and_what_never_changes_is_computed_once():
 def test_what_the_transform_closes_over_never_goes_stale():
     given, offset = sequence("lstm", 3, 2, 3, 4), np.zeros(16)
     for scale in (1.0, 2.0, 2.0):
-        offset += 1
+        offset[:] += 1
         result = nk.lstm_custom(**given, transform=lambda h, state, _, k=scale: (h.sum() * 0 * k + k + offset, state))
         assert_close(result.y, layer("lstm")(given | {"b": given["b"] + scale + offset}).y)
 

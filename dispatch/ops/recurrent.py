@@ -142,8 +142,9 @@ def _mdlstm_rule(*arguments: Any) -> Outcome:
     _need_shapes(w_h.shape, because, w_v=w_v)
     _need_shapes((directions, rows), because, b=b)
     _need_integers((x.shape[2], 2), f"x of shape {x.shape}", sizes=sizes)
-    y = result_spec((directions, *x.shape[:3], units), dtype, out)
-    return Outcome(y, Recurrence("mdlstm", "mdlstm", *x.shape, units, _CORNERS[directions], dtype), "DHWNC")
+    height, width, batch, features = x.shape
+    problem = Recurrence("mdlstm", "mdlstm", height, width, batch, features, units, _CORNERS[directions], dtype)
+    return Outcome(result_spec((directions, height, width, batch, units), dtype, out), problem, "DHWNC")
 
 
 def check_limits(op: str, limits: np.ndarray | None, most: Shape) -> None:

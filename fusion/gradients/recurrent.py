@@ -94,7 +94,7 @@ def _gru(f: Forward) -> list[Any]:
     old_h = back.block(back.kept, 0, 1)
     if f.settings.reset_after:
         dhidden, multiplied = back.block(back.dgates, 3, 4), old_h
-        db_hh = np.concatenate([back.block(db_ih, 0, 2), dhidden.sum(1)], 1)
+        db_hh: Any = np.concatenate([back.block(db_ih, 0, 2), dhidden.sum(1)], 1)
     else:
         dhidden, multiplied, db_hh = back.block(back.dgates, 2, 3), back.block(back.kept, 1, 2), db_ih
     dw_hh = np.concatenate([back.block(back.dgates, 0, 2).mT @ old_h, dhidden.mT @ multiplied], 1)

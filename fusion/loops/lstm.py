@@ -82,7 +82,7 @@ def _stand_in(trace: Trace, whole: Tracer) -> Any:
     return Tracer(trace, placeholder(Type(whole.shape[1:], whole.dtype)), Memory(is_argument=True))
 
 
-def _stacked(directions: Sequence[Tracer]) -> Any:
+def _stacked(directions: Sequence[Any]) -> Any:
     """Unlike `concat`, this keeps integers as they are."""
     if len(directions) == 1:
         return directions[0][None]
@@ -138,7 +138,7 @@ def _step(
     return y[0], [h, c, *new]
 
 
-def _like(old: Any, new: Any, name: str = "new state") -> Tracer:
+def _like(old: Any, new: Any, name: str = "new state") -> Any:
     if new is None or new.shape != old.shape:
         raise ValueError(f"{_NAME}: transform's {name} holds {new!r} in place of {old!r}, but must keep each shape")
     if not np.can_cast(new.dtype, old.dtype, "same_kind"):

@@ -1,4 +1,4 @@
-"""A loop as one node of a graph. Its body is a graph of its own, which becomes a program that runs once for each step."""
+"""A loop as one node of a graph. Its body is a graph of its own."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field

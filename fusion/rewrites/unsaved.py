@@ -22,9 +22,9 @@ def unread_loop_results(node: Node, graph: Graph) -> Replacement | None:
     if not isinstance(node.settings, ScanSettings):
         return None
     loop = Loop.of(node)
-    needed, known = {value.position for value in node.results if graph.readers(value)}, set()
-    while needed != known:  # a carry is also needed if another that is reads it
-        known = set(needed)
+    needed, known = {value.position for value in node.results if graph.readers(value)}, 0
+    while len(needed) > known:  # a carry is also needed if another that is reads it
+        known = len(needed)
         read = set(ancestors(loop.outputs[position] for position in needed))
         needed |= {position for position, carry in enumerate(loop.carries) if carry.before.node in read}
     if len(needed) == len(node.results):

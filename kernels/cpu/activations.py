@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from numkern.kernels.cpu.exponential import exp_of_negative, split_exp
+from numkern.kernels.cpu.exponential import exp_of_negative, split_any_exp, split_exp
 from numkern.kernels.cpu.simd import Vector, inline, polynomial, where
 
 _SQRT_HALF = math.sqrt(0.5)
 _ERFC_SCALE = 3.0
+_SATURATED = 20.0  # from here on, tanh rounds to 1
 
 
 def _fit_erfc(info: np.finfo[Any]) -> list[float]:
@@ -45,16 +46,15 @@ def relu6(x: Vector, slope: float) -> Vector:
 
 @inline
 def sigmoid(x: Vector, slope: float) -> Vector:
-    small = exp_of_negative(-abs(x))
-    return where(x < 0.0, small, 1.0) / (1.0 + small)
+    power, more = split_any_exp(-x)
+    return 1.0 / (power * (1.0 + more) + 1.0)
 
 
 @inline
 def tanh(x: Vector, slope: float) -> Vector:
-    power, more = split_exp(-2.0 * abs(x))
-    rise = (1.0 - power) - power * more  # 1 - exp(-2|x|), without cancelling near 0
-    magnitude = rise / (2.0 - rise)
-    return where(x < 0.0, -magnitude, magnitude)
+    power, more = split_exp(2.0 * where(x > _SATURATED, _SATURATED, x))
+    rise = power * more + (power - 1.0)  # exp(2x) - 1, without cancelling near 0
+    return rise / (rise + 2.0)
 
 
 @inline

@@ -25,7 +25,10 @@ _SQRT_TWO = math.sqrt(2)
 
 _rounder = constant(lambda info: 1.5 * 2.0**info.nmant)  # adding it pushes the fraction out of the mantissa
 _underflow = constant(lambda info: math.log(info.tiny))
-_expm1_over_x = polynomial(lambda info: [1 / math.factorial(n + 1) for n in range(7 if info.bits == 32 else 13)])
+_overflow = constant(lambda info: info.maxexp * math.log(2))
+# The even and the odd terms of expm1(x) / x, in x². Two short chains of multiply-adds end sooner than one long one.
+_even = polynomial(lambda info: [1 / math.factorial(n + 1) for n in range(0, 7 if info.bits == 32 else 13, 2)])
+_odd = polynomial(lambda info: [1 / math.factorial(n + 1) for n in range(1, 7 if info.bits == 32 else 13, 2)])
 _atanh_over_x = polynomial(lambda info: [1 / (2 * n + 1) for n in range(5 if info.bits == 32 else 11)])  # in x²
 _ORDINARY = 1e30
 _SHIFT = 64  # bits by which extreme numbers are moved towards the ordinary ones
@@ -39,6 +42,12 @@ def split_exp(x: Vector) -> tuple[Vector, Vector]:
 
 
 @inline
+def split_any_exp(x: Vector) -> tuple[Vector, Vector]:
+    """The same for any x. p is infinite from a little below where exp(x) overflows."""
+    return split_exp(where(x > _overflow(x), _overflow(x), x))
+
+
+@inline
 def _rounded(x: Vector) -> Vector:
     return (x + _rounder(x)) - _rounder(x)
 
@@ -48,7 +57,8 @@ def _reduced(x: Vector) -> tuple[Vector, Vector]:
     """(e, m) such that exp(x) = 2 ** e * (1 + m)."""
     exponent = _rounded(x * _LOG2_E)
     rest = x - exponent * _LN2_HIGH - exponent * _LN2_LOW
-    return exponent, rest * _expm1_over_x(rest)
+    square = rest * rest
+    return exponent, rest * _even(square) + square * _odd(square)
 
 
 @inline

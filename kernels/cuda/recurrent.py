@@ -1,6 +1,7 @@
 """The recurrent cells. Each step is a tiled product and then this kernel, with a thread for each unit of each cell."""
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ from numkern.kernels.cuda.walk import Walk, ceil_div, in_elements, offsets_at, w
 from numkern.kernels.loops import Loop
 from numkern.kernels.problems import Prepared, Recurrence, Spec
 from numkern.kernels.recurrent import layers
-from numkern.kernels.recurrent.cells import Cell, Language, rules_with
+from numkern.kernels.recurrent.cells import Cell, Language, Rule, rules_with
 from numkern.kernels.recurrent.sweep import Arrays, Rules, Stepwise
 
 _DIRECTION, _IMAGE, _LINE, _UNIT = range(4)
@@ -50,14 +51,31 @@ def _write(row: Row, number: int, values: Reals) -> None:
     store(row.data + number * row.units, values)
 
 
-(_lstm, _lstm_back, _gru, _gru_back, _reset, _blend, _blend_back, _reset_back, _mdlstm, _mdlstm_back) = rules_with(
-    Language(device, _read, _write, sigmoid, tanh)
-)
+def _one_of(rules: Sequence[Rule], first: int = 0) -> Callable[[int, Cell, bool], None]:
+    rule, others = rules[0], _one_of(rules[1:], first + 1) if len(rules) > 1 else _no_rule
+
+    @device
+    def apply(number: int, at: Cell, saving: bool) -> None:
+        if number == first:
+            rule(at, saving)
+        else:
+            others(number, at, saving)
+
+    return apply
+
+
+@device
+def _no_rule(number: int, at: Cell, saving: bool) -> None:
+    pass
+
+
+_apply = _one_of(rules_with(Language(device, _read, _write, sigmoid, tanh)))
 
 
 class Plan(NamedTuple):
     step: int
-    rule: int
+    first_rule: int
+    end_rule: int
     threads: Walk
     height: int
     width: int
@@ -81,31 +99,6 @@ class Plan(NamedTuple):
 def _clear(row: Row, blocks: int) -> None:
     for number in rolled(blocks):
         _write(row, number, full(1, 0, row.data))
-
-
-@device
-def _apply(plan: Plan, at: Cell) -> None:
-    rule, saving = plan.rule, plan.saving
-    if rule == 0:
-        _lstm(at, saving)
-    elif rule == 1:
-        _lstm_back(at, saving)
-    elif rule == 2:
-        _gru(at, saving)
-    elif rule == 3:
-        _gru_back(at, saving)
-    elif rule == 4:
-        _reset(at, saving)
-    elif rule == 5:
-        _blend(at, saving)
-    elif rule == 6:
-        _blend_back(at, saving)
-    elif rule == 7:
-        _reset_back(at, saving)
-    elif rule == 8:
-        _mdlstm(at, saving)
-    else:
-        _mdlstm_back(at, saving)
 
 
 @kernel(most_lanes=1)
@@ -136,7 +129,8 @@ def cells(plan: Plan, state: Sums, real: Sums, given: Sums, written: Sums, kept:
         Row(outer + y, units),
     )
     if not plan.has_gaps or load(real + pixel) != 0:
-        _apply(plan, at)
+        for rule in rolled(plan.first_rule, plan.end_rule):
+            _apply(rule, at, plan.saving)
     elif plan.backward:
         _clear(at.written, plan.written)
     else:
@@ -161,6 +155,7 @@ class _Sweep(Stepwise):
         plan = Plan(
             0,
             0,
+            0,
             threads,
             problem.height,
             problem.width,
@@ -180,7 +175,8 @@ class _Sweep(Stepwise):
             outer=in_elements(outer),
         )
         blocks = ceil_div(threads.steps, THREADS)
-        return [Launch(cells[problem.dtype], plan._replace(rule=stage.rule), blocks) for stage in self.stages]
+        plans = (plan._replace(first_rule=rules.start, end_rule=rules.stop) for rules, *_ in self.stages)
+        return [Launch(cells[problem.dtype], each, blocks) for each in plans]
 
     def rules_for(self, arrays: Arrays, given: np.ndarray) -> Rules:
         launches = self._launches(Spec.of(arrays.outer))

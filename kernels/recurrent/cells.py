@@ -33,7 +33,7 @@ _GATES_ABOVE, _GATES_BEFORE = 2, 7
 
 
 class Stage(NamedTuple):
-    rule: int  # its place in `rules_with`
+    rules: range  # their places in `rules_with`. Each is done for all cells before the next
     source: int  # the first block of the state that is multiplied
     depth: int  # in blocks
     sums: int
@@ -47,13 +47,18 @@ class Design(NamedTuple):
     backward: tuple[Stage, ...]
 
 
+# Forwards, the LSTMs leave tanh(c) to a second rule: a processor overlaps short chains of instructions better.
 DESIGNS = {
-    "lstm": Design(4, 4, 2, (Stage(0, H, 1, 4),), (Stage(1, MORE, 4, 1),)),
-    "gru": Design(3, 4, 1, (Stage(2, H, 1, 3),), (Stage(3, MORE, 3, 1),)),
+    "lstm": Design(4, 4, 2, (Stage(range(2), H, 1, 4),), (Stage(range(2, 3), MORE, 4, 1),)),
+    "gru": Design(3, 4, 1, (Stage(range(3, 4), H, 1, 3),), (Stage(range(4, 5), MORE, 3, 1),)),
     "gru_reset_first": Design(
-        3, 3, 2, (Stage(4, H, 1, 2), Stage(5, MORE, 1, 1)), (Stage(6, MORE, 2, 1), Stage(7, C, 1, 1))
+        3,
+        3,
+        2,
+        (Stage(range(5, 6), H, 1, 2), Stage(range(6, 7), MORE, 1, 1)),
+        (Stage(range(7, 8), MORE, 2, 1), Stage(range(8, 9), C, 1, 1)),
     ),
-    "mdlstm": Design(5, 5, 4, (Stage(8, H_ABOVE, 2, 5),), (Stage(9, _GATES_ABOVE, 10, 1),)),
+    "mdlstm": Design(5, 5, 4, (Stage(range(9, 11), H_ABOVE, 2, 5),), (Stage(range(11, 12), _GATES_ABOVE, 10, 1),)),
 }
 
 
@@ -88,9 +93,11 @@ def rules_with(language: Language) -> tuple[Rule, ...]:
         if saving:
             write_four(at.written, 0, i, f, g, o)
             write_two(at.kept, 0, read(at.old, H), old_c)
-        c = f * old_c + i * g
-        h = o * tanh(c)
-        write_two(at.new, C, c, h)
+        write_two(at.new, C, f * old_c + i * g, o)
+
+    def lstm_output(at: Cell, saving: bool) -> None:
+        h = read(at.new, H) * tanh(read(at.new, C))
+        write(at.new, H, h)
         write(at.outer, 0, h)
 
     def lstm_back(at: Cell, saving: bool) -> None:
@@ -171,10 +178,13 @@ def rules_with(language: Language) -> tuple[Rule, ...]:
             write(at.written, 4, g)
             write_four(at.kept, 0, read(at.old, H_ABOVE), read(at.old, H_BEFORE), above, before)
         c = i * g + f * (share * above + (1 - share) * before)
-        h = o * tanh(c)
         write(at.below, _C_ABOVE, c)
-        write(at.below, H_ABOVE, h)
         write(at.new, _C_BEFORE, c)
+        write(at.new, H_BEFORE, o)
+
+    def mdlstm_output(at: Cell, saving: bool) -> None:
+        h = read(at.new, H_BEFORE) * tanh(read(at.new, _C_BEFORE))
+        write(at.below, H_ABOVE, h)
         write(at.new, H_BEFORE, h)
         write(at.outer, 0, h)
 
@@ -200,4 +210,4 @@ def rules_with(language: Language) -> tuple[Rule, ...]:
         write(at.new, _C_BEFORE, dc * f * (1 - share))
 
     of_grus = (gru, gru_back, gru_reset, gru_blend, gru_blend_back, gru_reset_back)
-    return tuple(map(compiled, (lstm, lstm_back, *of_grus, mdlstm, mdlstm_back)))
+    return tuple(map(compiled, (lstm, lstm_output, lstm_back, *of_grus, mdlstm, mdlstm_output, mdlstm_back)))

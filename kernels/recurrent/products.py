@@ -10,7 +10,7 @@ from numkern.kernels.problems import Epilogue, Gemm, Prepared, Spec
 
 
 class Products:
-    """y = a @ b + bias, for each direction. That is the first axis of all four, and y and a may have several for rows."""
+    """y = a @ b + bias, for each direction. Those are the first axis of all four. y and a may have several for rows."""
 
     def __init__(self, prepare: Callable[[Gemm], Prepared]) -> None:
         self._prepared = functools.cache(lambda *looks: prepare(_gemm_of(*(look and Spec(*look) for look in looks))))

@@ -54,7 +54,7 @@ class Sweep:
         self.spare_at = max(stage.source + stage.depth for stage in self.stages) * problem.units
         # In a grid, a cell writes to its neighbour's line. So steps take turns between two banks.
         banks, lines = (2, problem.height + 1) if problem.is_grid else (1, 1)
-        pitch = ((self.spare_at + spare) // _ALIGNMENT + 1) * _ALIGNMENT
+        pitch = ((self.spare_at + spare) // _ALIGNMENT + 2) * _ALIGNMENT  # with room for a whole vector at its end
         self.state_shape = (len(self.flips), problem.batch, banks, lines, pitch)
 
     def new_state(self, beside: np.ndarray) -> np.ndarray:

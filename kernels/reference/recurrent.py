@@ -55,7 +55,8 @@ class _Sweep(Stepwise):
                     *(Row(array, (which, ...), problem.units, real, is_state=True) for array, which in inner),
                     *(Row(array, (direction, rows, columns, ...), problem.units, real) for array in outer),
                 )
-                _RULES[self.stages[stage].rule](cell, problem.saving)
+                for rule in self.stages[stage].rules:
+                    _RULES[rule](cell, problem.saving)
 
         return apply
 

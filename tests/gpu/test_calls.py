@@ -29,11 +29,12 @@ def step_of(f, *args, **kwargs):
 @pytest.mark.parametrize("case", ONE_OF_EACH_OP, ids=repr)
 def test_a_call_runs_on_its_arrays_gpu_and_the_current_stream_without_waiting(emulated, case):
     with emulated.cuda.Device(1):
-        args = to_device(emulated, case.args("float32"))
+        args, kwargs = to_device(emulated, (case.args("float32"), case.kwargs))
     waits = emulated.state.waits
     with emulated.cuda.Stream() as stream:
-        result = getattr(nk, case.op)(*args, **case.kwargs)
-    assert emulated.state.waits - waits == (case.op == "cross_entropy"), "only the check of labels waits"
+        result = getattr(nk, case.op)(*args, **kwargs)
+    checks = case.op == "cross_entropy" or "lengths" in kwargs or "sizes" in kwargs
+    assert emulated.state.waits - waits == checks, "only the check of labels, lengths or sizes waits"
     assert {(each.device, each.stream) for each in emulated.state.launches} == {(1, stream)}
     assert (result[0] if isinstance(result, tuple) else result).device.id == 1 and emulated.state.device == 0
 

@@ -64,10 +64,10 @@ def test_the_table_launches_every_build_in_several_blocks_and_for_the_listed_ops
     monkeypatch.setattr(Launch, "__call__", record)
     for case in CASES:
         for dtype, form in [(t, f) for t in ("f2", "f4", "f8") for f in (np.copy, DEVICE_FORMS["channels_last"])]:
-            args = to_device(emulated, case.args(dtype, form))
-            for name in set(accepting_kernels(case.op, *args, **case.kwargs)) - {"reference"}:
+            args, kwargs = to_device(emulated, (case.args(dtype, form), case.kwargs))
+            for name in set(accepting_kernels(case.op, *args, **kwargs)) - {"reference"}:
                 with only(case.op, name):
-                    getattr(nk, case.op)(*args, **case.kwargs)
+                    getattr(nk, case.op)(*args, **kwargs)
     assert [build.symbol for build in BUILDS if blocks[build] < 2 and BUILDS[build] != ("fuse",)] == []
     unlisted = {build.symbol: ops[build] - set(BUILDS[build]) for build in ops}
     assert {symbol: each for symbol, each in unlisted.items() if each and not re.search("copy|transpose", symbol)} == {}

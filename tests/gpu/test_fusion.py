@@ -13,7 +13,15 @@ from fused_cases import (
     check_at_every_magnitude,
     function_of_arrays,
 )
-from gpu_support import DEVICE_FORMS, on_reference, real_cupy, threads_backwards, to_device, to_host
+from gpu_support import (
+    DEVICE_FORMS,
+    check_fused_on_gpu,
+    on_reference,
+    real_cupy,
+    to_device,
+    to_host,
+    with_gradients,
+)
 from op_table import ACTIVATIONS
 from random_graphs import arguments, graph
 from support import accepting_kernels, arrays_in, assert_close, fired, only, ops_of, random
@@ -21,36 +29,9 @@ from support import accepting_kernels, arrays_in, assert_close, fired, only, ops
 import numkern as nk
 from numkern.benchmarks import resnet
 from numkern.benchmarks.cases import Network
-from numkern.fusion.nested import flatten
 
 SEEDS = range(int(os.environ.get("GRAPHS", "40")))
 X, W = random((2, 16, 6, 6)), random((16, 16, 3, 3), seed=1) / 12
-
-
-def check(cp, f, first, *rest, tolerance=None, freeze=False):
-    """Frozen, f closes over all its arguments but the first. Returns the explanation."""
-    expected = on_reference(f, first, *rest)
-    given = to_device(cp, (first, *rest))
-    fused, passed = (nk.fuse(lambda x: f(x, *given[1:]), freeze=True), given[:1]) if freeze else (nk.fuse(f), given)
-    result = to_host(cp, fused(*passed))
-    assert flatten(result)[1] == flatten(expected)[1]
-    for ours, theirs in zip(arrays_in(result), arrays_in(expected), strict=True):
-        assert ours.dtype == theirs.dtype
-        assert_close(ours, theirs, tolerance)
-    with threads_backwards(cp):
-        np.testing.assert_equal(to_host(cp, fused(*passed)), result)
-    np.testing.assert_equal(to_host(cp, given), (first, *rest))
-    return nk.explain(fused, *passed)
-
-
-def with_gradients(f):
-    """The results serve as their own cotangents."""
-
-    def both(*args):
-        result, pullback = nk.vjp(f, *args)
-        return result, pullback(result)
-
-    return both
 
 
 def stays_on_cuda_kernels(explanation):
@@ -59,18 +40,18 @@ def stays_on_cuda_kernels(explanation):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_graphs(cp, seed):
-    check(cp, graph(seed), *arguments(seed, "float32"), tolerance=2e-4, freeze=seed % 2 == 0)
+    check_fused_on_gpu(cp, graph(seed), *arguments(seed, "float32"), tolerance=2e-4, freeze=seed % 2 == 0)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_gradients_of_random_graphs(cp, seed):
-    check(cp, with_gradients(graph(seed)), *arguments(seed, "float64"), tolerance=1e-9)
+    check_fused_on_gpu(cp, with_gradients(graph(seed)), *arguments(seed, "float64"), tolerance=1e-9)
 
 
 @pytest.mark.parametrize("case", FORWARD, ids=repr)
 def test_every_op_and_its_gradient(cp, case):
     f, *args = function_of_arrays(case, "float32")
-    check(cp, with_gradients(f), *args, tolerance=3e-5)
+    check_fused_on_gpu(cp, with_gradients(f), *args, tolerance=3e-5)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
@@ -107,7 +88,7 @@ def test_epilogues_on_every_kernel(cp, case, dtype, tolerance):
                 return then(product(*args), r, norm)
 
             with only(case.op, kernel):
-                check(cp, block, residual, norm, *args, tolerance=tolerance, freeze=i == 1)
+                check_fused_on_gpu(cp, block, residual, norm, *args, tolerance=tolerance, freeze=i == 1)
 
 
 @pytest.mark.parametrize("freeze", [False, True])
@@ -117,7 +98,7 @@ def test_a_residual_block_is_one_step(cp, freeze):
     def block(x, w, norm):
         return nk.relu(nk.batch_norm(nk.conv(x, w, padding=1), *norm) + x)
 
-    explanation = check(cp, block, X, W, norm, freeze=freeze)
+    explanation = check_fused_on_gpu(cp, block, X, W, norm, freeze=freeze)
     assert ops_of(explanation) == ["conv"] and stays_on_cuda_kernels(explanation)
     assert ("fold_batch_norm" if freeze else "merge_batch_norm") in fired(explanation)
 
@@ -130,7 +111,7 @@ def test_a_training_block_runs_on_cuda_kernels_in_both_directions(cp, dtype, tol
         return nk.concat([nk.pool(y, 2, mode="mean"), nk.lrn(nk.conv(y, w, stride=2, padding=1))], 1)
 
     args = X.astype(dtype), W.astype(dtype), random(16, dtype)
-    explanation = check(cp, with_gradients(block), *args, tolerance=tolerance)
+    explanation = check_fused_on_gpu(cp, with_gradients(block), *args, tolerance=tolerance)
     assert {"gradient_chain", "batch_norm_relu", "channels_last", "into_concat"} <= fired(explanation)
     assert stays_on_cuda_kernels(explanation)
 
@@ -150,7 +131,7 @@ def test_chains_on_any_memory(cp, form, dtype):
         return np.where(x > column, x * y + row, nk.sigmoid(y) / (1 + abs(x)))
 
     x, y = (form(random((3, 70, 131), dtype, seed)) for seed in range(2))
-    (step,) = check(cp, f, x, y, form(random(131, dtype)), random((70, 1), dtype)).steps
+    (step,) = check_fused_on_gpu(cp, f, x, y, form(random(131, dtype)), random((70, 1), dtype)).steps
     assert step.kernel == "cuda"
 
 
@@ -165,7 +146,9 @@ def test_accuracy_of_ufuncs_at_every_magnitude(cp, function, dtype):
 def test_activations_and_their_gradients_in_chains(cp, name):
     name, *slope = name if isinstance(name, tuple) else [name]
     x = np.array([*np.linspace(-30, 30, 999), np.nan], np.float32)
-    assert stays_on_cuda_kernels(check(cp, with_gradients(lambda x: getattr(nk, name)(x * 2, *slope) - 1), x))
+    assert stays_on_cuda_kernels(
+        check_fused_on_gpu(cp, with_gradients(lambda x: getattr(nk, name)(x * 2, *slope) - 1), x)
+    )
 
 
 def test_comparisons_in_chains(cp):
@@ -174,7 +157,7 @@ def test_comparisons_in_chains(cp):
         return np.where(np.logical_or(either, np.logical_and(x < -2, x == y)), x, y + 9)
 
     x, y = (np.round(2 * random(999, seed=seed)) for seed in range(2))
-    assert len(check(cp, f, x, y).steps) == 1
+    assert len(check_fused_on_gpu(cp, f, x, y).steps) == 1
 
 
 def test_a_chain_with_more_values_than_slots(cp):
@@ -182,7 +165,7 @@ def test_a_chain_with_more_values_than_slots(cp):
         terms = [x * (i + 2) for i in range(14)]
         return sum(a * b for a, b in zip(terms, terms[::-1], strict=True))
 
-    check(cp, f, X)
+    check_fused_on_gpu(cp, f, X)
 
 
 def test_numbers_may_change_between_calls(cp):
@@ -199,7 +182,7 @@ def test_cupys_own_ufuncs_are_traced(cp):
 def test_a_users_op_gets_and_gives_gpu_arrays(cp):
     seen = []
     double = nk.define_op("double", lambda x: seen.append(type(x)) or x + x, gradient=lambda dy, x: dy + dy)
-    check(cp, with_gradients(lambda x, w: double(nk.conv(x, w))), X, W)
+    check_fused_on_gpu(cp, with_gradients(lambda x, w: double(nk.conv(x, w))), X, W)
     assert set(seen) == {np.ndarray, cp.ndarray}
 
 

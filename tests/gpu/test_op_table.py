@@ -14,7 +14,7 @@ each_form = pytest.mark.parametrize("form", DEVICE_FORMS.values(), ids=DEVICE_FO
 
 def exact_kernels(cp, case, args):
     """TF32 shares all but its arithmetic with float32, and the reference kernels do not care how arrays lie."""
-    names = accepting_kernels(case.op, *to_device(cp, args), **case.kwargs)
+    names = accepting_kernels(case.op, *to_device(cp, args), **to_device(cp, case.kwargs))
     return [name for name in names if name not in ("tf32", "reference")] or names
 
 
@@ -30,7 +30,7 @@ def test_floats(cp, case, dtype):
     args = case.args(dtype)
     assert check_on_gpu(cp, case.op, *args, **case.kwargs).dtype == dtype
     is_empty = case.name in ("empty_batch", "no_channels", "only_padding") and case.op != "conv"
-    (step,) = nk.explain(getattr(nk, case.op), *to_device(cp, args), **case.kwargs).steps
+    (step,) = nk.explain(getattr(nk, case.op), *to_device(cp, args), **to_device(cp, case.kwargs)).steps
     assert is_empty or ("cuda" in step.tags and step.kernel != "tf32")
 
 
@@ -90,4 +90,4 @@ NUMERIC_REFUSALS = [each for each in REFUSALS if each[0].name not in ("text", "r
 @pytest.mark.parametrize("case, error, message", NUMERIC_REFUSALS, ids=[repr(case) for case, _, _ in NUMERIC_REFUSALS])
 def test_refusals(cp, case, error, message):
     with pytest.raises(error, match=message):
-        getattr(nk, case.op)(*to_device(cp, case.args("float32")), **case.kwargs)
+        getattr(nk, case.op)(*to_device(cp, case.args("float32")), **to_device(cp, case.kwargs))

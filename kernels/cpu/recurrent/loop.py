@@ -1,16 +1,29 @@
-"""The compiled loop over steps. A task takes some of the batch in one direction, so threads never wait for each other."""
+"""The compiled loop over steps. A task takes part of the batch in one direction, so no thread waits for another."""
 
 from typing import NamedTuple
 
 from numkern.kernels.cpu import lookahead
-from numkern.kernels.cpu.matrix import Matrix, copy, fill, matrix_of, shifted
+from numkern.kernels.cpu.matrix import Matrix, copy, fill, has_rows, matrix_of, row_of, shifted
 from numkern.kernels.cpu.microkernel import Gathered
 from numkern.kernels.cpu.recurrent.rules import Listed, Rows, Shape, apply_rule, listed_from
 from numkern.kernels.cpu.recurrent.weights import Packed, multiply_packed
 from numkern.kernels.cpu.runtime.job import Kernel
 from numkern.kernels.cpu.runtime.scratch import Region, floats_at, table_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
-from numkern.kernels.cpu.simd import Bytes, Floats, Table, as_bytes, inline, itemsize, routine
+from numkern.kernels.cpu.simd import (
+    Bytes,
+    Floats,
+    Table,
+    address,
+    as_bytes,
+    inline,
+    itemsize,
+    lanes,
+    load,
+    prefetch,
+    routine,
+    store,
+)
 
 FIRST_STEP, END_STEP, FIRST_STAGE, END_STAGE = range(4)
 
@@ -33,7 +46,8 @@ class Strided(NamedTuple):
 class Work(NamedTuple):
     """A stage."""
 
-    rule: int
+    first_rule: int
+    end_rule: int
     source: int  # in the state's line
     weights: Packed
 
@@ -97,6 +111,20 @@ def _skip(plan: Plan, at: Place, rows: Rows) -> None:
     copy(matrix_of(rows.spare, 0), shifted(rows.outer, _offset(plan.outer.places, at)), 1, shape.units, rows.spare)
 
 
+@inline
+def _take_inputs(plan: Plan, inputs: Matrix, from_right: int, target: Floats) -> None:
+    if not has_rows(inputs, target):
+        copy(inputs, matrix_of(target, 0), 1, plan.features, target)
+        return
+    source = row_of(inputs, 0, target)
+    # The hardware does not follow a diagonal, so fetch what this row needs in the next step.
+    ahead = (1 - 2 * from_right) * plan.x.places.across
+    for i in range(0, plan.features, lanes(target)):
+        store(target + i, load(source + i, plan.features - i))
+        prefetch(address(source + i) + ahead)
+    prefetch(address(source + plan.features) + ahead - 1)
+
+
 @routine
 def _list(plan: Plan, task: int, step: int, bounds: Table, real: Floats, x: Bytes, rows: Rows, cells: Listed) -> int:
     """List the task's cells on this anti-diagonal, but for those to skip, and give their number."""
@@ -105,8 +133,8 @@ def _list(plan: Plan, task: int, step: int, bounds: Table, real: Floats, x: Byte
     origin = (plan.width - bounds[END_STEP] if from_right else bounds[FIRST_STEP]) if plan.is_stretch else 0
     for image in range(part * plan.batch // plan.parts, (part + 1) * plan.batch // plan.parts):
         for line in range(max(step - plan.width + 1, 0), min(step + 1, plan.height)):
-            down = plan.height - 1 - line if from_bottom else line
-            across = plan.width - 1 - (step - line) if from_right else step - line
+            down = from_bottom * (plan.height - 1) + (1 - 2 * from_bottom) * line
+            across = from_right * (plan.width - 1) + (1 - 2 * from_right) * (step - line)
             at = Place(direction, down, across, image)
             if plan.has_gaps and real[(down * plan.width + across) * plan.batch + image] == 0:
                 _skip(plan, at, rows)
@@ -117,7 +145,7 @@ def _list(plan: Plan, task: int, step: int, bounds: Table, real: Floats, x: Byte
             cells.outer[count] = _offset(plan.outer.places, at)
             if plan.features:
                 inputs = _matrix(x + _offset(plan.x.places, at), plan.x)
-                copy(inputs, matrix_of(rows.old + (state + plan.spare_at), 0), 1, plan.features, rows.old)
+                _take_inputs(plan, inputs, from_right, rows.old + (state + plan.spare_at))
             count += 1
     return count
 
@@ -172,4 +200,5 @@ def sweep(
                         a = Gathered(old + work.source, some.state, plan.counting)
                         own = weights + (work.weights.start + task // plan.parts * work.weights.size)
                         multiply_packed(a, count, work.weights, own, step % 2 == 1, sums, sums_rows, queue)
-                    apply_rule(work.rule, plan.shape, some, count, rows)
+                    for rule in range(work.first_rule, work.end_rule):
+                        apply_rule(rule, plan.shape, some, count, rows)

@@ -12,17 +12,17 @@ from numkern.kernels.recurrent.cells import Cell, Language, Rule, rules_with
 class Row(NamedTuple):
     data: Floats
     units: int
-    count: int  # of the lanes in use
+    used: int  # of the lanes
 
 
 @inline
 def _read(row: Row, block: int) -> Vector:
-    return load(row.data + block * row.units, row.count)
+    return load(row.data + block * row.units, row.used)
 
 
 @inline
 def _write(row: Row, block: int, values: Vector) -> None:
-    store(row.data + block * row.units, values, row.count)
+    store(row.data + block * row.units, values, row.used)
 
 
 @inline

@@ -12,7 +12,7 @@ from numkern.kernels.cpu.recurrent.loop import Places, Plan, Strided, Work
 from numkern.kernels.cpu.recurrent.rules import Shape
 from numkern.kernels.cpu.recurrent.weights import Packed, packed_of, packing_job
 from numkern.kernels.cpu.runtime.job import Job
-from numkern.kernels.cpu.runtime.scratch import Layout, aligned_bytes, borrow, give_back
+from numkern.kernels.cpu.runtime.scratch import LINE, Layout, aligned_bytes, borrow, give_back
 from numkern.kernels.cpu.simd import TILE_ROWS, storage_of
 from numkern.kernels.cpu.walk import ceil_div, even_part, round_up
 from numkern.kernels.problems import Gemm, Prepared, Recurrence, Spec
@@ -21,7 +21,7 @@ from numkern.kernels.recurrent.sweep import Arrays, Projection, Rules, Stepwise,
 
 _CELLS_AT_ONCE = 8 * TILE_ROWS
 _STRETCH_BYTES = 8 << 20  # of projected input, so that it is still in the cache when its steps come
-_STRETCH_CELLS = 256  # at least, to pay for packing the weights of that product
+_STRETCH_CELLS = 512  # at least, to pay for packing the weights of that product
 _STRETCH_CYCLES = 3e8  # Ctrl-C is noticed between stretches
 _NOT_PACKED = Packed(0, 0, 0, 0, 0)
 
@@ -61,9 +61,9 @@ def _job(
     parts, layout = _parts(sweep, threads), Layout(dtype)
     longest = ceil_div(batch, parts) * min(height, width)
     at_once = even_part(longest, _CELLS_AT_ONCE)
-    sums_pitch = max((each.size // each.depth for each in packed), default=0)
+    sums_pitch = max((each.size // each.depth for each in packed), default=0) + LINE // dtype.itemsize
     work = [
-        Work(stage.rule, stage.source * units, weights)
+        Work(stage.rules.start, stage.rules.stop, stage.source * units, weights)
         for stage, weights in zip(sweep.stages, packed or [_NOT_PACKED] * 2, strict=False)
     ]
     plan = Plan(
@@ -150,7 +150,9 @@ class _Compiled(Sweep):
     def _joined(self, given: Projection, weights: np.ndarray) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
         """What is left of a grid's projection, its weights with those for x, and x."""
         assert given.w is not None
-        bias = np.zeros(weights.shape[::2], self.dtype) if given.bias is None else np.require(given.bias, None, "CA")
+        bias = (
+            np.zeros(weights.shape[::2], self.dtype) if given.bias is None else np.require(given.bias, None, ["C", "A"])
+        )
         everywhere = np.broadcast_to(bias[:, None, None, None], (*given.x.shape[:-1], bias.shape[1]))
         return everywhere, [np.concatenate([weights, given.w], 1, dtype=self.dtype)], given.x
 
