@@ -6,11 +6,13 @@ import numpy as np
 
 from numkern.dispatch.ops.epilogue import Activation, epilogue_of
 from numkern.dispatch.ops.gpu import add_products
-from numkern.dispatch.ops.rules import broadcasts_to, promote, result_spec
-from numkern.dispatch.registry import SPECIAL, Op, Outcome
+from numkern.dispatch.ops.rules import broadcasts_to, has_elements, promote, real_result, result_spec
+from numkern.dispatch.registry import SPECIAL, Call, Op, Outcome
 from numkern.kernels.cpu import matmul, matvec
 from numkern.kernels.problems import Gemm, Spec
 from numkern.kernels.reference import conv as reference
+
+_OUTER_ROWS, _OUTER_DEPTH = 64, 32
 
 
 class GemmSettings(NamedTuple):
@@ -63,11 +65,33 @@ def _linear_rule(x: Spec, w: Spec, b: Spec | None, out: Spec | None, settings: L
     )
 
 
+def _no_bias(call: Call) -> str | None:
+    return "takes no bias" if call.problem.bias else None
+
+
+def _long_outer_sum(call: Call) -> str | None:
+    """As in the gradient of a layer's weights."""
+    a, b = call.problem.a, call.problem.b
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
+    is_outer = abs(a.strides[-2]) < abs(a.strides[-1]) and abs(b.strides[-1]) < abs(b.strides[-2])
+    if is_outer and rows >= _OUTER_ROWS and depth >= _OUTER_DEPTH * max(columns, _OUTER_ROWS):
+        return None
+    return f"is for a.T @ b with {_OUTER_ROWS} rows or more, and a sum {_OUTER_DEPTH} times as long as a row"
+
+
 GEMM = Op("gemm", ("a", "b", "bias"), _gemm_rule)
 LINEAR = Op("linear", ("x", "w", "b"), _linear_rule)
 for _op in (GEMM, LINEAR):
     _op.add_tuned(
         "dot", matvec.prepare, SPECIAL, tags=frozenset({"gemm"}), requires=(lambda call: matvec.unfit(call.problem),)
+    )
+    _op.add_tuned(
+        "outer",
+        matmul.prepare_outer,
+        SPECIAL + 50,
+        tags=frozenset({"gemm"}),
+        requires=(has_elements, real_result, _no_bias),
+        pays_off=(_long_outer_sum,),
     )
     _op.add_tuned("gemm", matmul.prepare)
     add_products(_op)

@@ -6,8 +6,9 @@ import numpy as np
 
 from numkern.kernels.complex_parts import also_complex
 from numkern.kernels.cpu.conv import gemm as conv_gemm
+from numkern.kernels.cpu.conv import gemm_grad
 from numkern.kernels.cpu.simd import VECTOR_BYTES
-from numkern.kernels.problems import Axis, Conv, Gemm, Prepared, Spec, working_dtype
+from numkern.kernels.problems import Axis, Conv, Gemm, Prepared, Spec, WeightGrad, working_dtype
 
 
 def prepare(gemm: Gemm, threads: int) -> Prepared:
@@ -22,6 +23,15 @@ def prepare(gemm: Gemm, threads: int) -> Prepared:
         product.run(y, b, a, bias)
 
     return Prepared(run, product.nbytes)
+
+
+def prepare_outer(gemm: Gemm, threads: int) -> Prepared:
+    """Without a bias, as the weight gradient of that convolution: the sum runs over the pixels."""
+    batch, depth = range(len(gemm.y.shape) - 2), gemm.a.shape[-1]
+    dy, x = gemm.a.pick([*batch, None, -2, None, None, -1]), gemm.b.pick([*batch, None, -1, None, None, -2])
+    dw = gemm.y.pick([*batch, -2, -1, None, None, None])
+    product = gemm_grad.prepare(WeightGrad(dy, x, dw, (Axis(), Axis(), Axis(depth, depth)), gemm.epilogue), threads)
+    return Prepared(lambda y, a, b, bias: product.run(y, a, b), product.nbytes)
 
 
 def _is_better_transposed(gemm: Gemm) -> bool:

@@ -193,6 +193,7 @@ def sweep(
                 some, count = listed_from(cells, first), min(plan.at_once, listed - first)
                 if plan.multiplies:
                     some = Listed(sums_rows, some.state, some.given, some.saved, some.outer)
+                if plan.multiplies and longest > 1:
                     _expect(plan, some, count, rows, queue)
                 for stage in range(bounds[FIRST_STAGE], bounds[END_STAGE]):
                     work = plan.second if stage else plan.first

@@ -23,7 +23,7 @@ _CELLS_AT_ONCE = 8 * TILE_ROWS
 _STRETCH_BYTES = 8 << 20  # of projected input, so that it is still in the cache when its steps come
 _STRETCH_CELLS = 512  # at least, to pay for packing the weights of that product
 _STRETCH_CYCLES = 3e8  # Ctrl-C is noticed between stretches
-_NOT_PACKED = Packed(0, 0, 0, 0, 0)
+_NOT_PACKED = Packed(0, 0, 0, 0, 0, False)
 
 
 def _gemm(threads: int) -> Callable[[Gemm], Prepared]:
@@ -46,6 +46,12 @@ def _parts(sweep: Sweep, threads: int) -> int:
     return min(batch, round_up(max(batch * diagonal // _CELLS_AT_ONCE, 1), for_threads))
 
 
+def _longest(sweep: Sweep, threads: int) -> int:
+    """The most cells that a task has in one step."""
+    problem = sweep.problem
+    return ceil_div(problem.batch, max(_parts(sweep, threads), 1)) * min(problem.height, problem.width)
+
+
 def _strided(array: Spec | None, dtype: np.dtype) -> Strided:
     if array is None:
         return Strided(Places(0, 0, 0, 0), 0, 0)
@@ -59,7 +65,7 @@ def _job(
     problem, dtype, (directions, _, banks, lines, pitch) = sweep.problem, sweep.dtype, sweep.state_shape
     height, width, batch, units = problem.height, problem.width, problem.batch, problem.units
     parts, layout = _parts(sweep, threads), Layout(dtype)
-    longest = ceil_div(batch, parts) * min(height, width)
+    longest = _longest(sweep, threads)
     at_once = even_part(longest, _CELLS_AT_ONCE)
     sums_pitch = max((each.size // each.depth for each in packed), default=0) + LINE // dtype.itemsize
     work = [
@@ -111,7 +117,7 @@ class _Compiled(Sweep):
             stretch = min(stretch, max(_STRETCH_BYTES // step_bytes, _STRETCH_CELLS // cells))
         self._stretch = even_part(max(self.steps, 0), int(stretch))
         self._job = functools.cache(functools.partial(_job, self, threads, self._stretch))
-        self._packing = functools.cache(functools.partial(_packing, threads))
+        self._packing = functools.cache(functools.partial(_packing, threads, _longest(self, threads) == 1))
 
     def new_state(self, beside: np.ndarray) -> np.ndarray:
         state = self._array_in(aligned_bytes(math.prod(self.state_shape) * self.dtype.itemsize), self.state_shape)
@@ -171,10 +177,10 @@ class _Compiled(Sweep):
             Projection(projection.x[own, :, columns], w, bias).write(part, self.products)
 
 
-def _packing(threads: int, *weights: Spec) -> tuple[tuple[Packed, ...], list[Job]]:
+def _packing(threads: int, for_one_row: bool, *weights: Spec) -> tuple[tuple[Packed, ...], list[Job]]:
     packed: list[Packed] = []
     for each in weights:
-        packed.append(packed_of(each, sum(earlier.size * each.shape[0] for earlier in packed)))
+        packed.append(packed_of(each, sum(earlier.size * each.shape[0] for earlier in packed), for_one_row))
     return tuple(packed), [packing_job(*pair, threads) for pair in zip(weights, packed, strict=True)]
 
 

@@ -4,14 +4,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numkern.kernels.cpu.conv.packing import pack_panel
-from numkern.kernels.cpu.matrix import Matrix
+from numkern.kernels.cpu.matrix import Matrix, copy, fill, matrix_of
 from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply
 from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.tasks import Tasks
-from numkern.kernels.cpu.simd import NATIVE, TILE_VECTORS, VECTOR_BYTES, Bytes, Floats, Table, inline
-from numkern.kernels.cpu.walk import ceil_div, round_up
+from numkern.kernels.cpu.simd import (
+    NATIVE,
+    TILE_VECTORS,
+    VECTOR_BYTES,
+    Bytes,
+    Floats,
+    Table,
+    inline,
+    rank_one,
+    store_rows,
+    zero_tile,
+)
+from numkern.kernels.cpu.walk import ceil_div, even_part, round_up
 from numkern.kernels.problems import Spec
+
+_ROW_VECTORS = 4  # with fewer sums under way, a single row would wait for each multiply-add
+_row_of_zeros = zero_tile(1, _ROW_VECTORS)
 
 
 class Packed(NamedTuple):
@@ -22,13 +35,14 @@ class Packed(NamedTuple):
     columns: int
     width: int  # of a panel
     size: int  # for a direction
+    for_one_row: bool
 
 
-def packed_of(weights: Spec, start: int) -> Packed:
+def packed_of(weights: Spec, start: int, for_one_row: bool) -> Packed:
     (_, depth, columns), side = weights.shape, VECTOR_BYTES // weights.dtype.itemsize
     vectors = ceil_div(columns, side)
-    width = side * ceil_div(vectors, ceil_div(vectors, TILE_VECTORS))
-    return Packed(start, depth, columns, width, depth * round_up(columns, width))
+    width = side * (_ROW_VECTORS if for_one_row else even_part(vectors, TILE_VECTORS))
+    return Packed(start, depth, columns, width, depth * round_up(columns, width), for_one_row)
 
 
 class Packing(NamedTuple):
@@ -46,7 +60,9 @@ def _pack(tasks: Tasks, scratch: Floats, plan: Packing, weights: Bytes, target: 
         direction, first = task // panels, task % panels * packed.width
         source = Matrix(weights + (direction * plan.direction + first * plan.column), NATIVE, plan.row, plan.column)
         panel = target + (packed.start + direction * packed.size + first * packed.depth)
-        pack_panel(source, packed.depth, min(packed.width, packed.columns - first), panel, packed.width)
+        if first + packed.width > packed.columns:
+            fill(panel, packed.depth * packed.width, 0.0)
+        copy(source, matrix_of(panel, packed.width), packed.depth, min(packed.width, packed.columns - first), panel)
 
 
 def packing_job(weights: Spec, packed: Packed, threads: int) -> Job:
@@ -66,4 +82,10 @@ def multiply_packed(
         first = (panels - 1 - turn if backwards else turn) * packed.width
         columns = min(packed.width, packed.columns - first)
         panel = Panel(weights + first * packed.depth, packed.width, packed.depth, columns)
-        multiply(a, rows, panel, c + first, c_rows, False, ahead)
+        if packed.for_one_row:
+            sums = _row_of_zeros(c)
+            for k in range(panel.depth):
+                sums = rank_one(sums, a.data, a.rows, k, panel.data + k * panel.pitch)
+            store_rows(sums, c + first, c_rows)
+        else:
+            multiply(a, rows, panel, c + first, c_rows, False, ahead)
