@@ -134,6 +134,17 @@ def test_few_steps(steps, batch):
     check_gradients(decoder(), given)
 
 
+def test_state_may_be_none_and_python_numbers_do_not_widen():
+    given = sequence("lstm", 5, 3, 3, 2, dtype="f4")
+
+    def shifted(shift):
+        return nk.lstm_custom(**given, transform=lambda h, state, k: (k, state), params=shift, state=None)
+
+    assert shifted(0.5).state is None and shifted(0.5).y.dtype == np.float32
+    assert_close(shifted(0.5).y, layer("lstm")(given | {"b": given["b"] + 0.5}).y)
+    assert nk.vjp(lambda shift: shifted(shift).y, 0.5)[0].dtype == np.float32
+
+
 def test_state_may_count():
     def count(h, state, params):
         return state[1] * 0.1, [state[0] + 1, state[1] + 1]

@@ -1,5 +1,6 @@
 """LSTM, GRU and the 2-D LSTM: their gradients, skipped steps, and what they keep in memory."""
 
+import re
 import tracemalloc
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from recurrent_cases import GATES, arrays, grid, layer, sequence
 from support import (
     FORMS,
+    ROOT,
     arrays_in,
     assert_close,
     check_every_kernel,
@@ -219,6 +221,24 @@ def test_a_call_without_gradients_saves_nothing():
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < 1.4 * 4000 * 16 * 128 * 4  # little more than y; the gates alone are four times as much
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_the_manual_loads_pytorch_layers(kind):
+    torch, manual = pytest.importorskip("torch"), {"np": np, "nk": nk}
+    exec(
+        re.search(r"def from_pytorch.*?(?=```)", (ROOT / "docs/recurrent.md").read_text("utf-8"), re.DOTALL)[0], manual
+    )
+    module, x = getattr(torch.nn, kind)(3, 5, num_layers=2, bidirectional=True), random((6, 2, 3), "f4")
+    assert_close(manual["run_like"](module, x), module(torch.from_numpy(x))[0].detach().numpy())
+
+
+@each_cell
+def test_batch_first_data_stays_batch_first(cell):
+    given = sequence(cell, 5, 4, 3, 6, (2,))
+    y = layer(cell)(given | {"x": given["x"].swapaxes(0, 1).copy().swapaxes(0, 1)}).y
+    assert y.swapaxes(0, 1).flags.c_contiguous
+    assert_close(y, layer(cell)(given).y)
 
 
 def test_stacked_layers_fuse():

@@ -12,7 +12,7 @@ from numkern.kernels.cpu.simd import host
 TARGETS = {
     "bounds_checked": (
         {"NUMBA_BOUNDSCHECK": "1"},
-        "geometries or float32 or float16 or reversed or cropped or threads",
+        "geometries or float32 or float16 or reversed or cropped or threads or packed_batches or random_sizes",
     ),
     "generic_cpu": ({"NUMBA_CPU_NAME": "generic"}, "float32 or float16 or channels_last or accuracy"),
     "other_vector_width_on_prange": (
@@ -24,7 +24,7 @@ TARGETS = {
 
 @pytest.mark.parametrize("environment, selection", TARGETS.values(), ids=TARGETS)
 def test_kernels(environment, selection):
-    files = [f"tests/test_{name}.py" for name in ("op_table", "geometries", "accuracy", "fused_kernels")]
+    files = [f"tests/test_{name}.py" for name in ("op_table", "geometries", "accuracy", "fused_kernels", "recurrent")]
     command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "-k", selection, *files]
     done = subprocess.run(command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr

@@ -37,13 +37,16 @@ class CustomResult(NamedTuple):
 
 def lstm_custom(arrays: Sequence[Any], transform: Transform, params: Any, state: Any, reverse: bool) -> CustomResult:
     """It must be called in a trace. `arrays` are those of `lstm`."""
+    if state is None:
+        return lstm_custom(arrays, _stateless(transform), params, (), reverse)._replace(state=None)
     trace = enclosing_trace()
     assert trace is not None
     x, w_ih, w_hh, b, h0, c0, lengths, mask = given = [_traced(trace, array) for array in arrays]
     specs = [None if array is None else Spec.dense(array.shape, array.dtype) for array in given]
     problem = outcome_of(_CHECKS, [*specs, None], LstmSettings(reverse)).problem
-    floating = (each for each in nested.flatten((params, state))[0] if isinstance(each, Tracer) or is_array(each))
-    dtype = np.result_type(problem.dtype, *(each.dtype for each in floating if np.dtype(each.dtype).kind == "f"))
+    dtype = np.result_type(
+        problem.dtype, *(each.dtype for each in nested.flatten((params, state))[0] if _promotes(each))
+    )
     wide, stack = working_dtype(dtype), w_hh.shape[:-2]
 
     real, hidden = real_steps(_NAME, len(x), lengths, mask), Type((*stack, problem.batch, problem.units), wide)
@@ -71,6 +74,21 @@ def lstm_custom(arrays: Sequence[Any], transform: Transform, params: Any, state:
     y = outputs[0] if len(outputs) == 1 else np.concatenate(outputs, 2)
     y, h, c, *leaves = (each.astype(dtype) if each.dtype == wide else each for each in (y, h, c, *leaves))
     return CustomResult(y, h, c, nested.unflatten(nest, leaves))
+
+
+def _stateless(transform: Transform) -> Transform:
+    def with_empty_state(h: Any, state: Any, params: Any) -> Any:
+        match answer := transform(h, None, params):
+            case (extra, None):
+                return extra, state
+        return answer
+
+    return with_empty_state
+
+
+def _promotes(leaf: Any) -> bool:
+    """Whether it is a floating array. A Python number takes the arrays' dtype, even when it is traced."""
+    return (not leaf.is_weak if isinstance(leaf, Tracer) else is_array(leaf)) and np.dtype(leaf.dtype).kind == "f"
 
 
 def _traced(trace: Trace, array: Any) -> Any:
