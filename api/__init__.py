@@ -1,5 +1,6 @@
 """Fast neural-network kernels for NumPy and CuPy arrays, in pure Python compiled by Numba."""
 
+from numkern import linalg
 from numkern._conv import conv, conv_backward, conv_grad_input, conv_grad_weight, conv_transpose
 from numkern._fusion import define_op, explain, fuse, rewrite, value_and_grad, vjp
 from numkern._gemm import gemm, linear
@@ -10,6 +11,7 @@ from numkern._pool import global_pool, pool, pool_grad
 from numkern._recurrent import gru, lstm, lstm_cell, lstm_custom, mdlstm
 from numkern._register import register
 from numkern._softmax import cross_entropy, log_softmax, softmax
+from numkern._sparse import block_gemv, block_ger
 from numkern.dispatch.options import options
 from numkern.dispatch.plan import FallbackWarning
 
@@ -21,6 +23,8 @@ __all__ = [
     "batch_norm",
     "batch_norm_grad",
     "batch_norm_train",
+    "block_gemv",
+    "block_ger",
     "concat",
     "conv",
     "conv_backward",
@@ -36,6 +40,7 @@ __all__ = [
     "global_pool",
     "gru",
     "hardswish",
+    "linalg",
     "linear",
     "log_softmax",
     "lrn",

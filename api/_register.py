@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from numkern import _arguments as check
+from numkern import linalg
 from numkern.dispatch.arrays import read_only
 from numkern.dispatch.options import options
 from numkern.dispatch.registry import OPS, Call, Kernel, Op, Precondition, tag_set
@@ -62,7 +63,7 @@ def register(
 
 
 def _public(name: str) -> Callable[..., Any]:
-    return getattr(sys.modules["numkern"], name)
+    return getattr(linalg if name in linalg.__all__ else sys.modules["numkern"], name)
 
 
 class _Adapter:
@@ -110,7 +111,11 @@ class _Adapter:
                 answer = self._function(
                     *(values[n] for n in self._by_position), **{n: values[n] for n in self._by_name}
                 )
-            answers: Any = answer if op.bundle else [out if answer is None else answer]
+            answers: Any = (
+                answer
+                if count > 1 or (op.bundle and isinstance(answer, tuple | list))
+                else [out if answer is None else answer]
+            )
             for result, each in zip(results, answers, strict=True):
                 if result is not None:
                     if np.shape(each) != result.shape:

@@ -69,7 +69,7 @@ def _on_cpu(cases: Sequence[Case | Network], arguments: argparse.Namespace) -> M
     keep_freed_memory()
     with nk.options(threads=arguments.threads), peers.limited_to(threads := current().threads):
         results = _measure_all(cases, lambda case: measure(case, threads, arguments.rounds))
-        return machine.describe(), f"float32, threads: {threads}.", results
+        return machine.describe(), f"float32 unless named, float64 for linalg, threads: {threads}.", results
 
 
 def _on_gpu(cases: Sequence[Case | Network], arguments: argparse.Namespace) -> Measured:

@@ -2,7 +2,7 @@
 
 import fnmatch
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from numkern.benchmarks.resnet import CLASSES, Survey, random_weights
 
 RECURRENT = ("lstm", "gru", "mdlstm")
+LINALG = ("cholesky", "inv", "solve", "qr", "svd", "eigh")
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class Case:
         elif self.op in RECURRENT:  # as large as PyTorch's initial weights
             for weights in arrays[1 : len(arrays) - self.training]:
                 weights /= math.sqrt(3 * self.shapes[2][-1])
+        elif self.op in ("cholesky", "eigh"):
+            arrays[0] = arrays[0] @ arrays[0].mT + np.eye(self.shapes[0][-1], dtype=self.dtype)
+        elif self.op == "block_gemv":
+            arrays[3:] = (rng.integers(0, self.shapes[1][side], self.shapes[3 + side]) for side in range(2))
         elif self.op == "cross_entropy":
             arrays[1] = rng.integers(0, self.shapes[0][-1], self.shapes[1])
         return [arrays] if self.op == "concat" else arrays
@@ -178,6 +183,22 @@ def product(op: str, a: tuple[int, ...], b: tuple[int, ...], demo: bool = False)
     return Case(op, f"{_text(a)}-{_text(b)}", op, (a, b), flops=2 * math.prod(a) * columns, demo=demo)
 
 
+def matrices(side: int, count: int | None) -> list[Case]:
+    """A stack of square ones in float64, or a single one. `solve` has one right-hand side for each."""
+    shape = (side, side) if count is None else (count, side, side)
+    return [
+        Case(f"linalg-{side}x{side}", op, op, (shape, *[(*shape[:-1], 1)] * (op == "solve")), dtype="float64")
+        for op in LINALG
+    ]
+
+
+def sparse(batch: int, blocks: int, used: int, in_size: int, out_size: int) -> Case:
+    """Each sample has `used` of the blocks on each side."""
+    w, indices = (blocks, blocks, in_size, out_size), (batch, used)
+    shapes, label = ((*indices, out_size), w, (*indices, in_size), indices, indices), f"n{batch}-{used}of{_text(w)}"
+    return Case("block_gemv", label, "block_gemv", shapes, flops=2 * batch * used**2 * in_size * out_size)
+
+
 def sequence(op: str, steps: int, batch: int, features: int, units: int, training: bool = False) -> Case:
     """In both directions."""
     rows = (2, units * (4 if op == "lstm" else 3))
@@ -269,6 +290,14 @@ CASES: list[Case | Network] = [
     filtering(512, 63, "fft"),
     product("gemm", (1000, 1000), (1000, 1000), demo=True),
     product("gemm", (96, 128, 64), (96, 64, 128)),
+    *(
+        replace(product("gemm", (m, k), (k, n)), group="gemm-float16", dtype="float16")
+        for m, k, n in ((1000, 1000, 1000), (1024, 1024, 1024), (900, 1100, 1037))
+    ),
+    *(
+        replace(product("gemm", stack, stack), group="gemm-small")
+        for stack in ((50_000, 3, 3), (15_000, 6, 6), (3500, 12, 12))
+    ),
     product("linear", (1, 2048), (1000, 2048)),
     product("linear", (128, 768), (3072, 768)),
     *on_images("pool", "max3s2-", (8, 64, 112), window=3, stride=2, padding=1),
@@ -308,6 +337,18 @@ CASES: list[Case | Network] = [
     ),
     *(grid(32, 128, 4, features, units) for features, units in ((8, 16), (16, 32), (20, 50), (32, 64))),
     grid(32, 128, 4, 16, 32, training=True),
+    *(case for side in (3, 6, 24) for case in matrices(side, 500_000 // side**2)),
+    *matrices(300, None),
+    *(
+        sparse(*sizes)
+        for sizes in (
+            (16, 64, 4, 128, 128),
+            (32, 32, 8, 128, 128),
+            (64, 32, 4, 64, 64),
+            (128, 64, 8, 64, 64),
+            (256, 16, 4, 100, 72),
+        )
+    ),
     *(Network(depth, batch) for depth in (18, 50) for batch in (8, 1)),
     TRAINING,
 ]

@@ -9,7 +9,7 @@ import numpy as np
 
 import numkern as nk
 from numkern.benchmarks import peers, resnet
-from numkern.benchmarks.cases import Case, Network
+from numkern.benchmarks.cases import LINALG, Case, Network
 from numkern.benchmarks.peaks import copy_of, multiply_adds
 from numkern.benchmarks.timing import Run, best_seconds
 from numkern.fusion.nested import flatten
@@ -48,7 +48,7 @@ def our_run(case: Case | Network, arrays: list[Any]) -> functools.partial[Any]:
     if isinstance(case, Case) and case.training:
         return functools.partial(nk.fuse(functools.partial(_with_gradients, case.op)), *arrays)
     if isinstance(case, Case):
-        return functools.partial(getattr(nk, case.op), *arrays, **case.settings)
+        return functools.partial(getattr(nk.linalg if case.op in LINALG else nk, case.op), *arrays, **case.settings)
     if case.training:
         return functools.partial(resnet.training(case.depth), *arrays)
     return functools.partial(resnet.inference(case.depth, arrays[0]), arrays[1])
@@ -66,8 +66,11 @@ def check_agreement(
     case: Case | Network, our_results: Any, peer: str, their_results: Any, tolerance: float = _TOLERANCE
 ) -> None:
     tolerance, norm = (_GRADIENT_TOLERANCE, 2) if case.group == "training" else (tolerance, np.inf)
+    tolerance = max(tolerance, 2 * float(np.finfo(case.dtype).eps))
     for pair in zip(_arrays_in(our_results), _arrays_in(their_results), strict=False):  # a peer may give fewer
         ours, theirs = map(_on_host, pair)
+        if isinstance(case, Case) and case.op in ("qr", "svd", "eigh"):  # a vector's sign is free
+            ours, theirs = abs(ours), abs(theirs)
         scale = np.linalg.norm(theirs.ravel(), norm)
         if ours.shape != theirs.shape or not np.linalg.norm((ours - theirs).ravel(), norm) <= tolerance * scale:
             raise Disagreement(f"{case.name}: numkern's result differs from {peer}'s")

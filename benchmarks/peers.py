@@ -11,8 +11,8 @@ import numpy as np
 import scipy.fft
 import scipy.linalg  # its BLAS must be loaded before it can be limited
 
-from numkern.benchmarks import network_peers
-from numkern.benchmarks.cases import Case, Network
+from numkern.benchmarks import network_peers, sparse_peers
+from numkern.benchmarks.cases import LINALG, Case, Network
 from numkern.benchmarks.pytorch_peer import pytorch_run
 from numkern.benchmarks.timing import Run
 
@@ -25,7 +25,7 @@ def scipy_run(case: Case, arrays: list[np.ndarray], package: str = "scipy") -> R
             return lambda: ndimage.correlate(x, arrays[1], mode="constant")
         signal, flipped = importlib.import_module(f"{package}.signal"), arrays[1][::-1, ::-1].copy()
         return lambda: signal.fftconvolve(x, flipped, "same")
-    if case.op == "gemm" and x.ndim == 2 and package == "scipy":
+    if case.op == "gemm" and x.ndim == 2 and package == "scipy" and x.dtype == np.float32:
         return lambda: scipy.linalg.blas.sgemm(1.0, arrays[1].T, x.T).T
     runs: dict[str, Run] = {
         "sigmoid": lambda: special.expit(x),
@@ -42,6 +42,10 @@ def numpy_run(case: Case, arrays: list[np.ndarray], xp: Any = np) -> Run | None:
     settings = case.settings
     if case.op == "conv" and (x.ndim != 4 or settings.get("groups", 1) > 1):
         return None
+    if case.op in LINALG:
+        return lambda: getattr(xp.linalg, case.op)(*arrays)
+    if case.op == "gemm" and x.dtype == np.float16 and xp is np:  # its own float16 product is far slower
+        return lambda: (x.astype(np.float32) @ rest[0].astype(np.float32)).astype(np.float16)
     spatial, channel = ((1, 2), 3) if settings.get("layout") == "NHWC" else ((2, 3), 1)
 
     def windows(side: int, stride: int, fill: float) -> np.ndarray:
@@ -72,6 +76,7 @@ def numpy_run(case: Case, arrays: list[np.ndarray], xp: Any = np) -> Run | None:
         "batch_norm": batch_norm,
         "gemm": lambda: x @ rest[0],
         "linear": lambda: x @ rest[0].T,
+        "block_gemv": lambda: sparse_peers.gathered(*arrays),
         "global_pool": lambda: x.mean(spatial),
         "relu": lambda: xp.maximum(x, 0),
         "relu6": lambda: xp.clip(x, 0, 6),
@@ -100,6 +105,7 @@ _PEERS = {
     "OpenVINO": Peer(("openvino", "onnx"), network=network_peers.openvino_run),
     "SciPy": Peer(("scipy",), scipy_run),
     "NumPy": Peer(("numpy",), numpy_run),
+    "NumPy loop": Peer(("numpy",), sparse_peers.loop_run),
 }
 
 

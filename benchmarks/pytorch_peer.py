@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from numkern.benchmarks.cases import RECURRENT, Case
+from numkern.benchmarks.cases import LINALG, RECURRENT, Case
 from numkern.benchmarks.recurrent_peer import recurrent_run
+from numkern.benchmarks.sparse_peers import gathered
 
 
 def pytorch_run(case: Case, arrays: list[Any], device: str = "cpu") -> Callable[[], Any] | None:
@@ -16,6 +17,8 @@ def pytorch_run(case: Case, arrays: list[Any], device: str = "cpu") -> Callable[
     if layout == "HW":
         return None  # SciPy is the peer for plain images
     x, *rest = (torch.from_numpy(array).to(device) for array in (arrays[0] if case.op == "concat" else arrays))
+    if case.op in LINALG:
+        return lambda: getattr(torch.linalg, case.op)(x, *rest)
     if case.op in RECURRENT:
         return recurrent_run(case, [x, *rest])
     if layout == "NHWC":
@@ -30,6 +33,7 @@ def pytorch_run(case: Case, arrays: list[Any], device: str = "cpu") -> Callable[
         "conv": lambda: (torch.conv2d if x.ndim == 4 else torch.conv3d)(x, *rest, **settings),
         "conv_transpose": lambda: torch.conv_transpose2d(x, *rest, **settings),
         "gemm": lambda: x @ rest[0],
+        "block_gemv": lambda: gathered(x, *rest),
         "pool": lambda: pool(x, window, **settings),
         "global_pool": lambda: functional.adaptive_avg_pool2d(x, 1).flatten(1),
         "batch_norm": lambda: functional.batch_norm(x, *rest[2:], *rest[:2]),

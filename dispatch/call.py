@@ -21,20 +21,30 @@ plans = PlanCache(limit=16 << 20)
 rehearsal: ContextVar[list[Plan] | None] = ContextVar("numkern rehearsal", default=None)
 
 
-def dispatch(op: Op, arrays: Arrays, settings: Any, out: np.ndarray | None = None, reads_out: bool = False) -> Any:
+def dispatch(
+    op: Op,
+    arrays: Arrays,
+    settings: Any,
+    out: np.ndarray | None = None,
+    reads_out: bool = False,
+    may_fail: bool = False,
+) -> Any:
     """`settings` is a named tuple of the op's other arguments, as plain Python values or further named tuples.
 
-    The op's rule checks the arguments only when it makes a plan: a call that finds one is known to be valid.
+    The op's rule checks the arguments only when it makes a plan: a call that finds one is known to be valid. If the
+    call `may_fail` on its values, `out` is written only once it has succeeded.
     """
     if type(arrays) is WithStandIn:
         return arrays.stand_in.take_over(op, arrays, settings, out)
     if type(arrays) is OnGpu:
         with arrays.device.selected():
-            return _call(arrays.device, op, arrays, settings, out, reads_out)
-    return _call(CPU, op, arrays, settings, out, reads_out)
+            return _call(arrays.device, op, arrays, settings, out, reads_out, may_fail)
+    return _call(CPU, op, arrays, settings, out, reads_out, may_fail)
 
 
-def _call(device: Device, op: Op, arrays: Arrays, settings: Any, out: np.ndarray | None, reads_out: bool) -> Any:
+def _call(
+    device: Device, op: Op, arrays: Arrays, settings: Any, out: np.ndarray | None, reads_out: bool, may_fail: bool
+) -> Any:
     options = current()
     looks = [None if array is None else (array.shape, array.strides, array.dtype) for array in (*arrays, out)]
     key: Hashable = (op, op.version, device, settings, options, *looks)
@@ -46,12 +56,12 @@ def _call(device: Device, op: Op, arrays: Arrays, settings: Any, out: np.ndarray
         return None
 
     if out is not None:
-        shared = [array for array in arrays if array is not None and device.overlap(array, out)]
-        if not all(op.elementwise and _same_elements(array, out, device) for array in shared):
+        shared = [(i, array) for i, array in enumerate(arrays) if array is not None and device.overlap(array, out)]
+        if may_fail or not all(op.may_overwrite(i) and _same_elements(array, out, device) for i, array in shared):
             if known is None:
                 plans.put(key, plan)
             apart = out.copy(order="K") if reads_out else np.empty_like(out)
-            np.copyto(out, _call(device, op, arrays, settings, apart, reads_out))
+            np.copyto(out, _call(device, op, arrays, settings, apart, reads_out, False))
             return out
         reads_out |= bool(shared)
     results = [spec and device.empty(spec) for spec in plan.call.results] if out is None else [out]

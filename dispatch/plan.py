@@ -83,6 +83,7 @@ class Plan:
         if call.device == "cuda":
             _warn_without_compiler()
         self.call, self.layout, self._check_values = call, layout, op.check_values
+        self._passing: tuple[type[Exception], ...] = (MemoryError, *op.verdicts)
         self.has_work = any(result.size for result in call.results if result)
         self._untuned = options.autotune
         declined = {k.name: reason for k in kernels if (reason := _refusal(k, call, options, required))}
@@ -129,7 +130,7 @@ class Plan:
             try:
                 prepared.run(*results, *arrays)
                 return
-            except MemoryError:
+            except self._passing:
                 raise
             except Exception as error:
                 if reads_result and not kernel.writes_last:
@@ -165,7 +166,7 @@ class Plan:
         for kernel in self.kernels:
             try:
                 seconds[kernel.name] = _best_time(kernel.prepare(self.call), trial, arrays, self.call.where)
-            except MemoryError:
+            except self._passing:
                 raise
             except Exception as error:
                 self._drop(kernel, error)

@@ -86,6 +86,7 @@ class Op:
         check_values: Callable[..., None] | None = None,
         overwrites: tuple[tuple[int, int], ...] = (),
         rigid_from: int | None = None,
+        verdicts: tuple[type[Exception], ...] = (),
         public: bool = True,
     ) -> None:
         self.name, self.arrays, self.rule = name, arrays, rule
@@ -95,10 +96,15 @@ class Op:
         self.check_values = check_values  # takes the call and the arrays, and raises
         self.overwrites = overwrites  # (result, array) pairs that may be the same memory, if it is not elementwise
         self.rigid_from = rigid_from  # the results from this one on are always in C order
+        self.verdicts = verdicts  # what its kernels raise about the data, and not because they have failed
         self.kernels: tuple[Kernel, ...] = ()  # by priority; a new tuple after each change
         self.version = 0
         if public:  # the others are steps of fused functions
             OPS[name] = self
+
+    def may_overwrite(self, array: int) -> bool:
+        """Whether the first result may be that very array."""
+        return self.elementwise or (0, array) in self.overwrites
 
     def add(self, kernel: Kernel) -> None:
         """Of equal priorities, the newest comes first."""

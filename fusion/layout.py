@@ -27,7 +27,7 @@ CHANNELS_LAST = planning_step("channels_last", "layout")
 INTO_CONCAT = planning_step("into_concat", "layout")
 
 _CONVOLUTIONS = ("conv", "conv_transpose", "conv_grad_input", "conv_backward")
-_PRODUCTS = (*_CONVOLUTIONS, "conv_grad_weight", "gemm", "linear")
+_PRODUCTS = (*_CONVOLUTIONS, "conv_grad_weight", "gemm", "linear", "block_gemv", "block_ger")
 _FEWEST_CHANNELS = 8  # with fewer, vectors had better run along the pixels
 
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -327,6 +327,54 @@ class Recurrence(NamedTuple):
     @property
     def is_grid(self) -> bool:
         return self.op == "mdlstm"
+
+
+class BlockGemv(NamedTuple):
+    o: Spec  # (batch, outputs, out_size)
+    w: Spec  # (in_blocks, out_blocks, in_size, out_size)
+    h: Spec  # (batch, inputs, in_size)
+    y: Spec
+
+
+class BlockGer(NamedTuple):
+    w: Spec
+    x: Spec  # (batch, inputs, in_size)
+    y: Spec  # (batch, outputs, out_size)
+    result: Spec
+    alpha: float
+
+
+class Matrices(NamedTuple):
+    """A factorisation or a linear system for each matrix of a stack. Every array is seen as (*stack, rows, columns)."""
+
+    op: str
+    dtype: np.dtype  # that a and b promote to
+    roles: tuple[str, ...]  # for each of the op's results: "x", "left" or "right"
+    raises: bool  # at a failing matrix
+    a: Spec  # transposed if need be, so that the lower triangle is the one that counts in a symmetric matrix
+    x: Spec  # the only result, or R, or the values as a row
+    b: Spec | None = None
+    left: Spec | None = None  # Q, U, the eigenvectors, or the determinant's sign
+    right: Spec | None = None  # Vh, or the reflections' factors
+    check_finite: bool = True
+    conjugate: bool = False  # a
+    lower: bool = False  # of a triangular a
+    unit_diagonal: bool = False
+    hermitian: bool = False
+    raw: bool = False  # x keeps the reflections below its diagonal
+
+    @property
+    def arrays(self) -> tuple[Spec | None, ...]:
+        return self.a, self.b, self.x, self.left, self.right
+
+    @property
+    def failures(self) -> Spec:
+        return Spec.dense((*self.a.shape[:-2], 1, 1), working_dtype(self.dtype))
+
+    def in_roles(self, given: Sequence[np.ndarray]) -> list[Any]:
+        """A call's results and arguments, in the order of `arrays`."""
+        named = dict(zip((*self.roles, "a", "b"), given, strict=False))
+        return [named.get(role) for role in ("a", "b", "x", "left", "right")]
 
 
 class Prepared(NamedTuple):

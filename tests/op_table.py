@@ -48,11 +48,22 @@ ACTIVATIONS = ["relu", "relu6", "sigmoid", "tanh", "gelu", "silu", "hardswish"]
 POOL_MODES = ["max", "min", "sum", "mean"]
 PADDING_MODES = ["zeros", "reflect", "symmetric", "replicate", "circular"]
 TAKE_BETA = {"conv", "conv_grad_input", "conv_grad_weight", "gemm", "pool_grad"}
-TAKE_OUT = {*TAKE_BETA, "conv_transpose", "pool", "batch_norm", "add", "relu_grad", *ACTIVATIONS}
+TAKE_OUT = {
+    *TAKE_BETA,
+    "conv_transpose",
+    "pool",
+    "batch_norm",
+    "add",
+    "relu_grad",
+    "block_gemv",
+    "block_ger",
+    *ACTIVATIONS,
+}
 TAKE_COMPLEX = {*TAKE_BETA - {"pool_grad"}, "conv_backward", "conv_transpose", "linear", "concat", "split"}
 RECURRENT = {"lstm", "lstm_cell", "gru", "mdlstm"}
 GAPS = np.random.default_rng(0).random((5, 3)) < 0.6
 LABELS = np.random.default_rng(0).integers(0, 21, (3, 5, 19))
+IN_IDX, OUT_IDX = np.random.default_rng(0).integers(0, 3, (7, 4)), np.random.default_rng(1).integers(0, 2, (7, 3), "u1")
 
 CASES = [
     Case("conv", "3x3", [2, 19, 11, 13], [70, 19, 3, 3], [70], padding=1),
@@ -186,11 +197,22 @@ CASES = [
     Case("gru", "reset_first", [5, 3, 18], None, [2, 9, 3], [2, 9], [2, 9], mask=GAPS, reset_after=False),
     Case("mdlstm", "four", [2, 3, 2, 3], [4, 35, 3], *[[4, 35, 7]] * 2, [4, 35], sizes=np.array([[2, 2], [1, 3]])),
     Case("mdlstm", "tall", [4, 2, 3, 2], [2, 90, 2], *[[2, 90, 18]] * 2, [2, 90]),
+    Case("gemm", "small_stack", [3, 37, 3, 5], [37, 5, 4]),
+    Case("gemm", "small_stack_epilogue", [4, 3], [70, 3, 2], [4, 2], alpha=0.5, activation="relu"),
+    Case("gemm", "dot_products", [50, 1, 9], [50, 9, 1]),
+    Case("block_gemv", "ragged", [7, 3, 61], [4, 2, 19, 61], [7, 4, 19], IN_IDX, OUT_IDX),
+    Case("block_gemv", "wide", [1, 3, 128], [3, 2, 32, 128], [1, 4, 32], IN_IDX[:1], OUT_IDX[:1]),
+    Case("block_gemv", "empty_batch", [0, 3, 5], [4, 2, 6, 5], [0, 4, 6], IN_IDX[:0], OUT_IDX[:0]),
+    Case("block_gemv", "no_channels", [7, 3, 5], [4, 2, 6, 5], [7, 0, 6], IN_IDX[:, :0], OUT_IDX),
+    Case("block_ger", "ragged", [4, 2, 19, 21], [7, 4, 19], [7, 3, 21], IN_IDX, OUT_IDX, alpha=-0.5),
+    Case("block_ger", "wide", [3, 4, 7, 64], [1, 4, 7], [1, 3, 64], IN_IDX[:1], OUT_IDX[:1]),
+    Case("block_ger", "empty_batch", [4, 2, 6, 5], [0, 4, 6], [0, 3, 5], IN_IDX[:0], OUT_IDX[:0]),
 ]
 CASES += [gradient for case in CASES for gradient in case.gradients()]
 
 X, W, NORM = [1, 4, 8, 8], [6, 4, 3, 3], [[4]] * 4
 STEPS, LSTM, GRID = [5, 2, 3], ([16, 3], [16, 4]), ([5, 6, 2, 3], [4, 10, 3], [4, 10, 2], [4, 10, 2], [4, 10])
+BLOCKS = [7, 3, 5], [4, 2, 6, 5], [7, 4, 6]
 
 # (the call, the exception, what its message says)
 REFUSALS = [
@@ -309,5 +331,13 @@ REFUSALS = [
     (Case("mdlstm", "w_v", *GRID[:3], [4, 10, 3], GRID[4]), ValueError, r"w_v has shape.*\(4, 10, 2\)"),
     (Case("mdlstm", "large", *GRID, sizes=np.array([[5, 6], [6, 5]])), ValueError, r"sizes\[1\] is \(6, 5\).*\(5, 6\)"),
     (Case("mdlstm", "sizes", *GRID, sizes=np.array([5, 6])), ValueError, r"sizes has shape \(2,\).*\(2, 2\)"),
+    (Case("block_gemv", "large", *BLOCKS, IN_IDX, OUT_IDX + 1), ValueError, "out_idx holds 2.*from 0 to 1"),
+    (Case("block_gemv", "negative", *BLOCKS, IN_IDX - 1, OUT_IDX), ValueError, "in_idx holds -1.*from 0 to 3"),
+    (Case("block_gemv", "fractions", *BLOCKS, IN_IDX / 2, OUT_IDX), TypeError, "in_idx has dtype float64"),
+    (Case("block_gemv", "in_idx", *BLOCKS, OUT_IDX, OUT_IDX), ValueError, r"in_idx has shape \(7, 3\).*\(7, 4\)"),
+    (Case("block_gemv", "o", [7, 3, 6], *BLOCKS[1:], IN_IDX, OUT_IDX), ValueError, r"o has shape.*blocks, 5\)"),
+    (Case("block_gemv", "batch", [2, 3, 5], *BLOCKS[1:], IN_IDX, OUT_IDX[:2]), ValueError, "batches must be equal"),
+    (Case("block_ger", "w", *BLOCKS, IN_IDX, OUT_IDX), ValueError, r"w has shape \(7, 3, 5\).*in_blocks"),
+    (Case("block_ger", "huge", *BLOCKS[1:], BLOCKS[0], ~IN_IDX.astype("u8"), OUT_IDX), ValueError, "x_idx holds 1844"),
     (Case("log_softmax", "axis_type", X, None), TypeError, "axis"),
 ]

@@ -304,6 +304,20 @@ def linear(x, w, b=None, *, activation=None):
     return gemm(x, wide(w).T, b, activation=activation)
 
 
+def block_gemv(o, w, h, in_idx, out_idx):
+    y = wide(o)
+    for b, i, j in np.ndindex(*in_idx.shape, out_idx.shape[1]):
+        y[b, j] += wide(h[b, i]) @ wide(w[in_idx[b, i], out_idx[b, j]])
+    return y
+
+
+def block_ger(w, x, y, x_idx, y_idx, *, alpha=1):
+    result = wide(w)
+    for b, i, j in np.ndindex(*x_idx.shape, y_idx.shape[1]):
+        result[x_idx[b, i], y_idx[b, j]] += alpha * np.outer(wide(x[b, i]), wide(y[b, j]))
+    return result
+
+
 def relu(x, slope=0.0):
     return np.maximum(wide(x), 0) + (slope * np.minimum(wide(x), 0) if slope else 0)
 

@@ -83,7 +83,7 @@ def test_peers_compute_the_same(case):
 def test_a_network_is_timed_beside_every_installed_runtime(capsys):
     assert main(["bench", "network/inference-resnet18-n1", "--json", "--rounds", "1"]) == 0
     (result,) = json.loads(capsys.readouterr().out)["results"]
-    assert set(result["times_faster"]) == set(peers.installed()) - {"NumPy", "SciPy"}
+    assert set(result["times_faster"]) == set(peers.installed()) - {"NumPy", "NumPy loop", "SciPy"}
 
 
 def test_tables_fit_a_narrow_terminal():

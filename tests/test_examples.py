@@ -92,3 +92,12 @@ def test_read_digits_learns():
     assert done.returncode == 0, done.stderr
     assert float(re.search(r"Held-out accuracy: (.*)%", done.stdout)[1]) >= 90
     assert "at least 1" in run("read_digits", "--epochs", "0").stderr
+
+
+def test_kalman_agrees_with_numpy_and_plots(tmp_path):
+    done = run("kalman", "--tracks", "3000", "--plot", tmp_path / "kalman.png")
+    assert done.returncode == 0, done.stderr
+    difference, seen, filtered = map(float, re.search(r"by (\S+)\n.*: (\S+) as seen, (\S+)", done.stdout).groups())
+    assert difference < 1e-9 and filtered < 0.6 * seen
+    assert Image.open(tmp_path / "kalman.png").size == (1200, 400)
+    assert "at least 1" in run("kalman", "--tracks", "0").stderr

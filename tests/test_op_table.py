@@ -1,5 +1,6 @@
 """Every case of the op table, on every kernel that accepts it."""
 
+import linalg_cases
 import numpy as np
 import pytest
 from op_table import CASES, REFUSALS, TAKE_BETA, TAKE_COMPLEX, TAKE_OUT
@@ -13,7 +14,7 @@ each_form = pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 
 
 def test_every_op_has_cases():
-    assert {case.op for case in CASES} == set(OPS)
+    assert {case.op for case in CASES} | set(linalg_cases.OPS) == set(OPS)
 
 
 @each_case

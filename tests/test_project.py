@@ -47,7 +47,8 @@ def test_kernels_import_in_the_form_that_the_cache_follows():
 def test_every_op_is_exported_and_documented():
     reference = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
     for name in OPS:
-        assert name in nk.__all__ and getattr(nk, name).__doc__ and name in reference
+        module = nk if hasattr(nk, name) else nk.linalg
+        assert name in module.__all__ and getattr(module, name).__doc__ and name in reference
 
 
 def test_wheel_is_whole_and_runs_elsewhere_without_a_compiler(tmp_path):

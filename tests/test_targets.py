@@ -17,14 +17,17 @@ TARGETS = {
     "generic_cpu": ({"NUMBA_CPU_NAME": "generic"}, "float32 or float16 or channels_last or accuracy"),
     "other_vector_width_on_prange": (
         {"NUMKERN_SIMD": "avx2" if host.SHAPE == "avx512" else "avx512", "NUMKERN_RUNNER": "prange"},
-        "op_table and (float32 or channels_last or threads) or fused_kernels and float32",
+        "op_table and (float32 or channels_last or threads) or (fused_kernels or linalg) and float32",
     ),
 }
 
 
 @pytest.mark.parametrize("environment, selection", TARGETS.values(), ids=TARGETS)
 def test_kernels(environment, selection):
-    files = [f"tests/test_{name}.py" for name in ("op_table", "geometries", "accuracy", "fused_kernels", "recurrent")]
+    files = [
+        f"tests/test_{name}.py"
+        for name in ("op_table", "geometries", "accuracy", "fused_kernels", "recurrent", "linalg", "sparse")
+    ]
     command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "-k", selection, *files]
     done = subprocess.run(command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr

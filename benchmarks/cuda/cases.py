@@ -2,7 +2,19 @@
 
 from dataclasses import replace
 
-from numkern.benchmarks.cases import Case, Network, convs, filtering, gradient, grid, on_images, product, sequence
+from numkern.benchmarks.cases import (
+    Case,
+    Network,
+    convs,
+    filtering,
+    gradient,
+    grid,
+    matrices,
+    on_images,
+    product,
+    sequence,
+    sparse,
+)
 
 _BATCH = 64
 _MAPS = (_BATCH, 64, 112, 112)
@@ -48,6 +60,8 @@ CASES: list[Case | Network] = [
     Case("softmax", "cross_entropy-32768x1000", "cross_entropy", ((32768, 1000), (32768,))),
     *(sequence(op, 200, _BATCH, 512, 512, training) for op in ("lstm", "gru") for training in (False, True)),
     grid(64, 256, 16, 32, 64),
+    *(case for side in (3, 6, 24) for case in matrices(side, 5_000_000 // side**2)),
+    sparse(512, 32, 8, 128, 128),
     Network(18, _BATCH),
     Network(50, _BATCH),
     Network(18, _BATCH, training=True),

@@ -14,7 +14,7 @@ from numkern.kernels.cuda.launch import cupy
 
 _MOST_CALLS = 200
 _PEAK_SIDE = 4096
-_TOLERANCES = {"float32": 2e-4, "float16": 5e-3}  # cuDNN may choose Winograd or an FFT
+_TOLERANCES = {"float64": 2e-4, "float32": 2e-4, "float16": 5e-3}  # cuDNN may choose Winograd or an FFT
 
 
 def _seconds_per_call(run: Run, calls: int) -> float:

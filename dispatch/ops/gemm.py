@@ -1,5 +1,6 @@
 """Matrix products: `gemm` and `linear`."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +9,12 @@ from numkern.dispatch.ops.epilogue import Activation, epilogue_of
 from numkern.dispatch.ops.gpu import add_products
 from numkern.dispatch.ops.rules import broadcasts_to, has_elements, promote, real_result, result_spec
 from numkern.dispatch.registry import SPECIAL, Call, Op, Outcome
-from numkern.kernels.cpu import matmul, matvec
+from numkern.kernels.cpu import matmul, matvec, small_products
 from numkern.kernels.problems import Gemm, Spec
 from numkern.kernels.reference import conv as reference
 
 _OUTER_ROWS, _OUTER_DEPTH = 64, 32
+_SMALL_SIDE, _SMALL_PRODUCT, _SMALL_STACK = 32, 16**3, 32
 
 
 class GemmSettings(NamedTuple):
@@ -79,8 +81,31 @@ def _long_outer_sum(call: Call) -> str | None:
     return f"is for a.T @ b with {_OUTER_ROWS} rows or more, and a sum {_OUTER_DEPTH} times as long as a row"
 
 
+def _small_matrices(call: Call) -> str | None:
+    side = max(*call.problem.a.shape[-2:], call.problem.b.shape[-1])
+    return None if side <= _SMALL_SIDE else f"needs sides of up to {_SMALL_SIDE}, got {side}"
+
+
+def _many_small_products(call: Call) -> str | None:
+    """Where b repeats, `gemm` takes a's stack as more rows."""
+    a, b = call.problem.a, call.problem.b
+    count = math.prod(size for size, stride in zip(b.shape[:-2], b.strides, strict=False) if stride)
+    rows = a.size // max(a.shape[-1] * count, 1)
+    if count >= _SMALL_STACK and rows * math.prod(b.shape[-2:]) <= _SMALL_PRODUCT:
+        return None
+    return f"is for stacks of {_SMALL_STACK} or more b, each in up to {_SMALL_PRODUCT} multiplications"
+
+
 GEMM = Op("gemm", ("a", "b", "bias"), _gemm_rule)
 LINEAR = Op("linear", ("x", "w", "b"), _linear_rule)
+GEMM.add_tuned(
+    "lanes",
+    small_products.prepare,
+    SPECIAL - 10,
+    tags=frozenset({"gemm"}),
+    requires=(has_elements, real_result, _small_matrices),
+    pays_off=(_many_small_products,),
+)
 for _op in (GEMM, LINEAR):
     _op.add_tuned(
         "dot", matvec.prepare, SPECIAL, tags=frozenset({"gemm"}), requires=(lambda call: matvec.unfit(call.problem),)

@@ -64,7 +64,9 @@ def needed_later(
 def _input_gradients(trace: Trace, node: Node, cotangents: list[Value | None]) -> Sequence[Any]:
     rule = node.op.gradients if isinstance(node.op, UserOp) else RULES.get(node.op)
     if rule is None:
-        raise refusal(f"{node.name} has no gradient; gradients are first order, and cannot pass through a gradient op")
+        raise refusal(
+            f"{node.name} has no gradient; gradients are first order, and cannot pass through linalg or a gradient op"
+        )
     results = [type and Value(node, position) for position, type in enumerate(node.types)]
     traced = ([value and Tracer(trace, value) for value in values] for values in (node.inputs, results, cotangents))
     return rule(Forward(node, *traced))

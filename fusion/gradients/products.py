@@ -1,4 +1,4 @@
-"""The gradients of convolutions and matrix products."""
+"""The gradients of convolutions, and of dense and block-sparse matrix products."""
 
 import math
 from typing import Any
@@ -16,7 +16,9 @@ from numkern.dispatch.ops.conv import (
 )
 from numkern.dispatch.ops.conv_geometry import transposing
 from numkern.dispatch.ops.gemm import GEMM, LINEAR
+from numkern.dispatch.ops.pointwise import NoSettings
 from numkern.dispatch.ops.rules import layout_of
+from numkern.dispatch.ops.sparse import BLOCK_GEMV, BLOCK_GER, GerSettings
 from numkern.fusion.gradients.pointwise import behind_activation
 from numkern.fusion.gradients.rules import Forward, apply, gradient_of
 from numkern.fusion.tracer import Tracer
@@ -77,3 +79,21 @@ def _linear(f: Forward) -> list[Any]:
     gated = behind_activation(f.settings.activation, f.dy, f.y)
     dy, matrix = (gated, w) if w.ndim == 2 else (gated[..., None], w[None])
     return [dy @ matrix.conj(), (_rows(dy).T @ _rows(x).conj()).reshape(w.shape), gated]
+
+
+def _through_blocks(like: Any, w: Any, h: Tracer, in_idx: Tracer, out_idx: Tracer) -> Tracer:
+    return apply(BLOCK_GEMV, (np.zeros_like(like), w, h, in_idx, out_idx), NoSettings())
+
+
+@gradient_of(BLOCK_GEMV)
+def _block_gemv(f: Forward) -> list[Any]:
+    _, w, h, in_idx, out_idx = f.inputs
+    dw = apply(BLOCK_GER, (np.zeros_like(w), h, f.dy, in_idx, out_idx), GerSettings(1.0))
+    return [f.dy, dw, _through_blocks(h, w.transpose(1, 0, 3, 2), f.dy, out_idx, in_idx), None, None]
+
+
+@gradient_of(BLOCK_GER)
+def _block_ger(f: Forward) -> list[Any]:
+    _, x, y, x_idx, y_idx = f.inputs
+    dx, dy = _through_blocks(x, f.dy.transpose(1, 0, 3, 2), y, y_idx, x_idx), _through_blocks(y, f.dy, x, x_idx, y_idx)
+    return [f.dy, _scaled(dx, f.settings.alpha), _scaled(dy, f.settings.alpha), None, None]

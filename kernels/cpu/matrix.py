@@ -3,14 +3,17 @@
 from typing import NamedTuple
 
 from numkern.kernels.cpu.simd import (
+    HALF,
     NATIVE,
     Bytes,
     Floats,
     Vector,
     as_bytes,
     cast,
+    decode_half,
     decode_one,
     decode_vector,
+    encode_half,
     encode_one,
     encode_vector,
     even_lanes,
@@ -20,6 +23,7 @@ from numkern.kernels.cpu.simd import (
     load,
     routine,
     splat,
+    square_on_stack,
     storage_size,
     store,
     transpose_corner,
@@ -115,7 +119,9 @@ def copy(source: Matrix, target: Matrix, rows: int, columns: int, like: Floats) 
         source, target, rows, columns = transposed(source), transposed(target), columns, rows
     if source.row == columns * source.column and target.row == columns * target.column:
         rows, columns = 1, rows * columns
-    if source.storage != NATIVE or target.storage != NATIVE:
+    if source.storage == HALF and source.row == 2 and has_rows(target, like) and min(rows, columns) >= lanes(like):
+        _transpose_halves(source, target, rows, columns, like)
+    elif source.storage != NATIVE or target.storage != NATIVE:
         _convert(source, target, rows, columns, like)
     elif has_rows(target, like) and has_rows(source, like):
         _copy_rows(source, target, rows, columns, like)
@@ -173,9 +179,28 @@ def _convert(source: Matrix, target: Matrix, rows: int, columns: int, like: Floa
     in_vectors = columns - columns % lanes(like) if contiguous else 0
     for row in range(rows):
         a, b = source.data + row * source.row, target.data + row * target.row
-        for i in range(0, in_vectors, lanes(like)):
-            encode_vector(
-                b + i * target.column, target.storage, decode_vector(a + i * source.column, source.storage, like)
-            )
+        if source.storage == HALF and target.storage == NATIVE:
+            for i in range(0, in_vectors, lanes(like)):
+                store(cast(b, like) + i, decode_half(a + 2 * i, like))
+        elif source.storage == NATIVE and target.storage == HALF:
+            for i in range(0, in_vectors, lanes(like)):
+                encode_half(b + 2 * i, load(cast(a, like) + i))
+        else:
+            for i in range(0, in_vectors, lanes(like)):
+                encode_vector(
+                    b + i * target.column, target.storage, decode_vector(a + i * source.column, source.storage, like)
+                )
         for i in range(in_vectors, columns):
             encode_one(b + i * target.column, target.storage, decode_one(a + i * source.column, source.storage, like))
+
+
+@inline
+def _transpose_halves(source: Matrix, target: Matrix, rows: int, columns: int, like: Floats) -> None:
+    """From contiguous columns of float16. Squares overlap at the far edges, so both sides must be as long as one."""
+    side, square = lanes(like), square_on_stack(like)
+    for across in range(0, columns, side):
+        for down in range(0, rows, side):
+            row, column = min(down, rows - side), min(across, columns - side)
+            for i in range(side):
+                store(square + i * side, decode_half(source.data + (2 * row + (column + i) * source.column), like))
+            transpose_square(square, side * itemsize(like), row_of(target, row, like) + column, target.row)

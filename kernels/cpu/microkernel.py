@@ -127,3 +127,6 @@ multiply = _summed(_product_step, _accumulated)
 multiply_and_finish = _summed(_product_step, _finished)
 multiply_windows = _summed(_windows_step, _accumulated)
 multiply_lanes = _summed(_lanes_step, _accumulated)
+
+ROW_VECTORS = 8  # a single row needs this many sums under way to keep the multipliers busy
+multiply_row = _tile_product(_product_step, _accumulated, 1, ROW_VECTORS)

@@ -5,6 +5,7 @@ from numkern.kernels.cuda import (
     chain,
     copies,
     direct,
+    linalg,
     lrn,
     moments,
     padding,
@@ -13,9 +14,11 @@ from numkern.kernels.cuda import (
     recurrent,
     reduce,
     softmax,
+    sparse,
 )
 from numkern.kernels.cuda.language import Build, Kernel
 from numkern.kernels.cuda.matmul.body import SHAPES
+from numkern.kernels.linalg.algorithms import ALGORITHMS
 from numkern.kernels.problems import ACTIVATIONS
 
 _TRANSPOSED = ("conv_transpose", "conv_grad_input", "conv_backward")
@@ -47,6 +50,9 @@ _SERVES: list[tuple[Kernel, tuple[str, ...]]] = [
     (pointwise.pointwise, (*ACTIVATIONS, "add", *_TRANSPOSED)),
     (pointwise.relu_grad, ("relu_grad",)),
     (recurrent.cells, _RECURRENT),
+    *((each, tuple(op for op in ALGORITHMS if ALGORITHMS[op] is used)) for used, each in linalg.KERNELS.items()),
+    (sparse.block_gemv, ("block_gemv",)),
+    (sparse.block_ger, ("block_ger",)),
     (chain.chain, ("fuse",)),
     (copies.copy, ("concat", "split", "fuse")),
     (copies.transpose, ("concat", "split", "fuse")),

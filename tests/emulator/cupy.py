@@ -12,6 +12,7 @@ import time
 from types import SimpleNamespace
 
 import numpy as np
+import scipy.linalg
 import scipy.ndimage
 import scipy.special
 
@@ -179,6 +180,36 @@ def __getattr__(name):
     return function
 
 
+def _solver(theirs, ours):
+    """cuSOLVER raises nothing for a matrix that has no result. Only a Cholesky factor shows it, by a NaN."""
+
+    def one_by_one(*stacks, **options):
+        try:
+            return ours(*stacks, **options)
+        except np.linalg.LinAlgError:
+            if stacks[0].ndim == 2:
+                return np.full_like(stacks[-1], np.nan if ours is np.linalg.cholesky else 1)
+            return np.stack([one_by_one(*each, **options) for each in zip(*stacks, strict=True)])
+
+    def function(*args, **options):
+        inspect.signature(theirs).bind(*args, **options)
+        assert len({each.shape[:-2] for each in args if isinstance(each, ndarray)}) == 1, "CuPy does not broadcast here"
+        return _apply(lambda *given: _plain(one_by_one(*given, **options)), *args)
+
+    return function
+
+
+def _plain(result):
+    return tuple(result) if isinstance(result, tuple) else result
+
+
+def add(*args, **kwargs):
+    return _apply(np.add, *args, **kwargs)
+
+
+add.at = functools.partial(_apply, np.add.at)
+
+
 def empty(shape, dtype=float):
     return ndarray(shape, dtype)
 
@@ -273,3 +304,11 @@ special = SimpleNamespace(
     **{name: functools.partial(_apply, getattr(scipy.special, name)) for name in ("expit", "ndtr", "softmax")}
 )
 ndimage = SimpleNamespace(correlate=functools.partial(_apply, scipy.ndimage.correlate))
+linalg = SimpleNamespace(
+    **{
+        name: _solver(getattr(_real.linalg, name), getattr(np.linalg, name))
+        for name in ("cholesky", "inv", "solve", "slogdet", "qr", "svd", "eigh", "eigvalsh")
+    }
+)
+# CuPy's own cannot be imported without cuBLAS.
+scipy_linalg = SimpleNamespace(solve_triangular=_solver(scipy.linalg.solve_triangular, scipy.linalg.solve_triangular))

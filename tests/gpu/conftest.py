@@ -22,6 +22,7 @@ def emulated(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setitem(sys.modules, "cupyx.scipy.special", cupy.special)
     monkeypatch.setitem(sys.modules, "cupyx.scipy.ndimage", cupy.ndimage)
+    monkeypatch.setitem(sys.modules, "cupyx.scipy.linalg", cupy.scipy_linalg)
     monkeypatch.setattr(Build, "machine_code", lambda build, capability: build.ptx(capability).encode())
     monkeypatch.setattr(launch, "gpu_numbered", _emulated_gpu)
     monkeypatch.setattr(cupy.state, "launches", [])

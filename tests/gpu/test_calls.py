@@ -34,7 +34,8 @@ def test_a_call_runs_on_its_arrays_gpu_and_the_current_stream_without_waiting(em
     with emulated.cuda.Stream() as stream:
         result = getattr(nk, case.op)(*args, **kwargs)
     checks = case.op == "cross_entropy" or "lengths" in kwargs or "sizes" in kwargs
-    assert emulated.state.waits - waits == checks, "only the check of labels, lengths or sizes waits"
+    checks += 2 * case.op.startswith("block")
+    assert emulated.state.waits - waits == checks, "only the check of labels, lengths, sizes or indices waits"
     assert {(each.device, each.stream) for each in emulated.state.launches} == {(1, stream)}
     assert (result[0] if isinstance(result, tuple) else result).device.id == 1 and emulated.state.device == 0
 

@@ -1,8 +1,10 @@
 """The emulator notices the faults that it is there for, and the op table reaches every build."""
 
 import collections
+import itertools
 import re
 
+import linalg_cases
 import numpy as np
 import pytest
 from gpu_support import DEVICE_FORMS, check_on_gpu, to_device
@@ -59,10 +61,13 @@ def test_the_table_launches_every_build_in_several_blocks_and_for_the_listed_ops
 
     def record(launch, *arrays):
         blocks[launch._build] = max(blocks[launch._build], launch._blocks)
-        ops[launch._build].add(case.op)
+        ops[launch._build].add(op)
 
     monkeypatch.setattr(Launch, "__call__", record)
+    for op, dtype in itertools.product(linalg_cases.OPS, ("f2", "f4", "f8")):
+        getattr(nk.linalg, op)(*to_device(emulated, linalg_cases.arguments(op, (70,), 2, dtype=dtype)), on_error="nan")
     for case in CASES:
+        op = case.op
         for dtype, form in [(t, f) for t in ("f2", "f4", "f8") for f in (np.copy, DEVICE_FORMS["channels_last"])]:
             args, kwargs = to_device(emulated, (case.args(dtype, form), case.kwargs))
             for name in set(accepting_kernels(case.op, *args, **kwargs)) - {"reference"}:

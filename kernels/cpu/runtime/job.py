@@ -71,12 +71,13 @@ class Kernel:
     """Decorates `function(tasks, scratch, plan, *arrays)`, which each thread calls once to loop over `tasks`.
 
     The annotations give the compiled types: `Floats`, `Table` and `Bytes` for arrays, a named tuple for the plan.
+    If the function was made for another `module`, whose code it calls, the cache must follow that one's source.
     """
 
-    def __init__(self, function: Callable[..., None]) -> None:
+    def __init__(self, function: Callable[..., None], module: str | None = None) -> None:
         self._function = inline(function)
         self._name = f"{function.__module__.rpartition('.')[2]}.{function.__name__.lstrip('_')}"
-        self._sources = source_digest(function.__module__)
+        self._sources = source_digest(module or function.__module__)
         self.program = functools.cache(self._load)
 
     def _load(self, dtype: np.dtype) -> Program:

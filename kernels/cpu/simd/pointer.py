@@ -10,7 +10,7 @@ from numba.core import cgutils
 from numba.extending import NativeValue, models, register_model, unbox
 
 from numkern.kernels.cpu.simd.host import CHECKED, VECTOR_BYTES
-from numkern.kernels.cpu.simd.primitive import ADDRESS, I32, WORD, Code, Value, like_first, primitive
+from numkern.kernels.cpu.simd.primitive import ADDRESS, BYTE, I32, WORD, Code, Value, like_first, primitive
 
 Element = TypeVar("Element")
 
@@ -128,6 +128,15 @@ def as_table(code: Code, pointer: Value) -> Any:
 def narrow(code: Code, pointer: Value, size: Value) -> Any:
     """The same pointer, for which bounds checks allow only the next `size` bytes."""
     return pointer_to(code, access(code, pointer, ADDRESS.pointee, code.integer(size)), code.integer(size))
+
+
+@primitive(like_first)
+def square_on_stack(code: Code, like: Value) -> Any:
+    """Room for as many vectors as one has lanes, until the calling function returns."""
+    size = VECTOR_BYTES * VECTOR_BYTES // like.type.itemsize
+    room = cgutils.alloca_once(code.builder, ir.ArrayType(BYTE, size))
+    room.align = VECTOR_BYTES
+    return pointer_to(code, room, WORD(size))
 
 
 @primitive(types.int64)

@@ -20,6 +20,7 @@ NATIVE = 0  # the kernel's own dtype, which needs no conversion
 _WIDE = [np.dtype(name) for name in ("f2", "f4", "f8", "i2", "i4", "i8", "u2", "u4", "u8")]
 _STORED = [*map(np.dtype, ("?", "i1", "u1")), *_WIDE, *(dtype.newbyteorder() for dtype in _WIDE)]
 _FLOATS = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
+HALF = _STORED.index(np.dtype(np.float16)) + 1
 
 
 def storage_of(stored: np.dtype, computed: np.dtype) -> int:
@@ -153,3 +154,17 @@ def storage_size(code: Code, storage: Value, like: Value) -> Any:
     """The bytes in one stored element."""
     sizes = ir.VectorType(I32, len(_STORED) + 1)([like.type.itemsize, *(dtype.itemsize for dtype in _STORED)])
     return code.builder.zext(code.builder.extract_element(sizes, storage.llvm), WORD)
+
+
+@primitive(lambda source, like: vector_of(like))
+def decode_half(code: Code, source: Value, like: Value) -> Any:
+    """`decode_vector` for HALF, without its jump."""
+    kind = vector_of(like.type)
+    address = access(code, source, _integers(2, kind.lanes), WORD(2 * kind.lanes))
+    return _decoded(code, code.builder.load(address, align=1), np.dtype(np.float16), kind.llvm)
+
+
+@primitive()
+def encode_half(code: Code, target: Value, vector: Value) -> None:
+    bits = _encoded(code, vector.llvm, np.dtype(np.float16))
+    code.builder.store(bits, access(code, target, bits.type, WORD(2 * bits.type.count)), align=1)

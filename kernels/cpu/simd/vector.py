@@ -1,5 +1,6 @@
 """Vectors of the host's width, with Python's operators. A number beside a vector stands for each of its lanes."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, Self
@@ -29,6 +30,8 @@ class Vector(Protocol):
     def __lt__(self, other: Self | float, /) -> Any: ...
     def __le__(self, other: Self | float, /) -> Any: ...
     def __gt__(self, other: Self | float, /) -> Any: ...
+    def __eq__(self, other: object, /) -> Any: ...
+    def __ne__(self, other: object, /) -> Any: ...
     def __neg__(self) -> Self: ...
     def __abs__(self) -> Self: ...
 
@@ -292,6 +295,25 @@ def exponent_of(code: Code, x: Value) -> Any:
     biased = builder.lshr(builder.bitcast(x.llvm, integers), integers(info.nmant))
     in_low_bits = builder.or_(biased, builder.bitcast(kind.llvm(float(2**info.nmant)), integers))
     return builder.fsub(builder.bitcast(in_low_bits, kind.llvm), kind.llvm(float(2**info.nmant + info.maxexp - 1)))
+
+
+@primitive(like_first)
+def binade(code: Code, x: Value) -> Any:
+    """The largest power of two that does not exceed a positive normal x."""
+    builder, kind = code.builder, x.type
+    integers = ir.VectorType(ir.IntType(8 * kind.itemsize), kind.lanes)
+    exponents = builder.and_(builder.bitcast(x.llvm, integers), builder.bitcast(kind.llvm(math.inf), integers))
+    return builder.bitcast(exponents, kind.llvm)
+
+
+def _limit(name: str) -> Primitive:
+    """A function of a vector that gives that attribute of its dtype's `finfo` in every lane."""
+    return primitive(like_first)(
+        lambda code, like: like.type.llvm(float(getattr(np.finfo(str(like.type.dtype)), name)))
+    )
+
+
+epsilon, tiny = _limit("eps"), _limit("tiny")
 
 
 def constant(compute: Callable[[np.finfo[Any]], Any]) -> Primitive:

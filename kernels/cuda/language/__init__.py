@@ -13,6 +13,8 @@ from numkern.kernels.cuda.language.lanes import (
     add_outer,
     all_lanes,
     any_lane,
+    binade,
+    epsilon,
     exp,
     full,
     high_product,
@@ -26,6 +28,7 @@ from numkern.kernels.cuda.language.lanes import (
     shifted_in,
     sqrt,
     tanh,
+    tiny,
     where,
 )
 from numkern.kernels.cuda.language.loops import rolled, unrolled
@@ -68,8 +71,10 @@ __all__ = [
     "all_lanes",
     "any_lane",
     "barrier",
+    "binade",
     "block",
     "device",
+    "epsilon",
     "exp",
     "full",
     "gather",
@@ -100,6 +105,7 @@ __all__ = [
     "swapped",
     "tanh",
     "thread",
+    "tiny",
     "unrolled",
     "where",
 ]

@@ -3,18 +3,22 @@
 Numba would widen every int to 64 bits, and float32 to float64 beside a Python number. Lanes keep their kind instead.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 
 from numkern.kernels.cuda.language.primitive import (
     BOOL,
+    BYTES,
     DOUBLE,
     FLOAT,
     HALF,
     INT,
+    LONG,
     Address,
     LanesType,
     Number,
@@ -128,6 +132,22 @@ exp, log, sqrt, rsqrt, tanh, normal_cdf = (
 def where(builder: ir.IRBuilder, mask: Values, a: Any, b: Any) -> Values:
     a, b = alike(builder, a, b, count=len(mask))
     return Values(map(builder.select, mask * (len(a) // len(mask)), a, b))
+
+
+@primitive
+def binade(builder: ir.IRBuilder, x: Values) -> Values:
+    """The largest power of two that does not exceed a positive normal x."""
+    bits = INT if x.kind == FLOAT else LONG
+    exponents = builder.bitcast(x.kind(math.inf), bits)
+    return Values(builder.bitcast(builder.and_(builder.bitcast(each, bits), exponents), x.kind) for each in x)
+
+
+def _limit(name: str) -> Callable[..., Values]:
+    """Emits that attribute of the lanes' `finfo`."""
+    return lambda builder, like: Values([like.kind(float(getattr(np.finfo(f"f{BYTES[like.kind]}"), name)))])
+
+
+epsilon, tiny = primitive(_limit("eps")), primitive(_limit("tiny"))
 
 
 @primitive

@@ -1,0 +1,153 @@
+"""LAPACK through NumPy and SciPy, or cuSOLVER through CuPy: for large and for complex matrices."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numkern.kernels.linalg.failures import FINE, NOT_FINITE, UNSOLVED, raise_first
+from numkern.kernels.problems import Matrices, Prepared, working_dtype, xp_of
+
+Array = Any
+_PART_VALUES = 1 << 20  # on the CPU. This bounds the temporary memory, and the wait after Ctrl-C
+
+
+def _on_diagonal(a: Array) -> Array:
+    return a.diagonal(0, -2, -1)
+
+
+def _solve_triangular(problem: Matrices, xp: Any, a: Array, b: Array) -> tuple[Array, ...]:
+    scipy = importlib.import_module("scipy.linalg" if xp is np else "cupyx.scipy.linalg")
+    options = {"lower": problem.lower, "unit_diagonal": problem.unit_diagonal, "check_finite": False}
+    if xp is not np:
+        return (scipy.solve_triangular(a, b, **options),)
+    x = np.empty(b.shape, b.dtype)
+    for index in np.ndindex(a.shape[:-2]):  # older releases of SciPy take no stacks
+        x[index] = scipy.solve_triangular(a[index], b[index], **options)
+    return (x,)
+
+
+def _slogdet(problem: Matrices, xp: Any, a: Array) -> tuple[Array, ...]:
+    return tuple(xp.asarray(each)[..., None, None] for each in xp.linalg.slogdet(a)[::-1])
+
+
+def _qr(problem: Matrices, xp: Any, a: Array) -> tuple[Array, ...]:
+    if problem.raw:
+        h, tau = xp.linalg.qr(a, "raw")
+        return h.swapaxes(-1, -2), None, tau[..., None, :]
+    if problem.left is None:
+        return (xp.linalg.qr(a, "r"),)
+    return tuple(xp.linalg.qr(a, "complete" if problem.x.shape[-2] == a.shape[-2] else "reduced"))[::-1]
+
+
+def _eigh(problem: Matrices, xp: Any, a: Array) -> tuple[Array, ...]:
+    values, vectors = xp.linalg.eigh(a) if problem.left else (xp.linalg.eigvalsh(a), None)
+    return values[..., None, :], vectors
+
+
+def _hermitian_svd(problem: Matrices, xp: Any, a: Array) -> tuple[Array, ...]:
+    """Unlike NumPy's, it keeps Vh unitary where an eigenvalue is zero."""
+    values, vectors = _eigh(problem, xp, a)
+    order = xp.argsort(-abs(values))
+    values = xp.take_along_axis(values, order, -1)
+    if vectors is None:
+        return (abs(values),)
+    u = xp.take_along_axis(vectors, xp.broadcast_to(order, vectors.shape), -1)
+    return abs(values), u, xp.where(values < 0, -u, u).conj().swapaxes(-1, -2)
+
+
+def _svd(problem: Matrices, xp: Any, a: Array) -> tuple[Array, ...]:
+    if problem.hermitian:
+        return _hermitian_svd(problem, xp, a)
+    if problem.left is None or problem.right is None:
+        return (xp.linalg.svd(a, compute_uv=False)[..., None, :],)
+    u, values, vh = xp.linalg.svd(a, (problem.left.shape[-1], problem.right.shape[-2]) == a.shape[-2:])
+    return values[..., None, :], u, vh
+
+
+# Each gives x, left and right, as far as the op has them.
+_FUNCTIONS: dict[str, Callable[..., tuple[Array, ...]]] = {
+    "cholesky": lambda problem, xp, a: (xp.linalg.cholesky(a),),
+    "inv": lambda problem, xp, a: (xp.linalg.inv(a),),
+    "solve": lambda problem, xp, a, b: (xp.linalg.solve(a, b),),
+    "solve_triangular": _solve_triangular,
+    "slogdet": _slogdet,
+    "qr": _qr,
+    "eigh": _eigh,
+    "eigvalsh": _eigh,
+    "svd": _svd,
+}
+
+
+def _unsolved_on_gpu(problem: Matrices, xp: Any, a: Array, x: Array) -> Array:
+    """CuPy's solvers raise nothing, since they would have to wait."""
+    if problem.op == "cholesky":
+        return ~(_on_diagonal(x).real > 0).all(-1) | ~xp.isfinite(x).all((-2, -1))
+    if problem.op in ("inv", "solve"):
+        return xp.linalg.slogdet(a)[0] == 0
+    if problem.op == "solve_triangular" and not problem.unit_diagonal:
+        return (_on_diagonal(a) == 0).any(-1)
+    return False
+
+
+def _compute(problem: Matrices, failures: Array, operands: list[Array], targets: list[Array]) -> None:
+    xp = xp_of(failures)
+    a, *rest = operands = [each.astype(working_dtype(problem.dtype), copy=False) for each in operands]
+    for each in operands if problem.check_finite else ():
+        is_finite = xp.isfinite(each)
+        if xp is not np or not is_finite.all():
+            failures[...] = xp.where(is_finite.all((-2, -1)), failures, NOT_FINITE)
+    if xp is not np or failures.any():  # such values can keep a solver from ever returning
+        a = xp.where(failures[..., None, None] == FINE, a, xp.eye(*a.shape[-2:], dtype=a.dtype))
+    answers = _FUNCTIONS[problem.op](problem, xp, a.conj() if problem.conjugate else a, *rest)
+    if xp is not np:
+        failures[...] = xp.where((failures == FINE) & _unsolved_on_gpu(problem, xp, a, answers[0]), UNSOLVED, failures)
+    for target, answer in zip(targets, answers, strict=False):
+        if target is not None:
+            target[...] = answer
+
+
+def _compute_in_parts(problem: Matrices, failures: Array, operands: list[Array], targets: list[Array]) -> None:
+    """NumPy gives up on a whole stack for one matrix, so halving finds that one."""
+    values = max(each.size for each in (*operands, *targets) if each is not None)
+    if failures.size == 1 or values <= _PART_VALUES or xp_of(failures) is not np:
+        try:
+            return _compute(problem, failures, operands, targets)
+        except np.linalg.LinAlgError:
+            if failures.size == 1:
+                failures[...] = xp_of(failures).where(failures == FINE, UNSOLVED, failures)
+                return None
+    axis = next(axis for axis, size in enumerate(failures.shape) if size > 1)
+    for half in (slice(failures.shape[axis] // 2), slice(failures.shape[axis] // 2, None)):
+        part = (*[slice(None)] * axis, half)
+        halves = ([None if each is None else each[part] for each in arrays] for arrays in (operands, targets))
+        _compute_in_parts(problem, failures[part], *halves)
+        if problem.raises and failures[part].any():
+            break
+    return None
+
+
+def _spoil(target: Array, failed: Array) -> None:
+    if isinstance(target, np.ndarray):
+        target[failed] = np.nan
+    else:  # CuPy would wait to count them
+        target[...] = xp_of(target).where(failed[..., None, None], np.nan, target)
+
+
+def prepare(problem: Matrices) -> Prepared:
+    def run(*arrays: np.ndarray) -> None:
+        a, b, *targets = (
+            spec and spec.view(each) for spec, each in zip(problem.arrays, problem.in_roles(arrays), strict=True)
+        )
+        xp = xp_of(a)
+        failures = xp.zeros(problem.a.shape[:-2], np.float32)
+        with np.errstate(all="ignore"):
+            _compute_in_parts(problem, failures, [a] if b is None else [a, b], targets)
+        if problem.raises:
+            raise_first(problem.op, failures, b is not None)
+        elif xp is not np or failures.any():
+            for target in (each for each in targets if each is not None):
+                _spoil(target, failures != FINE)
+
+    return Prepared(run)
