@@ -1,4 +1,4 @@
-"""Fast neural-network kernels for NumPy and CuPy arrays, in pure Python compiled by Numba."""
+"""Fast neural-network and linear-algebra kernels for NumPy and CuPy arrays, in pure Python compiled by Numba."""
 
 from numkern import linalg
 from numkern._conv import conv, conv_backward, conv_grad_input, conv_grad_weight, conv_transpose

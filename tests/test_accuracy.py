@@ -87,6 +87,13 @@ def test_every_float16_is_read_and_rounded_as_numpy_does():
             np.testing.assert_array_equal(nk.add(halves, b), halves + b)
 
 
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+def test_float16_products_finish_in_place(orders):
+    a, b = random((131, 900), "f2").copy(orders[0]), random((900, 77), "f2", 1).copy(orders[1])
+    out = random((131, 77), "f2", 2).copy(orders[0])
+    check_every_kernel("gemm", a, b, b[0], activation="gelu", alpha=0.1, beta=-2, out=out)
+
+
 def test_float16_is_summed_in_float32():
     ones = np.ones((1, 6000, 1), np.float16)
     assert nk.conv(ones, ones).item() == nk.gemm(ones[0].T, ones[0]).item() == 6000

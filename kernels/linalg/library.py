@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from numkern.kernels.linalg.failures import FINE, NOT_FINITE, UNSOLVED, raise_first
-from numkern.kernels.problems import Matrices, Prepared, working_dtype, xp_of
+from numkern.kernels.problems import Matrices, Prepared, Spec, working_dtype, xp_of
+from numkern.kernels.reference.pointwise import quietly
 
 Array = Any
 _PART_VALUES = 1 << 20  # on the CPU. This bounds the temporary memory, and the wait after Ctrl-C
@@ -91,14 +92,15 @@ def _unsolved_on_gpu(problem: Matrices, xp: Any, a: Array, x: Array) -> Array:
     return False
 
 
-def _compute(problem: Matrices, failures: Array, operands: list[Array], targets: list[Array]) -> None:
+def _compute(problem: Matrices, failures: Array, operands: list[Array], targets: list[Array]) -> bool:
+    """Returns whether any matrix may have failed."""
     xp = xp_of(failures)
     a, *rest = operands = [each.astype(working_dtype(problem.dtype), copy=False) for each in operands]
-    for each in operands if problem.check_finite else ():
-        is_finite = xp.isfinite(each)
-        if xp is not np or not is_finite.all():
-            failures[...] = xp.where(is_finite.all((-2, -1)), failures, NOT_FINITE)
-    if xp is not np or failures.any():  # such values can keep a solver from ever returning
+    is_suspect = xp is not np or (problem.check_finite and not all(np.isfinite(each).all() for each in operands))
+    if is_suspect and problem.check_finite:
+        for each in operands:
+            failures[...] = xp.where(xp.isfinite(each).all((-2, -1)), failures, NOT_FINITE)
+        # Such values can keep a solver from ever returning.
         a = xp.where(failures[..., None, None] == FINE, a, xp.eye(*a.shape[-2:], dtype=a.dtype))
     answers = _FUNCTIONS[problem.op](problem, xp, a.conj() if problem.conjugate else a, *rest)
     if xp is not np:
@@ -106,26 +108,27 @@ def _compute(problem: Matrices, failures: Array, operands: list[Array], targets:
     for target, answer in zip(targets, answers, strict=False):
         if target is not None:
             target[...] = answer
+    return is_suspect
 
 
-def _compute_in_parts(problem: Matrices, failures: Array, operands: list[Array], targets: list[Array]) -> None:
+def _compute_in_parts(problem: Matrices, failures: Array, operands: list[Array], targets: list[Array]) -> bool:
     """NumPy gives up on a whole stack for one matrix, so halving finds that one."""
-    values = max(each.size for each in (*operands, *targets) if each is not None)
-    if failures.size == 1 or values <= _PART_VALUES or xp_of(failures) is not np:
+    xp, is_single = xp_of(failures), failures.size == 1
+    if is_single or xp is not np or all(each is None or each.size <= _PART_VALUES for each in (*operands, *targets)):
         try:
             return _compute(problem, failures, operands, targets)
         except np.linalg.LinAlgError:
-            if failures.size == 1:
-                failures[...] = xp_of(failures).where(failures == FINE, UNSOLVED, failures)
-                return None
-    axis = next(axis for axis, size in enumerate(failures.shape) if size > 1)
+            if is_single:
+                failures[...] = xp.where(failures == FINE, UNSOLVED, failures)
+                return True
+    axis, is_suspect = next(axis for axis, size in enumerate(failures.shape) if size > 1), False
     for half in (slice(failures.shape[axis] // 2), slice(failures.shape[axis] // 2, None)):
         part = (*[slice(None)] * axis, half)
         halves = ([None if each is None else each[part] for each in arrays] for arrays in (operands, targets))
-        _compute_in_parts(problem, failures[part], *halves)
-        if problem.raises and failures[part].any():
+        is_suspect |= _compute_in_parts(problem, failures[part], *halves)
+        if is_suspect and problem.raises:
             break
-    return None
+    return is_suspect
 
 
 def _spoil(target: Array, failed: Array) -> None:
@@ -135,19 +138,22 @@ def _spoil(target: Array, failed: Array) -> None:
         target[...] = xp_of(target).where(failed[..., None, None], np.nan, target)
 
 
+def _seen_as(spec: Spec | None, array: Array) -> Array:
+    return array if spec is None or spec[:2] == (array.shape, array.strides) else spec.view(array)
+
+
 def prepare(problem: Matrices) -> Prepared:
+    @quietly
     def run(*arrays: np.ndarray) -> None:
-        a, b, *targets = (
-            spec and spec.view(each) for spec, each in zip(problem.arrays, problem.in_roles(arrays), strict=True)
-        )
-        xp = xp_of(a)
-        failures = xp.zeros(problem.a.shape[:-2], np.float32)
-        with np.errstate(all="ignore"):
-            _compute_in_parts(problem, failures, [a] if b is None else [a, b], targets)
+        a, b, *targets = map(_seen_as, problem.arrays, problem.in_roles(arrays))
+        failures = xp_of(a).zeros(problem.a.shape[:-2], np.float32)
+        if not _compute_in_parts(problem, failures, [a] if b is None else [a, b], targets):
+            return
         if problem.raises:
             raise_first(problem.op, failures, b is not None)
-        elif xp is not np or failures.any():
-            for target in (each for each in targets if each is not None):
+            return
+        for target in targets:
+            if target is not None:
                 _spoil(target, failures != FINE)
 
     return Prepared(run)

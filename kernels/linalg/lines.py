@@ -62,6 +62,14 @@ def reflect_lower(square: Block) -> None:
 @inline
 def add_products(target: Line, sign: float, factors: Line, block: Block) -> None:
     """target += sign * factors @ block, for a block with at least that many rows."""
+    if factors.length == 0:
+        return
+    if target.length == 1:
+        total = get(target, 0)
+        for k in range(factors.length):
+            total += sign * get(factors, k) * get(column(block, 0), k)
+        put(target, 0, total)
+        return
     for j in range(0, target.length, 4):
         s0, s1, s2, s3 = get_four(target, j)
         for k in range(factors.length):
