@@ -7,7 +7,7 @@ import numpy as np
 
 from numkern.fusion import operations, views
 from numkern.fusion.gradients import layers, pointwise, products, recurrent, shapes  # noqa: F401  (they fill RULES)
-from numkern.fusion.gradients.rules import RULES, Forward
+from numkern.fusion.gradients.rules import RULES, Forward, zeros
 from numkern.fusion.nodes import Node, Type, Value, ancestors, constant, on_behalf_of, placeholder, refusal
 from numkern.fusion.trace import Trace
 from numkern.fusion.tracer import Tracer, value_of
@@ -70,10 +70,6 @@ def _input_gradients(trace: Trace, node: Node, cotangents: list[Value | None]) -
     results = [type and Value(node, position) for position, type in enumerate(node.types)]
     traced = ([value and Tracer(trace, value) for value in values] for values in (node.inputs, results, cotangents))
     return rule(Forward(node, *traced))
-
-
-def zeros(type: Type) -> Value:
-    return views.broadcast_to(constant(np.zeros((), type.dtype)), type.shape)
 
 
 def _fitted(gradient: Value, type: Type) -> Value:

@@ -20,7 +20,7 @@ from numkern.dispatch.ops.pointwise import NoSettings
 from numkern.dispatch.ops.rules import layout_of
 from numkern.dispatch.ops.sparse import BLOCK_GEMV, BLOCK_GER, GerSettings
 from numkern.fusion.gradients.pointwise import behind_activation
-from numkern.fusion.gradients.rules import Forward, apply, gradient_of
+from numkern.fusion.gradients.rules import Forward, apply, gradient_of, zeros
 from numkern.fusion.tracer import Tracer
 
 
@@ -81,14 +81,18 @@ def _linear(f: Forward) -> list[Any]:
     return [dy @ matrix.conj(), (_rows(dy).T @ _rows(x).conj()).reshape(w.shape), gated]
 
 
-def _through_blocks(like: Any, w: Any, h: Tracer, in_idx: Tracer, out_idx: Tracer) -> Tracer:
-    return apply(BLOCK_GEMV, (np.zeros_like(like), w, h, in_idx, out_idx), NoSettings())
+def _zeros_like(array: Tracer) -> Tracer:
+    return Tracer(array.trace, zeros(array.value.type))
+
+
+def _through_blocks(like: Tracer, w: Any, h: Tracer, in_idx: Tracer, out_idx: Tracer) -> Tracer:
+    return apply(BLOCK_GEMV, (_zeros_like(like), w, h, in_idx, out_idx), NoSettings())
 
 
 @gradient_of(BLOCK_GEMV)
 def _block_gemv(f: Forward) -> list[Any]:
     _, w, h, in_idx, out_idx = f.inputs
-    dw = apply(BLOCK_GER, (np.zeros_like(w), h, f.dy, in_idx, out_idx), GerSettings(1.0))
+    dw = apply(BLOCK_GER, (_zeros_like(w), h, f.dy, in_idx, out_idx), GerSettings(1.0))
     return [f.dy, dw, _through_blocks(h, w.transpose(1, 0, 3, 2), f.dy, out_idx, in_idx), None, None]
 
 

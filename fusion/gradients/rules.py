@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from numkern.dispatch.call import outcome_of
 from numkern.dispatch.registry import Op
-from numkern.fusion import operations
-from numkern.fusion.nodes import Node
+from numkern.fusion import operations, views
+from numkern.fusion.nodes import Node, Type, Value, constant
 from numkern.fusion.tracer import Tracer, trace_among
 from numkern.kernels.problems import Spec
 
@@ -56,3 +58,7 @@ def apply(op: Op, arrays: Sequence[Any], settings: Any) -> Any:
     node = operations.call(op, [None if array is None else array.value for array in arrays], settings)
     results = [Tracer(trace, value) for value in node.results]
     return results if op.bundle else results[0]
+
+
+def zeros(type: Type) -> Value:
+    return views.broadcast_to(constant(np.zeros((), type.dtype)), type.shape)

@@ -7,8 +7,8 @@ import numpy as np
 
 from numkern.dispatch.registry import Op
 from numkern.fusion import operations, views
-from numkern.fusion.gradients.backward import gradients, is_differentiable, needed_later, zeros
-from numkern.fusion.gradients.rules import RULES, Forward
+from numkern.fusion.gradients.backward import gradients, is_differentiable, needed_later
+from numkern.fusion.gradients.rules import RULES, Forward, zeros
 from numkern.fusion.loops.running import loop_op
 from numkern.fusion.loops.scan import Carry, Loop
 from numkern.fusion.nodes import Node, Type, Value, placeholder

@@ -11,9 +11,8 @@ from numkern.dispatch.ops.recurrent import LSTM, LstmSettings, lstm_rule
 from numkern.dispatch.ops.rules import broadcasts_to
 from numkern.dispatch.registry import Op
 from numkern.fusion import nested
-from numkern.fusion.gradients.backward import zeros
 from numkern.fusion.gradients.recurrent import real_steps
-from numkern.fusion.gradients.rules import apply
+from numkern.fusion.gradients.rules import apply, zeros
 from numkern.fusion.loops.gradient import differentiable_loop, looped
 from numkern.fusion.loops.scan import Carry, Loop
 from numkern.fusion.nodes import Type, placeholder, refusal
