@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numkern as nk
-from numkern.benchmarks import bench, info
+from numkern.benchmarks import bench, info, warm
 from numkern.benchmarks.measure import Disagreement
 
 
@@ -60,6 +60,20 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument(
         "--ptx", type=Path, metavar="DIR", help="as --cuda-kernels, and write each KERNEL.DTYPE.ptx there"
     )
+
+    command = commands.add_parser("warm", help="compile the kernels into the cache now, so that no call waits for one")
+    command.set_defaults(run=warm.run)
+    command.add_argument(
+        "pattern", nargs="?", default="", metavar="PATTERN", help="part of a kernel's name, with * and ?"
+    )
+    command.add_argument(
+        "--dtype", action="append", choices=("float16", "float32", "float64"), help="may be repeated (default: all)"
+    )
+    command.add_argument(
+        "--cuda", action="append", type=_positive, metavar="SM", help="the CUDA kernels instead, for an sm such as 90"
+    )
+    command.add_argument("--list", action="store_true", help="name the kernels without compiling them")
+    command.add_argument("--jobs", type=_positive, metavar="N", help="processes (default: one for each core, up to 8)")
     return parser
 
 

@@ -9,7 +9,7 @@ import hashlib
 import os
 import re
 import sys
-import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,6 +20,9 @@ from numba.core.compiler_lock import global_compiler_lock
 _IMPORT = re.compile(rb"^from (numkern[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _TOOLS = repr((sys.version, numba.__version__, np.__version__)).encode()
+_INSTALLATION = os.fsencode(sys.prefix + __file__)
+_OUR_FILE = re.compile(r".+-[0-9a-f]{32}\.(bin|[0-9a-f]{16}\.draft)")
+_DAY, _KEPT_DAYS = 24 * 3600, 30  # without being used
 
 if hasattr(os, "register_at_fork"):
     # A child forked while another thread compiles would inherit a lock that nobody releases.
@@ -32,7 +35,12 @@ def folder() -> Path:
         return Path(chosen)
     if numbas := os.environ.get("NUMBA_CACHE_DIR"):
         return Path(numbas, "numkern")
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "numkern")
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.devnull if caches.startswith("~") else caches, "numkern")  # a container's user may have no home
+
+
+def make_folder(path: Path) -> None:
+    path.mkdir(mode=0o755, parents=True, exist_ok=True)  # an image may be built by root and run by another user
 
 
 @functools.cache
@@ -53,35 +61,65 @@ def source_digest(module: str) -> bytes:
     return digest.digest()
 
 
-def path_of(name: str, inputs: bytes) -> Path:
-    return folder() / f"{name}-{hashlib.sha256(inputs + _TOOLS).hexdigest()[:32]}.bin"
+class Entry:
+    """A program's file. It starts with the program's place, then a checksum.
 
+    The place is the program's name, its `target` and this installation. A new file takes over from the older ones of
+    its place: an upgrade removes what it outdates, and leaves the files of other installations alone.
+    """
 
-def load_or_make(name: str, inputs: bytes, make: Callable[[], bytes]) -> bytes:
-    path = path_of(name, inputs)
-    payload = load(path)
-    if payload is None:
-        save(path, payload := make())
-    return payload
+    def __init__(self, name: str, sources: bytes, target: bytes = b"") -> None:
+        self.path = folder() / f"{name}-{_digest(sources, target, _TOOLS).hex()[:32]}.bin"
+        self._place = _digest(name.encode(), target, _INSTALLATION)
 
+    def load(self) -> bytes | None:
+        """A missing, damaged or unwritable file only costs the time to compile."""
+        try:
+            with self.path.open("rb") as file:
+                status = os.fstat(file.fileno())
+                _, checksum, payload = file.read(_DIGEST_BYTES), file.read(_DIGEST_BYTES), file.read()
+        except OSError:
+            return None
+        # The file is code that is about to run, so another user's is not taken.
+        if (hasattr(os, "getuid") and status.st_uid not in (0, os.getuid())) or _digest(payload) != checksum:
+            return None
+        if time.time() - status.st_mtime > _DAY:
+            with contextlib.suppress(OSError):
+                os.utime(self.path)  # which marks it as in use
+        return payload
 
-def load(path: Path) -> bytes | None:
-    """A missing, damaged or unwritable file only costs the time to compile."""
-    try:
+    def save(self, payload: bytes) -> None:
+        with contextlib.suppress(OSError):
+            make_folder(self.path.parent)
+            draft = self.path.with_suffix(f".{os.urandom(8).hex()}.draft")
+            try:
+                with open(draft, "xb", opener=functools.partial(os.open, mode=0o644)) as file:
+                    file.write(self._place + _digest(payload) + payload)
+                draft.replace(self.path)
+            finally:
+                draft.unlink(missing_ok=True)
+            self._prune()
+
+    def load_or_make(self, make: Callable[[], bytes]) -> bytes:
+        payload = self.load()
+        if payload is None:
+            self.save(payload := make())
+        return payload
+
+    def _prune(self) -> None:
+        """The folder may be one that the user keeps other things in."""
+        for path in self.path.parent.iterdir():
+            if path != self.path and _OUR_FILE.fullmatch(path.name):
+                with contextlib.suppress(OSError):
+                    if time.time() - path.stat().st_mtime > _KEPT_DAYS * _DAY or self._takes_over_from(path):
+                        path.unlink()
+
+    def _takes_over_from(self, path: Path) -> bool:
+        if path.suffix != ".bin" or path.name.rpartition("-")[0] != self.path.name.rpartition("-")[0]:
+            return False
         with path.open("rb") as file:
-            owner, data = os.fstat(file.fileno()).st_uid, file.read()
-    except OSError:
-        return None
-    digest, payload = data[:_DIGEST_BYTES], data[_DIGEST_BYTES:]
-    # The file is code that is about to run, so another user's is not taken.
-    trusted = not hasattr(os, "getuid") or owner in (0, os.getuid())
-    return payload if trusted and hashlib.sha256(payload).digest() == digest else None
+            return file.read(_DIGEST_BYTES) == self._place
 
 
-def save(path: Path, payload: bytes) -> None:
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as staging:
-            draft = Path(staging, path.name)
-            draft.write_bytes(hashlib.sha256(payload).digest() + payload)
-            draft.replace(path)
+def _digest(*parts: bytes) -> bytes:
+    return hashlib.sha256(b"".join(parts)).digest()

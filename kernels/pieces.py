@@ -1,5 +1,6 @@
 """`concat` and `split`: a copy for each piece."""
 
+import functools
 from collections.abc import Callable, Container
 
 import numpy as np
@@ -12,7 +13,7 @@ Copy = Callable[[Spec, Spec], Prepared]  # takes the source and the target
 def _copies(
     prepare_copy: Copy, problem: Pieces, skipped: Container[int] = (), *, to_whole: bool
 ) -> list[tuple[int, tuple[slice, ...], Prepared]]:
-    copies = []
+    copies, prepare_copy = [], functools.cache(prepare_copy)  # many pieces are mostly alike
     for i, (piece, place) in enumerate(zip(problem.pieces, problem.places(), strict=True)):
         if piece.size and i not in skipped:
             part = problem.whole._replace(shape=piece.shape)

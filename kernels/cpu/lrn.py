@@ -5,6 +5,7 @@ from typing import NamedTuple
 from numkern.kernels.cpu.exponential import power
 from numkern.kernels.cpu.grid import Grid, cell_at, grid_of, matrix_in
 from numkern.kernels.cpu.matrix import copy, fill, matrix_of
+from numkern.kernels.cpu.runtime.interrupts import is_interrupted
 from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.tasks import Tasks
 from numkern.kernels.cpu.simd import VECTOR_BYTES, Bytes, Floats, Vector, inline, lanes, load, splat, store
@@ -41,6 +42,8 @@ def _lrn(tasks: Tasks, scratch: Floats, plan: Plan, result: Bytes, x: Bytes, dy:
         if plan.has_dy:
             copy(matrix_in(grid, cell, _DY, dy), matrix_of(gradients, pitch), cell.rows, cell.columns, scratch)
         for i in range(0, cell.columns, lanes(scratch)):
+            if is_interrupted(scratch):
+                return
             if plan.has_dy:
                 _backward(plan, values + i, gradients + i, answers + i, spare)
             else:

@@ -10,6 +10,7 @@ import numpy as np
 from numkern.kernels.cpu.epilogue import SPARE_BLOCKS, Steps, finish, steps_of
 from numkern.kernels.cpu.grid import Grid, cell_at, grid_of, matrix_in
 from numkern.kernels.cpu.matrix import matrix_of, row_of, transposed
+from numkern.kernels.cpu.runtime.interrupts import is_interrupted
 from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.tasks import Tasks
 from numkern.kernels.cpu.simd import Bytes, Floats, inline, lane_sum, lanes, load, splat
@@ -37,6 +38,8 @@ def _dot(tasks: Tasks, scratch: Floats, plan: Plan, y: Bytes, a: Bytes, b: Bytes
         right = transposed(matrix_in(grid, cell, _B, b))
         last = cell.columns - 1
         for j in range(0, cell.columns, 4):
+            if is_interrupted(scratch):
+                return
             b0, b1 = row_of(right, j, scratch), row_of(right, min(j + 1, last), scratch)
             b2, b3 = row_of(right, min(j + 2, last), scratch), row_of(right, min(j + 3, last), scratch)
             for i in range(cell.rows):

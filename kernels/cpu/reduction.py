@@ -12,6 +12,7 @@ import numpy as np
 from numkern.kernels.cpu.folding import fold, neutral
 from numkern.kernels.cpu.grid import CELL_VALUES, Cell, Grid, cell_of, grid_of, matrix_in
 from numkern.kernels.cpu.matrix import Matrix, copy, fill, matrix_of, shifted, with_rows
+from numkern.kernels.cpu.runtime.interrupts import is_interrupted
 from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
@@ -58,6 +59,8 @@ def reducing(fold_cell: Callable[[Plan, Cell, Bytes, Bytes, Bytes, Floats, Float
             kept, part = task // plan.parts, task % plan.parts
             fill(totals, plan.results * plan.most_kept, neutral(plan.how))
             for reduced in range(part * cells // plan.parts, (part + 1) * cells // plan.parts):
+                if is_interrupted(scratch):
+                    return
                 step = kept // plan.kept_cells * plan.reduced_steps + reduced // plan.reduced_cells
                 i, j = kept % plan.kept_cells, reduced % plan.reduced_cells
                 cell = cell_of(grid, step, i, j) if plan.along else cell_of(grid, step, j, i)

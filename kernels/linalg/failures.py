@@ -1,5 +1,8 @@
 """What becomes of a matrix that has no result."""
 
+import operator
+from collections.abc import Sequence
+
 import numpy as np
 
 FINE, NOT_FINITE, UNSOLVED = 0.0, 1.0, 2.0
@@ -21,7 +24,18 @@ def raise_first(op: str, failures: np.ndarray, has_b: bool) -> None:
     reason = _UNSOLVED.get(op, "did not converge")
     if failures[index].item() == NOT_FINITE:
         reason = f"{'or its b ' * has_b}holds NaN or infinity"
-    if not index:
-        raise np.linalg.LinAlgError(f"{op}: the matrix {reason}")
+    raise _error(op, index, reason)
+
+
+def moved(error: Exception, origin: Sequence[int]) -> Exception:
+    """The same error, for a stack that starts at this index of a larger one."""
+    op, index, reason = vars(error)["failure"]
+    return _error(op, tuple(map(operator.add, index, origin)), reason)
+
+
+def _error(op: str, index: tuple[int, ...], reason: str) -> Exception:
     place = index[0] if len(index) == 1 else index
-    raise np.linalg.LinAlgError(f'{op}: the matrix at index {place} {reason}; on_error="nan" would keep the others')
+    which = f'at index {place} {reason}; on_error="nan" would keep the others' if index else reason
+    error = np.linalg.LinAlgError(f"{op}: the matrix {which}")
+    vars(error)["failure"] = op, index, reason
+    return error

@@ -1,5 +1,7 @@
 """Slices of a padded array, one for each tap of a sliding window."""
 
+import math
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,6 +12,11 @@ from numkern.kernels.problems import Axis
 
 
 def padded(x: np.ndarray, axes: Sequence[Axis], **how: Any) -> np.ndarray:
+    sizes = [axis.before + axis.size + axis.overhang for axis in axes]
+    if math.prod([*x.shape[: -len(axes)], *sizes]) * x.dtype.itemsize > sys.maxsize:
+        raise MemoryError(
+            f"the input would have to be padded to {tuple(sizes)}"
+        )  # NumPy's error would pass for a fault
     return np.pad(x, [(0, 0)] * (x.ndim - len(axes)) + [(axis.before, axis.overhang) for axis in axes], **how)
 
 

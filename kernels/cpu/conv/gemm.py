@@ -35,6 +35,7 @@ from numkern.kernels.cpu.matrix import Matrix, copy, fill, matrix_of
 from numkern.kernels.cpu.microkernel import Ending, Gathered, Panel, multiply_and_finish
 from numkern.kernels.cpu.output import Output, plan_output, write_box
 from numkern.kernels.cpu.patch import Patch, inputs_of, is_planar, plan_patch, stage, tap_offsets, windows_in
+from numkern.kernels.cpu.runtime.interrupts import is_interrupted
 from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at, table_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
@@ -133,6 +134,8 @@ def _convolve(
                 a = cast(source, patch) + corner(plan.windows, box) if plan.reads_in_place else patch
                 done, depth = channel * plan.taps, channels * plan.taps
                 for k in range(0, max(depth, 1), plan.weights.piece):
+                    if is_interrupted(scratch):
+                        return
                     b = _piece(
                         plan, w, packed, task.group, panel, done + k, min(plan.weights.piece, depth - k), scratch
                     )

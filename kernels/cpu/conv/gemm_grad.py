@@ -17,6 +17,7 @@ from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, clear, expect_box
 from numkern.kernels.cpu.matrix import fill
 from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply, multiply_lanes
 from numkern.kernels.cpu.patch import Patch, inputs_of, is_planar, odd_lines, plan_patch, read_box, stage, tap_offsets
+from numkern.kernels.cpu.runtime.interrupts import is_interrupted
 from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at, table_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
@@ -61,6 +62,8 @@ def _summing(name: str, product: Callable[..., None], in_lanes: bool) -> Kernel:
             )
             outputs = dy + (offset(shares.groups, share.group, Y) + share.filter * plan.dy.strides.c)
             for number in range(share.first_box, share.end_box):
+                if is_interrupted(scratch):
+                    return
                 box, following = box_at(shares.blocks, number), box_at(shares.blocks, number + 1)
                 clear(ahead)
                 expect_box(ahead, inputs, plan.patch.source, inputs_of(plan.patch, following), staged)

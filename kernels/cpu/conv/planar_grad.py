@@ -27,6 +27,7 @@ from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, clear
 from numkern.kernels.cpu.matrix import Matrix, copy, fill, matrix_of
 from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply_lanes
 from numkern.kernels.cpu.patch import Patch, plan_patch, stage, tap_offsets
+from numkern.kernels.cpu.runtime.interrupts import is_interrupted
 from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at, table_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
@@ -68,6 +69,8 @@ def _add_up(tasks: Tasks, scratch: Floats, plan: Plan, result: Bytes, dy: Bytes,
         outputs = dy + (offset(shares.groups, share.group, Y) + share.filter * plan.dy.strides.c)
         fill(sums, shares.taps * share.filters, 0.0)
         for number in range(share.first_box, share.end_box):
+            if is_interrupted(scratch):
+                return
             box = box_at(shares.blocks, number)
             stage(plan.patch, inputs, box, 1, patch, scratch)
             # A narrower last strip is summed apart, so that what lies beyond it stays out of the sums.

@@ -53,6 +53,7 @@ from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, allow_streams, clear, ex
 from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply
 from numkern.kernels.cpu.output import Output, plan_output, write_box
 from numkern.kernels.cpu.patch import inputs_of, odd_lines
+from numkern.kernels.cpu.runtime.interrupts import is_interrupted
 from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at, table_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
@@ -100,6 +101,8 @@ def _convolve(
         row = TILE * tiles.w.length * pixel
         pitch = Strides(tiles.d.length * TILE * tiles.h.length * row, 1, TILE * tiles.h.length * row, row, pixel)
         for panel in range(task.first_panel, task.end_panel, plan.band):
+            if is_interrupted(scratch):
+                return
             band = Task(task.group, task.box, panel, min(panel + plan.band, task.end_panel))
             first = panel * schedule.width
             filters = min(band.end_panel * schedule.width, schedule.filters) - first

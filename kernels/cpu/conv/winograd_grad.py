@@ -35,6 +35,7 @@ from numkern.kernels.cpu.lookahead import QUEUE_LENGTH, clear, expect_box
 from numkern.kernels.cpu.matrix import fill
 from numkern.kernels.cpu.microkernel import Gathered, Panel, multiply
 from numkern.kernels.cpu.patch import inputs_of, odd_lines, read_box
+from numkern.kernels.cpu.runtime.interrupts import is_interrupted
 from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at, table_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
@@ -94,6 +95,8 @@ def _add_up(tasks: Tasks, scratch: Floats, plan: Plan, result: Bytes, dy: Bytes,
         filters = dy + (offset(shares.groups, share.group, Y) + share.filter * plan.dy.strides.c)
         rows = share.channels * inputs.depth_taps
         for number in range(share.first_box, share.end_box):
+            if is_interrupted(scratch):
+                return
             box, following = box_at(shares.blocks, number), box_at(shares.blocks, number + 1)
             tiles = tiles_of(box)
             clear(ahead)

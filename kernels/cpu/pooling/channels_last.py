@@ -31,6 +31,7 @@ from numkern.kernels.cpu.pooling.windows import (
     tap_steps,
     windows_of,
 )
+from numkern.kernels.cpu.runtime.interrupts import is_interrupted
 from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
@@ -72,7 +73,7 @@ def _pool(tasks: Tasks, scratch: Floats, plan: Plan, y: Bytes, x: Bytes) -> None
             x_pitch, y_pitch = dense_pitch(seen, channels), dense_pitch(box, channels)
             read_box(source, plan.x, seen, channels, staged, x_pitch)
             values, results = staged + -corner(x_pitch, seen), floats_at(scratch, plan.y_room)
-        _fold_box(windows.how, windows, values, x_pitch, box, channels, results, y_pitch)
+        _fold_box(windows.how, windows, values, x_pitch, box, channels, results, y_pitch, scratch)
         if not plan.in_place:
             write_box(plan.output, results, y_pitch, box, channels, target, target, scratch)
 
@@ -90,10 +91,14 @@ def _box_folder(how: int) -> Callable[..., None]:
         return total
 
     @routine
-    def fold_box(windows: Windows, x: Floats, at: Strides, box: Box, channels: int, y: Floats, to: Strides) -> None:
+    def fold_box(
+        windows: Windows, x: Floats, at: Strides, box: Box, channels: int, y: Floats, to: Strides, scratch: Floats
+    ) -> None:
         steps = tap_steps(windows, at)
         for i in range(box.d.first, box.d.first + box.d.length):
             for j in range(box.h.first, box.h.first + box.h.length):
+                if is_interrupted(scratch):
+                    return
                 for k in range(box.w.first, box.w.first + box.w.length):
                     inputs = inputs_in(windows, i, j, k)
                     result = y + (i * to.d + j * to.h + k * to.w - corner(to, box))

@@ -35,6 +35,7 @@ from numkern.kernels.cpu.pooling.windows import (
     tap_steps,
     windows_of,
 )
+from numkern.kernels.cpu.runtime.interrupts import is_interrupted
 from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at, table_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
@@ -120,6 +121,8 @@ def _spread_windows(plan: Plan, outputs: Box, seen: Box, pitch: Strides, channel
     listed = (-1, -1, -1)
     for i in range(outputs.d.first, outputs.d.first + outputs.d.length):
         for j in range(outputs.h.first, outputs.h.first + outputs.h.length):
+            if is_interrupted(scratch):
+                return
             for k in range(outputs.w.first, outputs.w.first + outputs.w.length):
                 inputs = inputs_in(windows, i, j, k)
                 if listed != (inputs.d.length, inputs.h.length, inputs.w.length):

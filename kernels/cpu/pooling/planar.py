@@ -11,6 +11,7 @@ from numkern.kernels.cpu.folding import FOLDS, MAX, MIN, SUM, fold, neutral
 from numkern.kernels.cpu.matrix import Matrix, finish_writing, row_of, writable
 from numkern.kernels.cpu.patch import Patch, plan_patch, stage, windows_in
 from numkern.kernels.cpu.pooling.windows import Division, Windows, part_at, start_of, taps_counted, windows_of
+from numkern.kernels.cpu.runtime.interrupts import is_interrupted
 from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
@@ -77,7 +78,7 @@ def _pool_box(plan: Plan, x: Floats, box: Box, channels: int, y: Bytes, scratch:
         for d in range(box.d.length):
             target = Matrix(y + (c * to.c + d * to.d), plan.storage, to.h, to.w)
             result = writable(target, width, floats_at(scratch, plan.result_room))
-            _fold_lines(plan.variant, plan, x + (c * at.c + d * at.d), at.h, result, height, width)
+            _fold_lines(plan.variant, plan, x + (c * at.c + d * at.d), at.h, result, height, width, scratch)
             if plan.windows.mean:
                 _divide(plan.windows, result, box, d, counts)
             finish_writing(result, target, height, width, x)
@@ -112,8 +113,10 @@ def _line_folder(how: int, step: int) -> Callable[..., None]:
         return total
 
     @routine
-    def fold_lines(plan: Plan, x: Floats, pitch: int, result: Matrix, lines: int, length: int) -> None:
+    def fold_lines(plan: Plan, x: Floats, pitch: int, result: Matrix, lines: int, length: int, scratch: Floats) -> None:
         for line in range(lines):
+            if is_interrupted(scratch):
+                return
             for i in range(0, length, lanes(x)):
                 store(
                     row_of(result, line, x) + i,

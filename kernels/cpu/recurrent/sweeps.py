@@ -11,6 +11,7 @@ from numkern.kernels.cpu.recurrent import loop
 from numkern.kernels.cpu.recurrent.loop import Places, Plan, Strided, Work
 from numkern.kernels.cpu.recurrent.rules import Shape
 from numkern.kernels.cpu.recurrent.weights import Packed, packed_of, packing_job
+from numkern.kernels.cpu.runtime.interrupts import LONG_CYCLES
 from numkern.kernels.cpu.runtime.job import Job
 from numkern.kernels.cpu.runtime.scratch import LINE, Layout, aligned_bytes, borrow, give_back
 from numkern.kernels.cpu.simd import TILE_ROWS, storage_of
@@ -22,7 +23,6 @@ from numkern.kernels.recurrent.sweep import Arrays, Projection, Rules, Stepwise,
 _CELLS_AT_ONCE = 8 * TILE_ROWS
 _STRETCH_BYTES = 8 << 20  # of projected input, so that it is still in the cache when its steps come
 _STRETCH_CELLS = 512  # at least, to pay for packing the weights of that product
-_STRETCH_CYCLES = 3e8  # Ctrl-C is noticed between stretches
 _NOT_PACKED = Packed(0, 0, 0, 0, 0, False)
 
 
@@ -111,7 +111,7 @@ class _Compiled(Sweep):
     def __init__(self, problem: Recurrence, threads: int) -> None:
         super().__init__(problem, _gemm(threads), problem.features if problem.is_grid and not problem.backward else 0)
         cells = max(problem.batch * min(problem.height, problem.width), 1)
-        stretch = _STRETCH_CYCLES / (len(self.flips) * cells * _cell_cycles(self, True))
+        stretch = LONG_CYCLES / (len(self.flips) * cells * _cell_cycles(self, True))  # Ctrl-C is noticed between them
         if not (problem.is_grid or problem.backward):
             step_bytes = len(self.flips) * cells * self.design.saved * max(problem.units, 1) * self.dtype.itemsize
             stretch = min(stretch, max(_STRETCH_BYTES // step_bytes, _STRETCH_CELLS // cells))

@@ -11,6 +11,7 @@ import numpy as np
 from numba import types
 
 from numkern.kernels.cache import source_digest
+from numkern.kernels.cpu.runtime.interrupts import FLAG_BYTES, LONG_CYCLES, interruptibly
 from numkern.kernels.cpu.runtime.pool import Pool
 from numkern.kernels.cpu.runtime.prange import Prange
 from numkern.kernels.cpu.runtime.programs import load_or_compile
@@ -26,7 +27,6 @@ from numkern.kernels.cpu.simd.threads import call_address, call_with, spill, uns
 _MAX_ARGUMENTS = 10  # the plan and the arrays
 _SCRATCH_BYTES = 48 << 20  # for all threads together
 _CYCLES_PER_THREAD = 30_000  # less work than this is not worth sharing
-_CYCLES_PER_SLICE = 300_000_000  # Ctrl-C is noticed between slices of tasks
 
 _ARGUMENTS = types.UniTuple(BYTES, _MAX_ARGUMENTS)
 _read_frame = unspill(types.Tuple([types.int64, BYTES, types.int64, _ARGUMENTS]))
@@ -44,9 +44,14 @@ _runner = _RUNNERS[runner_name()]()
 
 
 def _launch(
-    kernel: int, first: int, end: int, workers: int, run: int, state: Table, scratch: Bytes, size: int, arguments: Any
+    kernel: int, tasks: int, workers: int, run: int, state: Table, scratch: Bytes, size: int, arguments: Any
 ) -> bool:
-    deal(as_table(scratch), first, end, workers)
+    """The scratch holds all threads' counters, and then `size` bytes for each, which start with its flag."""
+    deal(as_table(scratch), tasks, workers)
+    for worker in range(workers):
+        flag = as_table(scratch + (workers * COUNTER_BYTES + worker * size))
+        if flag[0]:  # a needless store would take the line from its thread's cache
+            flag[0] = 0
     frame = spill((workers, scratch, size, arguments))
     return call_address(kernel, frame, 0) if workers == 1 else call_address(run, state, kernel, frame, workers)
 
@@ -55,16 +60,15 @@ _SOURCES = source_digest(__name__)
 
 
 @functools.cache
-def _launcher() -> Callable[..., bool]:
-    args = (*[types.int64] * 5, TABLE, BYTES, types.int64, _ARGUMENTS)
-    launch = load_or_compile("launch", _SOURCES, lambda: Program.compile(_launch, args, for_python=True)).call
+def _launcher() -> Program:
+    args = (*[types.int64] * 4, TABLE, BYTES, types.int64, _ARGUMENTS)
+    return load_or_compile("launch", _SOURCES, lambda: Program.compile(_launch, args, for_python=True))
 
-    def checked(*args: Any) -> bool:
-        *numbers, state, scratch, size, arguments = args
-        scratch.fill(0xFF)  # NaN, so that reading what was never written shows
-        return launch(*numbers, with_bounds(state), with_bounds(scratch), size, tuple(map(with_bounds, arguments)))
 
-    return checked if CHECKED else launch
+def _checked(launch: Callable[..., bool], *args: Any) -> bool:
+    *numbers, state, scratch, size, arguments = args
+    scratch.fill(0xFF)  # NaN, so that reading what was never written shows
+    return launch(*numbers, with_bounds(state), with_bounds(scratch), size, tuple(map(with_bounds, arguments)))
 
 
 class Kernel:
@@ -76,12 +80,14 @@ class Kernel:
 
     def __init__(self, function: Callable[..., None], module: str | None = None) -> None:
         self._function = inline(function)
-        self._name = f"{function.__module__.rpartition('.')[2]}.{function.__name__.lstrip('_')}"
-        self._sources = source_digest(module or function.__module__)
+        self.name = f"{function.__module__.rpartition('.')[2]}.{function.__name__.lstrip('_')}"
+        self.module = module or function.__module__
+        self._sources = source_digest(self.module)
         self.program = functools.cache(self._load)
+        KERNELS[self.name] = self
 
     def _load(self, dtype: np.dtype) -> Program:
-        return load_or_compile(f"{self._name}.{dtype}", self._sources, lambda: self.compile(dtype))
+        return load_or_compile(f"{self.name}.{dtype}", self._sources, lambda: self.compile(dtype))
 
     def compile(self, dtype: np.dtype) -> Program:
         pointers = {Floats: PointerType(numba.from_dtype(dtype)), Table: TABLE, Bytes: BYTES}
@@ -90,12 +96,20 @@ class Kernel:
 
         def enter(frame: int, worker: int) -> None:
             workers, scratch, size, arguments = _read_frame(frame)
-            own = narrow(scratch + (workers * COUNTER_BYTES + worker * size), size)
-            call(tasks_of((as_table(scratch), workers, worker)), (own,) + arguments)
+            own = narrow(scratch + (workers * COUNTER_BYTES + worker * size + FLAG_BYTES), size - FLAG_BYTES)
+            call(tasks_of((as_table(scratch), workers, worker, own)), (own,) + arguments)
 
         # Programs cached by different processes must not share a symbol.
-        enter.__qualname__ = f"{self._name}.{dtype}.{self._sources.hex()[:8]}"
+        enter.__qualname__ = f"{self.name}.{dtype}.{self._sources.hex()[:8]}"
         return Program.compile(enter, (types.int64, types.int64))
+
+
+KERNELS: dict[str, Kernel] = {}
+
+
+def runtime_programs() -> list[Program]:
+    """Those that a job needs beside its kernel."""
+    return [_launcher(), *_runner.programs()]
 
 
 def useful_threads(threads: int, cycles: float) -> int:
@@ -112,14 +126,14 @@ class Job:
     def __init__(
         self, kernel: Kernel, dtype: np.dtype, plan: Any, *, tasks: int, cycles: float, threads: int, scratch: int = 0
     ) -> None:
-        self._launch = _launcher()
+        self._launch = functools.partial(_checked, _launcher().call) if CHECKED else _launcher().call
         self._kernel = kernel.program(dtype).address
         self._plan = lay_out(plan)
         # With a gap, so that one thread's prefetches do not take another's lines.
-        self._scratch = scratch + -scratch % LINE + 2 * LINE
+        self._scratch = FLAG_BYTES + scratch + -scratch % LINE + 2 * LINE
         self._workers = max(1, min(useful_threads(threads, cycles), tasks, _SCRATCH_BYTES // self._scratch))
         self._tasks = tasks
-        self._slice = max(8 * self._workers, int(tasks * self._workers * _CYCLES_PER_SLICE / (cycles + 1)))
+        self._is_long = cycles > self._workers * LONG_CYCLES
         self.nbytes: int = self._plan.nbytes
         if self._workers > 1:
             _runner.ready(self._workers)
@@ -129,8 +143,11 @@ class Job:
         run, state = _runner.ready(workers) if workers > 1 else (0, None)
         arguments = (self._plan, *arrays) + (None,) * (_MAX_ARGUMENTS - 1 - len(arrays))
         scratch = borrow(workers * (COUNTER_BYTES + size))
-        for first in range(0, tasks, self._slice):
-            end = min(first + self._slice, tasks)
-            if self._launch(self._kernel, first, end, workers, run, state, scratch, size, arguments):
-                raise IndexError("a kernel reached outside an array")
+        if self._is_long:
+            launch = functools.partial(self._launch, self._kernel, tasks, workers, run, state, scratch, size, arguments)
+            failed = interruptibly(launch, scratch[workers * COUNTER_BYTES :: size][:workers])
+        else:
+            failed = tasks > 0 and self._launch(self._kernel, tasks, workers, run, state, scratch, size, arguments)
+        if failed:
+            raise IndexError("a kernel reached outside an array")
         give_back(scratch)

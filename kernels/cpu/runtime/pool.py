@@ -98,6 +98,8 @@ def _held_lock() -> int:
 
 
 class Pool:
+    programs = staticmethod(_programs)
+
     def __init__(self) -> None:
         self._forget_threads()
         if hasattr(os, "register_at_fork"):

@@ -34,12 +34,14 @@ _SOURCES = source_digest(__name__)
 
 
 @functools.cache
-def _program() -> Program:
+def _programs() -> tuple[Program]:
     args = (TABLE, types.int64, types.int64, types.int64)
-    return load_or_compile("prange.run", _SOURCES, lambda: Program.compile(_run, args, parallel=True))
+    return (load_or_compile("prange.run", _SOURCES, lambda: Program.compile(_run, args, parallel=True)),)
 
 
 class Prange:
+    programs = staticmethod(_programs)
+
     def __init__(self) -> None:
         self._state = np.array([_FREE], np.int64)
         if hasattr(os, "register_at_fork"):
@@ -48,4 +50,4 @@ class Prange:
 
     def ready(self, threads: int) -> tuple[int, np.ndarray]:
         """The address of the function that runs a kernel on that many threads, and the state to pass it."""
-        return _program().address, self._state
+        return _programs()[0].address, self._state

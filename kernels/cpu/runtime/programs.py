@@ -13,11 +13,12 @@ _in_memory: dict[str, Program] = {}  # so that threads which ask at once do not 
 
 
 def load_or_compile(name: str, sources: bytes, compile: Callable[[], Program]) -> Program:
-    path = cache.path_of(name, sources + _TARGET)
+    entry = cache.Entry(name, sources, _TARGET)
     with global_compiler_lock:
-        if path.name not in _in_memory:
-            stored = cache.load(path)
-            program = _in_memory[path.name] = Program.from_bytes(stored) if stored else compile()
+        if entry.path.name not in _in_memory:
+            stored = entry.load()
+            program = _in_memory[entry.path.name] = Program.from_bytes(stored) if stored else compile()
+            program.file = entry.path
             if not stored and (payload := program.to_bytes()):
-                cache.save(path, payload)
-        return _in_memory[path.name]
+                entry.save(payload)
+        return _in_memory[entry.path.name]

@@ -6,7 +6,8 @@ So neighbouring tasks, which share data, mostly run on one core, and a thread kn
 from collections.abc import Iterator
 from typing import Protocol
 
-from numkern.kernels.cpu.simd import Table, inline, routine
+from numkern.kernels.cpu.runtime.interrupts import is_interrupted
+from numkern.kernels.cpu.simd import Bytes, Table, inline, routine
 from numkern.kernels.cpu.simd.threads import atomic_load, fetch_add, iterator_over
 
 _NEXT, _END = range(2)
@@ -21,16 +22,18 @@ class Tasks(Protocol):
 
 
 @inline
-def deal(counters: Table, first: int, end: int, workers: int) -> None:
+def deal(counters: Table, tasks: int, workers: int) -> None:
     for worker in range(workers):
         stretch = counters + worker * _WORDS
-        stretch[_NEXT] = first + (end - first) * worker // workers
-        stretch[_END] = first + (end - first) * (worker + 1) // workers
+        stretch[_NEXT] = tasks * worker // workers
+        stretch[_END] = tasks * (worker + 1) // workers
 
 
 @routine
-def _claim(state: tuple[Table, int, int]) -> int:
-    counters, workers, worker = state
+def _claim(state: tuple[Table, int, int, Bytes]) -> int:
+    counters, workers, worker, scratch = state
+    if is_interrupted(scratch):
+        return -1
     for _ in range(workers):
         stretch = counters + worker * _WORDS
         if atomic_load(stretch + _NEXT) < stretch[_END]:
@@ -41,4 +44,4 @@ def _claim(state: tuple[Table, int, int]) -> int:
     return -1
 
 
-tasks_of = iterator_over(_claim)  # takes (counters, workers, worker)
+tasks_of = iterator_over(_claim)  # takes (counters, workers, worker, its scratch)

@@ -7,6 +7,7 @@ translated to LLVM's IR, and a whole program is optimised once, which compiles s
 import functools
 import pickle
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
@@ -117,6 +118,7 @@ class Program:
         self._result = result
         self.address: int = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
         self.call: Callable[..., Any] = result.entry_point  # only if it was compiled `for_python`
+        self.file: Path | None = None  # where the cache keeps it, if it can
 
     @classmethod
     @global_compiler_lock

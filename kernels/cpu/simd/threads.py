@@ -24,6 +24,12 @@ def atomic_load(code: Code, slot: Value) -> Any:
 
 
 @primitive(types.int64)
+def peek(code: Code, address: Value) -> Any:
+    """The word at an address, read anew each time, in no order with other reads."""
+    return code.builder.load_atomic(code.builder.inttoptr(address.llvm, WORD.as_pointer()), "monotonic", align=8)
+
+
+@primitive(types.int64)
 def exchange(code: Code, slot: Value, new: Value) -> Any:
     """Store `new`, and return what was there."""
     return code.builder.atomic_rmw("xchg", element(code, slot), code.integer(new), _ORDER)

@@ -11,6 +11,7 @@ import numpy as np
 from numkern.kernels.cpu.lookahead import clear, expect
 from numkern.kernels.cpu.matrix import copy, fill, matrix_of
 from numkern.kernels.cpu.microkernel import Gathered
+from numkern.kernels.cpu.runtime.interrupts import is_interrupted
 from numkern.kernels.cpu.runtime.job import Job, Kernel, useful_threads
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at, table_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
@@ -89,6 +90,8 @@ def _add_products(plan: Plan, at: Indices, rows: int, w: Bytes, h: Floats, colum
     sums, ahead, first = floats_at(scratch, tiles.sums), table_at(scratch, tiles.ahead), 0
     end, block = _run_from(at, first, rows)
     while first < rows:
+        if is_interrupted(scratch):
+            return
         used = (block, at.out_idx[at.rows[first]])
         count, block = _take(plan, at, first, end, block, h_rows, sums_rows)
         if block == _NO_BLOCK:

@@ -7,6 +7,7 @@ import numpy as np
 from numkern.kernels.cpu.lookahead import clear
 from numkern.kernels.cpu.matrix import copy, fill, has_rows, matrix_of, row_of
 from numkern.kernels.cpu.microkernel import Gathered
+from numkern.kernels.cpu.runtime.interrupts import is_interrupted
 from numkern.kernels.cpu.runtime.job import Job, Kernel
 from numkern.kernels.cpu.runtime.scratch import Layout, Region, floats_at, table_at
 from numkern.kernels.cpu.runtime.tasks import Tasks
@@ -70,6 +71,8 @@ def _add_listed(plan: Plan, x: Floats, terms: int, c: Target, scratch: Floats) -
 def _add_terms(plan: Plan, x: Users, y: Users, c: Target, scratch: Floats) -> None:
     x_terms, y_terms, terms, first = table_at(scratch, plan.x_terms), floats_at(scratch, plan.y_terms), 0, 0
     for i in range(x.length):
+        if is_interrupted(scratch):
+            return
         start = x.positions[i] // plan.xs * plan.ys  # of the sample's ys
         while first < y.length and y.positions[first] < start:
             first += 1

@@ -38,9 +38,8 @@ class Build:
         self._sources = cache.source_digest(function.__module__) + repr((width, threads, resident)).encode()
         self._loaded: dict[launch.Gpu, Callable[..., None]] = {}
 
-    def _cached(self, what: str, make: Callable[[], bytes]) -> bytes:
-        key = self._sources + repr(toolchain.versions()).encode()
-        return cache.load_or_make(f"{self.symbol}-{what}", key, make)
+    def entry(self, what: str) -> cache.Entry:
+        return cache.Entry(f"{self.symbol}-{what}", self._sources + repr(toolchain.versions()).encode())
 
     def ptx(self, capability: int = toolchain.TENSOR_CORES) -> str:
         """All newer GPUs run the same PTX, which is the one that the tests run."""
@@ -49,13 +48,13 @@ class Build:
         signature = [PlanArgument(plan, kinds[Sums]), *(ArrayArgument(kinds[each], self.width) for each in arrays)]
         target, bounds = min(capability, toolchain.TENSOR_CORES), (self.threads, self._resident)
         compile = functools.partial(toolchain.to_ptx, self._function, signature, self.symbol, bounds, target)
-        return self._cached(f"compute{target}", lambda: compile().encode()).decode()
+        return self.entry(f"compute{target}").load_or_make(lambda: compile().encode()).decode()
 
     def assembled(self, capability: int) -> toolchain.Assembled:
         def assemble() -> bytes:
             return marshal.dumps(tuple(toolchain.assembled(self.ptx(capability), capability)))
 
-        return toolchain.Assembled(*marshal.loads(self._cached(f"sm{capability}", assemble)))
+        return toolchain.Assembled(*marshal.loads(self.entry(f"sm{capability}").load_or_make(assemble)))
 
     def machine_code(self, capability: int) -> bytes:
         return self.assembled(capability).cubin
