@@ -2,23 +2,33 @@
 
 import numbers
 import operator
+import reprlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from numkern._dask import Lazy
 from numkern.dispatch.arrays import (
     OnGpu,
     StandIn,
     WithStandIn,
     as_array,
     device_of,
+    is_dask_array,
     is_masked,
     mixed_devices,
+    refuse_lazy,
     refuse_mixed,
 )
 from numkern.dispatch.ops.epilogue import Activation
 from numkern.dispatch.ops.windows import Padding, PerAxis
 from numkern.kernels.cuda.launch import is_cupy
+
+_MOST_AXES = 64  # as in NumPy
+_brief = reprlib.Repr()
+_brief.maxlevel, _brief.maxstring, _brief.maxother = 3, 80, 80
+_shown = _brief.repr  # a wrong argument may be of any size and depth
 
 
 def arrays(names: tuple[str, ...], values: tuple[Any, ...], out: Any = None, optional: int = 0) -> tuple[Any, ...]:
@@ -34,6 +44,8 @@ def arrays(names: tuple[str, ...], values: tuple[Any, ...], out: Any = None, opt
 
 def _converted(names: tuple[str, ...], values: tuple[Any, ...], out: Any, needed: int) -> tuple[Any, ...]:
     stand_in = next((value for value in (*values, out) if isinstance(value, StandIn)), None)
+    if stand_in is None and any(map(is_dask_array, (*values, out))):
+        return WithStandIn.of(_as_arrays(names, values, needed, is_dask_array), Lazy())
     if stand_in is None and not all(value is None or is_cupy(value) for value in (*values, out)):
         refuse_mixed(zip((*names, "out"), (*values, out), strict=True))
     if out is not None and not isinstance(out, StandIn) and not is_cupy(out):
@@ -41,14 +53,20 @@ def _converted(names: tuple[str, ...], values: tuple[Any, ...], out: Any, needed
             raise TypeError(f"out is a {type(out).__name__}, but must be a plain NumPy or CuPy array")
         if not out.flags.writeable:
             raise ValueError("out is read-only, but must be writable")
-    given = [
-        value if isinstance(value, StandIn) or (value is None and i >= needed) else as_array(names[i], value)
-        for i, value in enumerate(values)
-    ]
-    converted = _with_weak_numbers(values, given)
+    converted = _as_arrays(names, values, needed, lambda value: isinstance(value, StandIn))
     if stand_in is not None:
         return WithStandIn.of(converted, stand_in)
     return _on_one_gpu(names, converted, out) if any(map(is_cupy, (*converted, out))) else converted
+
+
+def _as_arrays(
+    names: tuple[str, ...], values: tuple[Any, ...], needed: int, stays: Callable[[Any], bool]
+) -> tuple[Any, ...]:
+    given = [
+        value if stays(value) or (value is None and i >= needed) else as_array(names[i], value)
+        for i, value in enumerate(values)
+    ]
+    return _with_weak_numbers(values, given)
 
 
 def _on_one_gpu(names: tuple[str, ...], given: tuple[Any, ...], out: Any) -> OnGpu:
@@ -79,28 +97,37 @@ def _with_weak_numbers(values: tuple[Any, ...], given: list[Any]) -> tuple[Any, 
 def integer(name: str, value: Any, fits: str = "an int") -> int:
     if type(value) is int:
         return value
+    refuse_lazy(name, value)
     try:
         if not isinstance(value, bool | np.bool_):
             return operator.index(value)
     except TypeError:
         pass
-    raise TypeError(f"{name} has the value {value!r}, but must be {fits}")
+    raise TypeError(f"{name} has the value {_shown(value)}, but must be {fits}")
 
 
 def _is_sequence(value: Any) -> bool:
     return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
-def per_axis(name: str, value: Any, fits: str = "an int or a tuple of ints") -> PerAxis:
+def _entries(name: str, value: Any, most: int = _MOST_AXES) -> Any:
+    if len(value) > most:
+        raise ValueError(f"{name} has {len(value)} entries, but may have at most {most}")
+    return value
+
+
+def per_axis(name: str, value: Any, fits: str = "an int or a tuple of ints", most: int = _MOST_AXES) -> PerAxis:
     if type(value) is int:
         return value
-    return tuple([integer(name, each, fits) for each in value]) if _is_sequence(value) else integer(name, value, fits)
+    if _is_sequence(value):
+        return tuple([integer(name, each, fits) for each in _entries(name, value, most)])
+    return integer(name, value, fits)
 
 
 def shape(name: str, value: Any) -> tuple[int, ...]:
     sizes = per_axis(name, value, "a tuple of ints")
     if isinstance(sizes, int):
-        raise TypeError(f"{name} is {value!r}, but must be a tuple of ints")
+        raise TypeError(f"{name} is {_shown(value)}, but must be a tuple of ints")
     if any(size < 0 for size in sizes):
         raise ValueError(f"{name} is {sizes}, but no size may be negative")
     return sizes
@@ -110,11 +137,9 @@ def padding(value: Any) -> Padding:
     if type(value) is int or isinstance(value, str):
         return value
     fits = "an int, a word, or a tuple of ints or of (before, after) pairs"
-    return (
-        tuple([per_axis("padding", each, fits) for each in value])
-        if _is_sequence(value)
-        else integer("padding", value, fits)
-    )
+    if _is_sequence(value):
+        return tuple([per_axis("padding", each, fits) for each in _entries("padding", value)])
+    return integer("padding", value, fits)
 
 
 def number(name: str, value: Any) -> complex:
@@ -122,7 +147,7 @@ def number(name: str, value: Any) -> complex:
         return value
     scalar = value.item() if isinstance(value, np.ndarray | np.generic) and value.ndim == 0 else value
     if not isinstance(scalar, numbers.Complex):
-        raise TypeError(f"{name} is {value!r}, but must be a number")
+        raise TypeError(f"{name} is {_shown(value)}, but must be a number")
     try:
         return float(scalar) if isinstance(scalar, numbers.Real) else complex(scalar)
     except OverflowError:
@@ -132,7 +157,7 @@ def number(name: str, value: Any) -> complex:
 def real(name: str, value: Any) -> float:
     scalar = number(name, value)
     if isinstance(scalar, complex):
-        raise TypeError(f"{name} is {value!r}, but must be a real number")
+        raise TypeError(f"{name} is {_shown(value)}, but must be a real number")
     return float(scalar)
 
 
@@ -141,12 +166,12 @@ def flag(name: str, value: Any) -> bool:
         return value
     if isinstance(value, np.bool_ | numbers.Integral) and value in (0, 1):
         return bool(value)
-    raise TypeError(f"{name} is {value!r}, but must be True or False")
+    raise TypeError(f"{name} is {_shown(value)}, but must be True or False")
 
 
 def word(name: str, value: Any) -> str:
     if not isinstance(value, str):
-        raise TypeError(f"{name} is {value!r}, but must be a string")
+        raise TypeError(f"{name} is {_shown(value)}, but must be a string")
     return value
 
 
@@ -159,4 +184,4 @@ def activation(value: Any) -> Activation:
         return value
     if isinstance(value, tuple | list) and len(value) == 2 and isinstance(value[0], str):
         return value[0], real("the activation's slope", value[1])
-    raise TypeError(f"activation is {value!r}, but must be None, an activation's name or ('relu', slope)")
+    raise TypeError(f"activation is {_shown(value)}, but must be None, an activation's name or ('relu', slope)")

@@ -1,5 +1,6 @@
 """What may be passed for an array: anything that converts to one, or a stand-in that takes the call over."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from numkern.kernels.cuda.toolchain import EXTRAS
 from numkern.kernels.devices import CPU, Device
 
 _DLPACK_CPU = 1
+_MOST_LISTED = 1 << 31
 _ANYWHERE = (type(None), int, float, complex, np.generic)
 
 
@@ -52,6 +54,25 @@ def is_masked(value: Any) -> bool:
     return type(value) is not np.ndarray and isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray)
 
 
+def is_dask_array(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
+def refuse_lazy(name: str, value: Any) -> None:
+    """Converting it would compute it: a Dask collection, an xarray that wraps one, or a list with one inside."""
+    level, seen = [value] if "dask" in sys.modules else [], set[int]()
+    while level:
+        lazy = {kind for kind in set(map(type, level)) if hasattr(kind, "__dask_graph__")}
+        if lazy and any(type(each) in lazy and sys.modules["dask"].is_dask_collection(each) for each in level):
+            raise TypeError(
+                f"{name} is or holds a Dask collection, which would have to be computed here. Compute it first, use "
+                "map_blocks, or pass a plain Dask array to an op that takes one, outside any fused function"
+            )
+        lists = {id(each): each for each in level if isinstance(each, list | tuple) and id(each) not in seen}
+        seen |= lists.keys()
+        level = [item for each in lists.values() for item in each]
+
+
 def is_on_gpu(value: Any) -> bool:
     if is_cupy(value):
         return True
@@ -90,10 +111,23 @@ def _as_cupy(value: Any) -> np.ndarray:
     return library.from_dlpack(value) if hasattr(value, "__dlpack__") else library.asarray(value)
 
 
+def _refuse_endless(name: str, value: Any) -> None:
+    """Lists that hold one list many times can stand for more numbers than NumPy would ever finish counting."""
+    count = 1
+    for _ in range(64):
+        if not (isinstance(value, list | tuple | range) and value):
+            return
+        count, value = count * len(value[: _MOST_LISTED + 1] if type(value) is range else value), value[0]
+        if count > _MOST_LISTED:
+            raise ValueError(f"{name} lists more than {_MOST_LISTED} numbers; pass that many as an array")
+
+
 def as_array(name: str, value: Any) -> np.ndarray:
     if value is None or is_masked(value):
         why = "must be an array" if value is None else f"its mask would be lost; pass {name}.filled(value)"
         raise TypeError(f"{name} is {'None' if value is None else 'a masked array'}, but {why}")
+    _refuse_endless(name, value)
+    refuse_lazy(name, value)
     try:
         if is_on_gpu(value):
             return value if is_cupy(value) else _as_cupy(value)

@@ -77,7 +77,8 @@ def outcome_of(op: Op, specs: Sequence[Spec | None], settings: Any) -> Outcome:
     try:
         return op.rule(*specs, settings)
     except (TypeError, ValueError) as error:
-        error.args = (f"{op.name}: {error}",)
+        message = f"{op.name}: {error}"  # it may quote an argument of any length
+        error.args = (message if len(message) < 1000 else f"{message[:400]} ... {message[-400:]}",)
         raise
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from numkern.dispatch.cores import usable_cores
 from numkern.dispatch.registry import check_tags
 from numkern.kernels.cpu.runtime.pool import MAX_THREADS
 
@@ -18,6 +19,7 @@ class Options(NamedTuple):
     require: frozenset[str]
     threads: int
     autotune: bool
+    threads_chosen: bool = False  # by a `with` block
 
 
 _chosen: ContextVar[Options | None] = ContextVar("numkern options", default=None)
@@ -33,12 +35,15 @@ def _defaults() -> Options:
         return frozenset(os.environ.get(variable, "").replace(",", " ").split())
 
     threads = os.environ.get("NUMKERN_THREADS", "").strip()
-    count = _thread_count("NUMKERN_THREADS", int(threads) if threads.isdecimal() else threads) if threads else _cores()
+    if threads:
+        count = _thread_count("NUMKERN_THREADS", int(threads) if threads.isdecimal() else threads)
+    else:
+        count = min(usable_cores(), MAX_THREADS)
     return Options(tags("NUMKERN_INCLUDE"), tags("NUMKERN_EXCLUDE"), frozenset(), count, autotune=False)
 
 
-def _cores() -> int:
-    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, MAX_THREADS)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_defaults.cache_clear)  # a worker is often given fewer cores than its parent
 
 
 def _thread_count(name: str, value: object) -> int:
@@ -95,8 +100,15 @@ def _applied(
         (outer.require - exclude) | require,
         threads or outer.threads,
         outer.autotune if autotune is None else bool(autotune),
+        outer.threads_chosen or threads is not None,
     )
-    token = _chosen.set(inner)
+    with exactly(inner):
+        yield
+
+
+@contextlib.contextmanager
+def exactly(chosen: Options) -> Iterator[None]:
+    token = _chosen.set(chosen)
     try:
         yield
     finally:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -37,6 +38,7 @@ class Fused:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._programs, self._workspace = Programs(), Workspace(kept_bytes)
+        self._forwarder = _forwarder(function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if enclosing_trace():
@@ -50,6 +52,13 @@ class Fused:
     def __repr__(self) -> str:
         return f"<fused {getattr(self._function, '__qualname__', self._function)}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only the function travels. Programs are made again where they are to run."""
+        named: Any = sys.modules.get(self.__module__)
+        for part in getattr(self, "__qualname__", "").split("."):
+            named = getattr(named, part, None)
+        return type(self), (self._forwarder if named is self else self._function,)
+
     def _recorded(self, arguments: Any, *, snapshots: bool) -> tuple[Recording, list[np.ndarray]]:
         with tracing(snapshots=snapshots) as trace:
             (args, kwargs), arrays = traced_arguments(trace, self._function, *arguments)
@@ -59,6 +68,17 @@ class Fused:
     def _prepared(self, arguments: Any) -> tuple[Program, list[np.ndarray], Results]:
         (inputs, results, device), arrays = self._recorded(arguments, snapshots=False)
         return *self._programs.program_for(device, inputs, arrays, results.values), results
+
+
+def _forwarder(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Pickle finds a function by its name, which a decorator takes over. This one is found through the decorator."""
+
+    @functools.wraps(function, updated=())
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    forward.__qualname__ += "._forwarder"
+    return forward
 
 
 class Frozen(Fused):

@@ -4,6 +4,8 @@ import collections
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+MOST_DEPTH, MOST_ITEMS = 64, 1 << 20
+
 
 class Nest(NamedTuple):
     """A container without its leaves, for each of which stands a None."""
@@ -15,16 +17,21 @@ class Nest(NamedTuple):
 
 def flatten(value: Any) -> tuple[list[Any], Nest | None]:
     leaves: list[Any] = []
+    count = 0
 
-    def visit(item: Any) -> Nest | None:
-        if isinstance(item, dict):
-            return Nest(type(item), tuple(item), tuple(map(visit, item.values())))
-        if isinstance(item, list | tuple):
-            return Nest(type(item), None, tuple(map(visit, item)))
-        leaves.append(item)
-        return None
+    def visit(item: Any, depth: int) -> Nest | None:
+        nonlocal count
+        if not isinstance(item, dict | list | tuple):
+            leaves.append(item)
+            return None
+        if depth > MOST_DEPTH:
+            raise ValueError(f"dicts, lists and tuples nest more than {MOST_DEPTH} deep here, or one holds itself")
+        if (count := count + len(item)) > MOST_ITEMS:
+            raise ValueError(f"dicts, lists and tuples hold more than {MOST_ITEMS} items here; put numbers in arrays")
+        keys, items = (tuple(item), item.values()) if isinstance(item, dict) else (None, item)
+        return Nest(type(item), keys, tuple([visit(each, depth + 1) for each in items]))
 
-    return leaves, visit(value)
+    return leaves, visit(value, 0)
 
 
 def unflatten(nest: Nest | None, leaves: Iterable[Any]) -> Any:

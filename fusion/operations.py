@@ -10,9 +10,10 @@ import numpy as np
 from numkern.dispatch.call import outcome_of
 from numkern.dispatch.fused.numpy_ops import MEAN, PAD, PAD_MODES, SUM, PadSettings, ReduceSettings
 from numkern.dispatch.ops.gemm import GEMM, GemmSettings
+from numkern.dispatch.ops.rules import broadcast_shapes
 from numkern.dispatch.registry import Op
 from numkern.fusion import views
-from numkern.fusion.nodes import Node, Shape, Type, Value, constant, refusal
+from numkern.fusion.nodes import Node, Type, Value, constant, refusal
 from numkern.kernels.problems import Spec
 
 _REMEMBERED = 4096
@@ -48,9 +49,7 @@ def call(op: Op, inputs: Sequence[Value | None], settings: Any) -> Node:
     return Node(op, inputs, settings, _result_types(op, tuple([value and value.type for value in inputs]), settings))
 
 
-@functools.lru_cache(_REMEMBERED)
-def _broadcast(*shapes: Shape) -> Shape:
-    return np.broadcast_shapes(*shapes)
+_broadcast = functools.lru_cache(_REMEMBERED)(broadcast_shapes)
 
 
 def pointwise(name: str, operands: Sequence[Operand], dtypes: Sequence[np.dtype]) -> Value:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from numkern.dispatch.arrays import read_only
-from numkern.dispatch.ops.rules import result_spec
+from numkern.dispatch.ops.rules import broadcast_shapes, result_spec
 from numkern.dispatch.registry import GENERAL, Call, Kernel, Op, Outcome
 from numkern.fusion.gradients.rules import Forward
 from numkern.fusion.nodes import Type, refusal
@@ -36,7 +36,7 @@ class UserOp(Op):
         if len(found) != len(f.inputs):
             raise refusal(f"the gradient of {self.name} gave {len(found)} arrays, but must give {len(f.inputs)}")
         for gradient, x in zip(found, f.inputs, strict=True):
-            if gradient is not None and np.broadcast_shapes(np.shape(gradient), x.shape) != np.shape(gradient):
+            if gradient is not None and broadcast_shapes(np.shape(gradient), x.shape) != np.shape(gradient):
                 raise refusal(f"the gradient of {self.name} has shape {np.shape(gradient)} for an array of {x.shape}")
         return found
 

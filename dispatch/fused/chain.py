@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
 from numkern.dispatch.ops.gpu import add_cuda
-from numkern.dispatch.ops.rules import result_spec
+from numkern.dispatch.ops.rules import broadcast_shapes, result_spec
 from numkern.dispatch.registry import Call, Op, Outcome
 from numkern.kernels.cpu import chain
 from numkern.kernels.cpu.instructions import INSTRUCTIONS
@@ -14,7 +12,7 @@ from numkern.kernels.reference import chain as reference
 
 
 def chain_of(inputs: list[Spec], out: Spec | None, formula: Formula) -> Chain:
-    shape = np.broadcast_shapes(*(each.shape for each in inputs))
+    shape = broadcast_shapes(*(each.shape for each in inputs))
     whole = (each for each in inputs if each.shape == shape and each.is_dense(each.memory_order()))
     y = result_spec(shape, formula.instructions[-1].dtypes[-1], out, like=next(whole, None))
     return Chain(tuple(each.broadcast(shape) for each in inputs), y, formula)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from numkern.dispatch.ops.rules import Layout, check_choice, layout_of
-from numkern.dispatch.ops.windows import Padding, PerAxis, per_axis, sliding, three, unsliding
+from numkern.dispatch.ops.windows import Padding, PerAxis, check_taps, per_axis, sliding, three, unsliding
 from numkern.kernels.problems import PADDING_MODES, Axis, Spec
 
 Shape = tuple[int, ...]
@@ -75,6 +75,7 @@ def _geometry(
     x: Shape, layout: Layout, axes: tuple[Axis, ...], sizes: Shape, filters: int, settings: GeometrySettings
 ) -> Geometry:
     check_choice("padding_mode", settings.padding_mode, PADDING_MODES)
+    check_taps(axes, "w's kernel")
     if settings.padding_mode != "zeros" and any(axis.size == 0 for axis in axes):
         raise ValueError(f"padding_mode is {settings.padding_mode!r}, but an empty image has nothing to pad with")
     return Geometry(

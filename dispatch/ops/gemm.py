@@ -7,7 +7,7 @@ import numpy as np
 
 from numkern.dispatch.ops.epilogue import Activation, epilogue_of
 from numkern.dispatch.ops.gpu import add_products
-from numkern.dispatch.ops.rules import broadcasts_to, has_elements, promote, real_result, result_spec
+from numkern.dispatch.ops.rules import broadcast_shapes, broadcasts_to, has_elements, promote, real_result, result_spec
 from numkern.dispatch.registry import SPECIAL, Call, Op, Outcome
 from numkern.kernels.cpu import matmul, matvec, small_products
 from numkern.kernels.problems import Gemm, Spec
@@ -31,7 +31,7 @@ def _product(
     a: Spec, b: Spec, bias: Spec | None, out: Spec | None, dtype: np.dtype, settings: GemmSettings, bias_name: str
 ) -> Outcome:
     try:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     except ValueError:
         raise ValueError(f"a has shape {a.shape} and b {b.shape}, but their batch axes must broadcast") from None
     has_rows, has_columns = len(a.shape) > 1, len(b.shape) > 1

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from numkern.dispatch.ops.linalg_kernels import with_solvers
-from numkern.dispatch.ops.rules import check_choice, promote, result_spec
+from numkern.dispatch.ops.rules import broadcast_shapes, check_choice, promote, result_spec
 from numkern.dispatch.registry import Op, Outcome
 from numkern.kernels.problems import Matrices, Spec
 
@@ -130,7 +130,7 @@ def _system(
         hint = "; a stack of vectors goes in as b[..., None]" if b.shape[-1:] == (n,) else ""
         raise ValueError(f"b has shape {b.shape}, but must be ({n},) or (..., {n}, k) for a of shape {a.shape}{hint}")
     try:
-        stack = np.broadcast_shapes(stack, b.shape[:-2])
+        stack = broadcast_shapes(stack, b.shape[:-2])
     except ValueError:
         raise ValueError(f"a has shape {a.shape} and b {b.shape}, but their stacks must broadcast") from None
     x = result_spec((*stack, *b.shape[-2:]), dtype, out)

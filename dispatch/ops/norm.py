@@ -46,7 +46,7 @@ class LrnSettings(NamedTuple):
     layout: str | None
 
 
-def _batch_and_channel(x: Spec, layout: str | None, *, needs_channel: bool) -> tuple[int | None, int | None]:
+def batch_and_channel(x: Spec, layout: str | None, *, needs_channel: bool) -> tuple[int | None, int | None]:
     if layout is None and len(x.shape) < 2:
         raise ValueError(f"x has shape {x.shape}, but without a layout it needs a batch and a channel axis")
     batch, channel = (0, 1) if layout is None else layout_of(x.shape, layout, needs_spatial=False)[1:3]
@@ -59,7 +59,7 @@ def _batch_norm(x: Spec, out: Spec | None, settings: BatchNormSettings, **statis
     promoted = promote(allow_complex=False, x=x, **statistics)
     check_choice("mode", settings.mode, ("spatial", "per-activation"))
     spatial = settings.mode == "spatial"
-    batch, channel = _batch_and_channel(x, settings.layout, needs_channel=spatial)
+    batch, channel = batch_and_channel(x, settings.layout, needs_channel=spatial)
     axes = tuple(axis for axis in range(len(x.shape)) if (axis == channel if spatial else axis != batch))
     for name, statistic in statistics.items():
         if statistic is not None and statistic.shape != x.pick(axes).shape:
@@ -109,7 +109,7 @@ def _lrn_grad_rule(dy: Spec | None, x: Spec, out: Spec | None, settings: LrnSett
     result = result_spec(x.shape, promote(dy=dy, x=x), out, like=x)
     check_same_shape(dy or x, x)
     per_axis("size", settings.size, 1)
-    _, channel = _batch_and_channel(x, settings.layout, needs_channel=True)
+    _, channel = batch_and_channel(x, settings.layout, needs_channel=True)
     order = [*(axis for axis in range(len(x.shape)) if axis != channel), channel]
     return Outcome(
         result, Lrn(x.pick(order), dy and dy.pick(order), result.pick(order), *settings[:4]), settings.layout

@@ -13,6 +13,8 @@ from numkern.kernels.cpu.pointwise import prepare_copy
 from numkern.kernels.problems import Pieces, Prepared, Spec
 from numkern.kernels.reference import pointwise as reference
 
+MOST_PIECES = 1 << 20
+
 
 class ConcatSettings(NamedTuple):
     axis: int
@@ -47,6 +49,8 @@ def _split_rule(x: Spec, out: Spec | None, settings: SplitSettings) -> Outcome:
     sizes = settings.sizes
     length = x.shape[axis]
     if isinstance(sizes, int) and sizes > 0:
+        if length > sizes * MOST_PIECES:
+            raise ValueError(f"sizes is {sizes}, but an axis of {length} may be cut into at most {MOST_PIECES} pieces")
         sizes = tuple(min(sizes, length - first) for first in range(0, max(length, 1), sizes))
     if isinstance(sizes, int) or not sizes or min(sizes) < 0 or sum(sizes) != length:
         raise ValueError(

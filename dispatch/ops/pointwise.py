@@ -3,10 +3,8 @@
 import functools
 from typing import NamedTuple
 
-import numpy as np
-
 from numkern.dispatch.ops.gpu import add_cuda
-from numkern.dispatch.ops.rules import check_same_shape, promote, result_spec
+from numkern.dispatch.ops.rules import broadcast_shapes, check_same_shape, promote, result_spec
 from numkern.dispatch.registry import Op, Outcome
 from numkern.kernels.cpu import pointwise, relu_grad
 from numkern.kernels.problems import ACTIVATIONS, Epilogue, Pointwise, ReluGrad, Spec
@@ -29,7 +27,7 @@ def _activation_rule(name: str, x: Spec, out: Spec | None, settings: ReluSetting
 def _add_rule(a: Spec, b: Spec, out: Spec | None, settings: NoSettings) -> Outcome:
     dtype = promote(a=a, b=b)
     try:
-        shape = np.broadcast_shapes(a.shape, b.shape)
+        shape = broadcast_shapes(a.shape, b.shape)
     except ValueError:
         raise ValueError(f"a has shape {a.shape} and b {b.shape}, but they must broadcast") from None
     y = result_spec(shape, dtype, out, like=next((each for each in (a, b) if each.shape == shape), None))

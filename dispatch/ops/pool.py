@@ -7,7 +7,7 @@ import numpy as np
 from numkern.dispatch.ops.epilogue import epilogue_of
 from numkern.dispatch.ops.gpu import add_cuda
 from numkern.dispatch.ops.rules import Layout, check_choice, floating, layout_of, promote, result_spec
-from numkern.dispatch.ops.windows import Padding, PerAxis, per_axis, sliding, three
+from numkern.dispatch.ops.windows import Padding, PerAxis, check_taps, per_axis, sliding, three
 from numkern.dispatch.registry import Call, Op, Outcome
 from numkern.kernels.cpu import reduce
 from numkern.kernels.cpu.pooling import forward as pooling
@@ -44,7 +44,7 @@ def _pooled_dtype(x: Spec, mode: str) -> np.dtype:
     return x.dtype.newbyteorder("=") if mode in ("max", "min") else promoted
 
 
-def _pooled_axes(x: Spec, window: PerAxis, layout: str | None) -> Layout:
+def pooled_axes(x: Spec, window: PerAxis, layout: str | None) -> Layout:
     rank = len(x.shape)
     if layout is not None or (isinstance(window, int) and rank in (4, 5)):
         return layout_of(x.shape, layout)
@@ -66,7 +66,7 @@ def _pooled_last(x: Spec, layout: Layout) -> list[int | None]:
 
 def _pool_rule(x: Spec, out: Spec | None, settings: PoolSettings) -> Outcome:
     dtype = _pooled_dtype(x, settings.mode)
-    layout = _pooled_axes(x, settings.window, settings.layout)
+    layout = pooled_axes(x, settings.window, settings.layout)
     check_choice("ties", settings.ties, ("first", "all"))
     _check_not_empty(x, layout)
     window = per_axis("window", settings.window, len(layout.spatial))
@@ -78,6 +78,7 @@ def _pool_rule(x: Spec, out: Spec | None, settings: PoolSettings) -> Outcome:
         raise ValueError(f"padding is {settings.padding}, but must be less than the window, which spans {spans}")
     # With ceil_mode a window may be far larger than the padded input. Its taps out there change nothing.
     axes = tuple(a._replace(taps=min(a.taps, len(range(0, a.before + a.size + a.after, a.dilation)))) for a in axes)
+    check_taps(axes, "window")
     y = result_spec(layout.resized(x.shape, [axis.outputs for axis in axes]), dtype, out, like=x)
     order = _pooled_last(x, layout)
     problem = Pool(x.pick(order), y.pick(order), three(axes), settings.mode, settings.count_include_pad)
@@ -92,7 +93,7 @@ def _pool_grad_rule(dy: Spec, x: Spec, out: Spec | None, settings: PoolGradSetti
         )
     epilogue_of(None, 1, settings.beta, dtype, out)
     dx = result_spec(x.shape, dtype, out, like=x)
-    order = _pooled_last(x, _pooled_axes(x, settings.pool.window, settings.pool.layout))
+    order = _pooled_last(x, pooled_axes(x, settings.pool.window, settings.pool.layout))
     pool = forward.problem._replace(y=dy.pick(order))
     return Outcome(dx, PoolGrad(pool, dx.pick(order), settings.pool.ties == "all", settings.beta), forward.layout)
 

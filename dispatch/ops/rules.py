@@ -1,5 +1,6 @@
 """What the shape rules of all ops share: dtypes, layouts and where the result goes."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -48,6 +49,14 @@ def result_spec(shape: tuple[int, ...], dtype: np.dtype, out: Spec | None, like:
     if out.size and _overlaps_itself(out):
         raise ValueError(f"out has strides {out.strides}, so its elements overlap; each needs its own memory")
     return out
+
+
+def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """NumPy's function stops at 32 axes, and takes a shape that is too large for a mismatch."""
+    sizes = [set(axis) - {1} for axis in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)]
+    if any(len(each) > 1 for each in sizes):
+        raise ValueError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast")
+    return tuple(max(each, default=1) for each in reversed(sizes))
 
 
 def broadcasts_to(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:

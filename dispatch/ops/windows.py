@@ -1,5 +1,6 @@
 """The arithmetic of sliding windows: strides, dilations, padding and the number of outputs."""
 
+import math
 from collections.abc import Sequence
 
 from numkern.dispatch.ops.rules import check_choice
@@ -9,6 +10,7 @@ PerAxis = int | tuple[int, ...]
 Padding = int | str | tuple[int | tuple[int, ...], ...]
 
 _LARGEST = (1 << 31) - 1  # of a setting, so that no offset can overflow
+_MOST_TAPS = 1 << 26  # of a window that is far larger than the image; kernels keep a table of them
 
 
 def per_axis(name: str, value: PerAxis, rank: int, least: int = 1) -> tuple[int, ...]:
@@ -92,6 +94,12 @@ def unsliding(
         )
         for axis, (before, after) in zip(bare, _pairs(padding, bare), strict=True)
     )
+
+
+def check_taps(axes: Sequence[Axis], what: str) -> None:
+    taps, sizes = tuple(axis.taps for axis in axes), tuple(axis.size for axis in axes)
+    if math.prod(taps) > (most := max(_MOST_TAPS, 8 * math.prod(sizes))):
+        raise ValueError(f"{what} has {taps} taps, but may have at most {most} in all for an image of {sizes}")
 
 
 def three(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:

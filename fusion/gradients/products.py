@@ -17,7 +17,7 @@ from numkern.dispatch.ops.conv import (
 from numkern.dispatch.ops.conv_geometry import transposing
 from numkern.dispatch.ops.gemm import GEMM, LINEAR
 from numkern.dispatch.ops.pointwise import NoSettings
-from numkern.dispatch.ops.rules import layout_of
+from numkern.dispatch.ops.rules import broadcast_shapes, layout_of
 from numkern.dispatch.ops.sparse import BLOCK_GEMV, BLOCK_GER, GerSettings
 from numkern.fusion.gradients.pointwise import behind_activation
 from numkern.fusion.gradients.rules import Forward, apply, gradient_of, zeros
@@ -67,7 +67,7 @@ def _gemm(f: Forward) -> list[Any]:
     a, b, _ = f.inputs
     gated = behind_activation(f.settings.activation, f.dy, f.y)
     left, right = a if a.ndim > 1 else a[None], b if b.ndim > 1 else b[:, None]
-    dy = gated.reshape(*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
+    dy = gated.reshape(*broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
     da = dy @ right.conj().mT
     db = _rows(left).conj().T @ _rows(dy) if right.ndim == 2 else left.conj().mT @ dy
     return [_scaled(da, f.settings.alpha), _scaled(db if b.ndim > 1 else db[:, 0], f.settings.alpha), gated]

@@ -97,24 +97,25 @@ def vjp(f: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, Callable[[Any]
 
 
 def with_gradient(f: Callable[..., Any], argnums: int | tuple[int, ...], has_aux: bool) -> Callable[..., Any]:
-    """A function that must be called in a trace."""
+    """A function that must be called in a trace. It can be pickled if f can."""
+    return functools.update_wrapper(functools.partial(_value_and_gradient, f, argnums, has_aux), f, updated=())
 
-    @functools.wraps(f, updated=())
-    def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
-        trace = enclosing_trace()
-        assert trace is not None
-        positions = _positions(argnums, len(args))
 
-        def of_chosen(*chosen: Any) -> Any:
-            replaced = dict(zip(positions, chosen, strict=True))
-            return f(*(replaced.get(position, given) for position, given in enumerate(args)), **kwargs)
+def _value_and_gradient(
+    f: Callable[..., Any], argnums: int | tuple[int, ...], has_aux: bool, /, *args: Any, **kwargs: Any
+) -> Any:
+    trace = enclosing_trace()
+    assert trace is not None
+    positions = _positions(argnums, len(args))
 
-        pullback = Pullback(trace, of_chosen, [args[position] for position in positions])
-        loss = _loss_in(trace, pullback.result, has_aux)
-        found = pullback(trace, [(loss, views.broadcast_to(constant(np.ones((), loss.dtype)), loss.shape))])
-        return pullback.result, found[0] if isinstance(argnums, int) else found
+    def of_chosen(*chosen: Any) -> Any:
+        replaced = dict(zip(positions, chosen, strict=True))
+        return f(*(replaced.get(position, given) for position, given in enumerate(args)), **kwargs)
 
-    return value_and_gradient
+    pullback = Pullback(trace, of_chosen, [args[position] for position in positions])
+    loss = _loss_in(trace, pullback.result, has_aux)
+    found = pullback(trace, [(loss, views.broadcast_to(constant(np.ones((), loss.dtype)), loss.shape))])
+    return pullback.result, found[0] if isinstance(argnums, int) else found
 
 
 def _positions(argnums: int | tuple[int, ...], count: int) -> list[int]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from numkern.dispatch.fused.chain import CHAIN
 from numkern.dispatch.ops.pointwise import ACTIVATION, ADD, RELU_GRAD
+from numkern.dispatch.ops.rules import broadcast_shapes
 from numkern.fusion import operations
 from numkern.fusion.graph import Graph
 from numkern.fusion.nodes import Node, Value, on_behalf_of
@@ -37,7 +38,7 @@ def formula_of(nodes: Sequence[Node]) -> tuple[Formula, list[Value]]:
     steps, made = [described(node) for node in nodes], [node.result for node in nodes]
     read = list(dict.fromkeys(value for node in nodes for value in node.given if value not in made))
     inputs = [value for value in read if value.number is None]
-    if not inputs or np.broadcast_shapes(*(value.shape for value in inputs)) != made[-1].shape:
+    if not inputs or broadcast_shapes(*(value.shape for value in inputs)) != made[-1].shape:
         inputs = read  # the numbers give the result its shape
     constants: list[Any] = []
     places = []
