@@ -1,9 +1,11 @@
 """Helpers for the tests: random arrays, the forms an array can take in memory, and comparison with the oracles."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +14,10 @@ import oracles
 import numkern as nk
 from numkern.dispatch.registry import OPS
 from numkern.fusion.nested import flatten, unflatten
+from numkern.kernels.cpu.runtime import scratch
 
 ROOT = Path(__file__).parent.parent
+SUM = "assert (nk.global_pool(np.ones((64, 64, 999), 'f'), mode='sum') == 999).all()"  # a call that uses threads
 TOLERANCES = {2: 2e-3, 4: 1e-5, 8: 1e-13}  # by the size of a real number, relative to the largest output
 
 
@@ -163,6 +167,24 @@ def check_gradients(f, *args, step=1e-6, tolerance=1e-6):
         error = abs(along(gradient, direction) - (after - before) / (2 * step))
         assert error <= tolerance * max(np.linalg.norm(gradient), abs(after), 1), f"argument {i}"
     return gradients
+
+
+def scratch_of(function, *args, **kwargs):
+    """The most bytes that a call holds beyond its results."""
+    with nk.options(threads=4):
+        function(*args, **kwargs)
+        scratch._spare.clear()
+        tracemalloc.start()
+        results = function(*args, **kwargs)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak - sum(
+        each.nbytes for each in (results if isinstance(results, tuple) else [results]) if each is not None
+    )
+
+
+def blocks_in(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
 def run_python(code, *arguments, check=True, **environment):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from op_table import CASES, TAKE_OUT
-from support import assert_close, check_every_kernel, expected_of, random
+from support import FORMS, assert_close, check_every_kernel, expected_of, random
 
 import numkern as nk
 
@@ -131,3 +131,48 @@ def test_unfit_out_is_refused_and_left_alone(out, error, message):
     with pytest.raises(error, match=message):
         nk.conv(X, W, out=out)
     assert np.all(np.equal(out, 1))
+
+
+def from_fits(x):
+    """A big-endian image behind its header, in a buffer that cannot be written."""
+    return np.frombuffer(bytes(2880) + x.astype(">i2").tobytes(), ">i2", offset=2880).reshape(x.shape)
+
+
+AS_USERS_HAVE_THEM = {
+    "uint8": lambda x: x.astype(np.uint8),
+    "uint16": lambda x: (x * 257).astype(np.uint16),
+    "mask": lambda x: x > 127,
+    "fortran": lambda x: np.asfortranarray(x, np.float32),
+    "fits": from_fits,
+    "unaligned": lambda x: FORMS["unaligned"](x.astype(np.float64)),
+    "list": lambda x: x.tolist(),
+    "tensor": lambda x: pytest.importorskip("torch").tensor(x).float().transpose(2, 3),
+}
+
+
+@pytest.mark.parametrize("convert", AS_USERS_HAVE_THEM.values(), ids=AS_USERS_HAVE_THEM)
+def test_images_as_users_have_them(convert):
+    x, two = convert(np.random.default_rng(0).integers(0, 256, X.shape)), np.uint8(2)
+    calls = [
+        lambda x: nk.conv(x, W, stride=two, padding=np.int64(1), groups=np.int16(1)),
+        lambda x: nk.pool(x, (two, np.int32(3)), mode="sum"),
+        lambda x: nk.add(x, x),
+        lambda x: nk.gemm(x, x),
+        lambda x: nk.lrn(x, np.int8(3)),
+        lambda x: nk.linalg.svd(x, compute_uv=np.False_),
+        lambda x: nk.concat(nk.split(x, two, np.intp(-1)), two),
+    ]
+    for call in calls:
+        for f in (call,) if isinstance(x, list) else (call, nk.fuse(call)):
+            assert_close(f(x), call(np.asarray(x).astype(np.float64)), 1e-5)
+
+
+def test_tensors_that_numpy_cannot_view_are_refused_with_the_way_out():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(TypeError, match=r"^w .*detach"):
+        nk.conv(X, torch.nn.Conv2d(4, 4, 3).weight)
+    with pytest.raises(TypeError, match=r"^x .*BFloat16"):
+        nk.relu(torch.ones(3, dtype=torch.bfloat16))
+    tensor = torch.zeros(X.shape)
+    nk.relu(X, out=tensor.numpy())
+    assert tensor.max() == X.max()

@@ -8,8 +8,9 @@ import sys
 import numpy as np
 import pytest
 import skimage.data
+import zarr
 from PIL import Image
-from support import ROOT, assert_close
+from support import ROOT, assert_close, random
 
 import numkern as nk
 
@@ -101,3 +102,21 @@ def test_kalman_agrees_with_numpy_and_plots(tmp_path):
     assert difference < 1e-9 and filtered < 0.6 * seen
     assert Image.open(tmp_path / "kalman.png").size == (1200, 400)
     assert "at least 1" in run("kalman", "--tracks", "0").stderr
+
+
+def test_filter_volume_outgrows_its_worker():
+    done = run("filter_volume", "--workers", "1", "--memory", "500MB")
+    assert done.returncode == 0, done.stderr
+    times, difference = map(float, re.search(r"is (\S+) times.*100% Completed.*by (\S+)", done.stdout, re.S).groups())
+    assert times >= 4 and difference < 1e-5 and "Restarting" not in done.stderr
+
+
+def test_filter_volume_takes_a_users_volume_and_overwrites_nothing(tmp_path):
+    volume, paths = random((50, 41, 30), np.uint16), [tmp_path / "in.zarr", "--out", tmp_path / "out.zarr"]
+    assert "Cannot read" in run("filter_volume", *paths).stderr
+    zarr.create_array(paths[0], data=volume, chunks=(16, 20, 7))
+    done = run("filter_volume", *paths)
+    assert done.returncode == 0, done.stderr
+    assert "exists already" in run("filter_volume", *paths).stderr
+    expected = runpy.run_path(str(ROOT / "examples/filter_volume.py"))["strongest_responses"](volume)
+    assert_close(zarr.open_array(paths[2])[...], expected)

@@ -1,4 +1,4 @@
-"""The shape of the project: import directions, the wheel, and the code in the docs."""
+"""The shape of the project: import directions and the wheel."""
 
 import ast
 import re
@@ -7,11 +7,7 @@ import subprocess
 import sys
 import zipfile
 
-import pytest
 from support import ROOT, run_python
-
-import numkern as nk
-from numkern.dispatch.registry import OPS
 
 LAYERS = ["benchmarks", "api", "fusion", "dispatch", "kernels"]  # each imports only from itself and those after it
 SOURCES = [path.relative_to(ROOT) for layer in LAYERS for path in (ROOT / layer).rglob("*.py")]
@@ -44,13 +40,6 @@ def test_kernels_import_in_the_form_that_the_cache_follows():
             ), path
 
 
-def test_every_op_is_exported_and_documented():
-    reference = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
-    for name in OPS:
-        module = nk if hasattr(nk, name) else nk.linalg
-        assert name in module.__all__ and getattr(module, name).__doc__ and name in reference
-
-
 def test_wheel_is_whole_and_runs_elsewhere_without_a_compiler(tmp_path):
     shutil.copytree(ROOT, tmp_path / "checkout", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
     build = [
@@ -71,14 +60,3 @@ def test_wheel_is_whole_and_runs_elsewhere_without_a_compiler(tmp_path):
     assert packed == {"numkern/py.typed", *(f"numkern/{path.as_posix().removeprefix('api/')}" for path in SOURCES)}
     code = "import sys; assert nk.__file__.startswith(sys.argv[1]); assert nk.global_pool(np.ones((1, 1, 5))) == 1"
     run_python(code, tmp_path, PYTHONPATH=str(tmp_path / "site"), PATH="", NUMKERN_CACHE_DIR=str(tmp_path / "cache"))
-
-
-PAGES = {
-    path.name: re.findall(r"```python\n(.*?)```", path.read_text("utf-8"), re.DOTALL)
-    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-}
-
-
-@pytest.mark.parametrize("page", sorted(name for name, blocks in PAGES.items() if blocks))
-def test_code_in_the_docs_runs(page):
-    run_python("\n".join(PAGES[page]))

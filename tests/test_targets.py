@@ -9,6 +9,8 @@ from support import ROOT
 
 from numkern.kernels.cpu.simd import host
 
+IN_FLOAT32 = "op_table and (float32 or channels_last or threads) or (fused_kernels or linalg) and float32"
+# With the host's own shape, which the other tests use, these cover SSE, AVX-512 and NEON on every machine.
 TARGETS = {
     "bounds_checked": (
         {"NUMBA_BOUNDSCHECK": "1"},
@@ -17,8 +19,9 @@ TARGETS = {
     "generic_cpu": ({"NUMBA_CPU_NAME": "generic"}, "float32 or float16 or channels_last or accuracy"),
     "other_vector_width_on_prange": (
         {"NUMKERN_SIMD": "avx2" if host.SHAPE == "avx512" else "avx512", "NUMKERN_RUNNER": "prange"},
-        "op_table and (float32 or channels_last or threads) or (fused_kernels or linalg) and float32",
+        IN_FLOAT32,
     ),
+    "neon_shape": ({"NUMKERN_SIMD": "neon"}, IN_FLOAT32),
 }
 
 

@@ -108,3 +108,12 @@ def test_the_command_lists_every_build(capsys, tmp_path):
         assert row["shared_bytes"] > 0 or "matmul" not in row["kernel"]
     assert main(["info", "--cuda-kernels"]) == 0
     assert re.search(r"conv +matmul_128x128 +float32 +\d+ +\d+ +0 +0 +0", capsys.readouterr().out)
+
+
+def test_warm_stores_machine_code(capsys, monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMKERN_CACHE_DIR", str(tmp_path))
+    assert main(["warm", "copy.float32", "--cuda", "86"]) == 0 and "1 program" in capsys.readouterr().out
+    assert main(["warm", "copy.float32", "--cuda", "7"]) == 1 and "does not compile" in capsys.readouterr().err
+    monkeypatch.delattr(toolchain, "assembled")
+    (build,) = (build for build in BUILDS if build.symbol == "numkern_copy_float32")
+    assert build.machine_code(86).startswith(b"\x7fELF")

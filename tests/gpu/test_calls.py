@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from gpu_support import check_on_gpu, on_reference, to_device, to_host
 from op_table import CASES
-from support import assert_close, expected_of, random, run_python
+from support import assert_close, blocks_in, expected_of, random, run_python
 
 import numkern as nk
 from numkern.kernels.cuda import launch, toolchain
@@ -198,3 +198,8 @@ def test_a_users_kernel_is_told_the_device(cp, registry):
     assert step_of(nk.tanh, X).declined["cupy_tanh"] == "GPU only"
     assert step_of(nk.tanh, cp.asarray(X)).kernel == "cupy_tanh"
     assert_close(nk.tanh(cp.asarray(X)).get(), np.tanh(X))
+
+
+def test_code_in_the_docs_runs(cp):
+    exec("\n".join(blocks_in("docs/gpu.md", "python")), names := {})
+    assert isinstance(names["y"], cp.ndarray) and names["y"].get().max() == 16 * 9
