@@ -10,6 +10,7 @@ from numkern.kernels.cpu.conv.winograd_inputs import TILE_UNITS, tiles_in_group
 from numkern.kernels.cpu.conv.winograd_transforms import PLANES
 from numkern.kernels.cpu.conv.winograd_weights import LIFTED, PACKED, RAW
 from numkern.kernels.cpu.simd import VECTOR_BYTES
+from numkern.kernels.cpu.simd.host import CPU_NAME
 from numkern.kernels.cpu.walk import ceil_div
 from numkern.kernels.problems import Conv
 
@@ -18,8 +19,11 @@ _SMALL_BOX = 28 if VECTOR_BYTES == 64 else 18
 _LARGE_BOX = 32  # for weights that come from far, each of which should be used often enough to hide its fetching
 _LIFTING_BOX = 56  # for a task that transforms its own weights
 _BOX_DEPTH = 6
-_SMALL_BAND, _LARGE_BAND, _LIFTING_BAND = 32, 256, 16  # filters
-_NEAR_BYTES, _SHARED_BYTES, _SPREAD_BYTES = 4 << 20, 64 << 20, 4 << 20
+_SMALL_BAND, _LIFTING_BAND = 32, 16  # filters
+# A Xeon's third-level cache is slow, so its weights are prefetched sooner and a band's products stay in the second.
+_IS_XEON = VECTOR_BYTES == 64 and not CPU_NAME.startswith("znver")
+_LARGE_BAND, _NEAR_BYTES = (64, 2 << 20) if _IS_XEON else (256, 4 << 20)
+_SHARED_BYTES, _SPREAD_BYTES = 64 << 20, 4 << 20
 _FEW_TILES = VECTOR_BYTES // 8  # with no more, lifted weights would wait for memory
 
 
