@@ -10,11 +10,12 @@ from rich.progress import Progress
 
 import numkern as nk
 from numkern.benchmarks import machine, peers, report
-from numkern.benchmarks.cases import CASES, TRAINING, Case, Network, select
+from numkern.benchmarks.cases import CASES, TRAINING, select
 from numkern.benchmarks.cuda import cases as gpu_cases
 from numkern.benchmarks.cuda import machine as gpu_machine
 from numkern.benchmarks.cuda import measure as gpu_measure
 from numkern.benchmarks.cuda import peers as gpu_peers
+from numkern.benchmarks.families import Case, Network
 from numkern.benchmarks.measure import Result, measure
 from numkern.benchmarks.memory import peak_bytes
 from numkern.benchmarks.startup import startup_seconds

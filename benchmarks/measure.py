@@ -9,7 +9,7 @@ import numpy as np
 
 import numkern as nk
 from numkern.benchmarks import peers, resnet
-from numkern.benchmarks.cases import LINALG, Case, Network
+from numkern.benchmarks.families import LINALG, Case, Network
 from numkern.benchmarks.peaks import copy_of, multiply_adds
 from numkern.benchmarks.timing import Run, best_seconds
 from numkern.fusion.nested import flatten

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from numkern.benchmarks.cases import Network
+from numkern.benchmarks.families import Network
 from numkern.benchmarks.resnet import CLASSES, Weights, resnet
 from numkern.benchmarks.timing import Run
 from numkern.dispatch.options import current

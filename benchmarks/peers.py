@@ -12,7 +12,7 @@ import scipy.fft
 import scipy.linalg  # its BLAS must be loaded before it can be limited
 
 from numkern.benchmarks import network_peers, sparse_peers
-from numkern.benchmarks.cases import LINALG, Case, Network
+from numkern.benchmarks.families import LINALG, Case, Network
 from numkern.benchmarks.pytorch_peer import pytorch_run
 from numkern.benchmarks.timing import Run
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from numkern.benchmarks.cases import LINALG, RECURRENT, Case
+from numkern.benchmarks.families import LINALG, RECURRENT, Case
 from numkern.benchmarks.recurrent_peer import recurrent_run
 from numkern.benchmarks.sparse_peers import gathered
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from numkern.benchmarks.cases import Case
+from numkern.benchmarks.families import Case
 
 
 def recurrent_run(case: Case, tensors: list[Any]) -> Callable[[], Any]:

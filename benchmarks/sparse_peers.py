@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from numkern.benchmarks.cases import Case
+from numkern.benchmarks.families import Case
 from numkern.benchmarks.timing import Run
 
 

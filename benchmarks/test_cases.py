@@ -7,7 +7,8 @@ import pytest
 
 import numkern as nk
 from numkern.benchmarks import peers
-from numkern.benchmarks.cases import CASES, Case, Network
+from numkern.benchmarks.cases import CASES
+from numkern.benchmarks.families import Case, Network
 from numkern.benchmarks.measure import check_agreement, our_run
 from numkern.benchmarks.timing import Run, keep_freed_memory
 from numkern.dispatch.options import current

@@ -13,8 +13,9 @@ from support import ROOT
 
 import numkern as nk
 from numkern.benchmarks import measure, peers, report
-from numkern.benchmarks.cases import CASES, TRAINING, Case, Network, select
+from numkern.benchmarks.cases import CASES, TRAINING, select
 from numkern.benchmarks.cli import main
+from numkern.benchmarks.families import Case, Network
 
 
 def test_info(capsys):

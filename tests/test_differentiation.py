@@ -8,7 +8,7 @@ from support import FORMS, arrays_in, assert_close, check_gradients, ops_of, ran
 
 import numkern as nk
 from numkern.benchmarks import resnet
-from numkern.benchmarks.cases import Network
+from numkern.benchmarks.families import Network
 from numkern.benchmarks.network_peers import pytorch_run
 
 X, Y = random((3, 4, 5), "float64"), random((4, 5), "float64", 1)

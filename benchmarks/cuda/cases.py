@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from numkern.benchmarks.cases import (
+from numkern.benchmarks.families import (
     Case,
     Network,
     convs,

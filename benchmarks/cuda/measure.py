@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from numkern.benchmarks.cases import Case, Network
 from numkern.benchmarks.cuda import peers
+from numkern.benchmarks.families import Case, Network
 from numkern.benchmarks.measure import Result, compare
 from numkern.benchmarks.timing import TURN_SECONDS, Run, take_turns
 from numkern.fusion.nested import mapped

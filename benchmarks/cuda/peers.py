@@ -4,7 +4,7 @@ import importlib.util
 from typing import Any
 
 from numkern.benchmarks import network_peers, peers
-from numkern.benchmarks.cases import Case, Network
+from numkern.benchmarks.families import Case, Network
 from numkern.benchmarks.pytorch_peer import pytorch_run
 from numkern.benchmarks.timing import Run
 from numkern.kernels.cuda import launch

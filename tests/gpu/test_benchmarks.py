@@ -7,9 +7,9 @@ import sys
 import pytest
 from gpu_support import is_emulated
 
-from numkern.benchmarks.cases import Case, convs, filtering, gradient, on_images, product
 from numkern.benchmarks.cli import main
 from numkern.benchmarks.cuda import cases, machine, measure, peers
+from numkern.benchmarks.families import Case, convs, filtering, gradient, on_images, product
 
 SMALL = [
     *convs("resnet", (2, 16, 16, 8, 3, 1)),

@@ -28,7 +28,7 @@ from support import accepting_kernels, arrays_in, assert_close, fired, only, ops
 
 import numkern as nk
 from numkern.benchmarks import resnet
-from numkern.benchmarks.cases import Network
+from numkern.benchmarks.families import Network
 
 SEEDS = range(int(os.environ.get("GRAPHS", "40")))
 X, W = random((2, 16, 6, 6)), random((16, 16, 3, 3), seed=1) / 12
