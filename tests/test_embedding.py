@@ -311,20 +311,20 @@ def test_after_ctrl_c_out_is_left_alone_and_the_same_call_works(runner):
     run_python(code, NUMKERN_RUNNER=runner, NUMKERN_THREADS="3")
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_ctrl_c_while_a_kernel_compiles(tmp_path):
+    """It lands in Numba's typing, in its lowering, and in a function that LLVM calls."""
     code = f"""
-        import signal
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        interrupted = 0
-        for seconds in (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7):
+        import sys
+        def interrupt(frame, event, arg):
+            if frame.f_code.co_name == name:
+                raise KeyboardInterrupt
+        for name in ("propagate", "lower_block", "_raw_object_cache_notify"):
             try:
-                signal.setitimer(signal.ITIMER_REAL, seconds)
+                sys.settrace(interrupt)
                 {SUM}
-                signal.setitimer(signal.ITIMER_REAL, 0)
             except KeyboardInterrupt:
-                interrupted += 1
-        assert interrupted
+                print(name)
         {SUM}
     """
-    run_python(code, NUMKERN_CACHE_DIR=str(tmp_path))
+    done = run_python(code, NUMKERN_CACHE_DIR=str(tmp_path))
+    assert len(done.stdout.split()) == 3 and not done.stderr

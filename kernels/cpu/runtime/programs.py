@@ -1,6 +1,10 @@
 """Keeps compiled CPU programs, in memory and in the disk cache."""
 
-from collections.abc import Callable
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from numba.core.compiler_lock import global_compiler_lock
 
@@ -17,8 +21,30 @@ def load_or_compile(name: str, sources: bytes, compile: Callable[[], Program]) -
     with global_compiler_lock:
         if entry.path.name not in _in_memory:
             stored = entry.load()
-            program = _in_memory[entry.path.name] = Program.from_bytes(stored) if stored else compile()
-            program.file = entry.path
+            with _raising_lost_interrupts():
+                program = Program.from_bytes(stored) if stored else compile()
+            program.file, _in_memory[entry.path.name] = entry.path, program
             if not stored and (payload := program.to_bytes()):
                 entry.save(payload)
         return _in_memory[entry.path.name]
+
+
+@contextlib.contextmanager
+def _raising_lost_interrupts() -> Iterator[None]:
+    """Python drops a Ctrl-C that lands in one of LLVM's callbacks, and the program is then incomplete."""
+    lost: list[BaseException] = []
+    outer, thread = sys.unraisablehook, threading.current_thread()
+
+    def note(event: Any) -> None:
+        if isinstance(event.exc_value, KeyboardInterrupt | SystemExit) and threading.current_thread() is thread:
+            lost.append(event.exc_value)
+        else:
+            outer(event)
+
+    sys.unraisablehook = note
+    try:
+        yield
+    finally:
+        sys.unraisablehook = outer
+        if lost:
+            raise lost[0] from None
