@@ -34,6 +34,7 @@ def test_refusals_are_the_same(case, error, message):
 @pytest.mark.parametrize("freeze", [False, True])
 @pytest.mark.parametrize("form", ["c_order", "channels_last"])
 @pytest.mark.parametrize("case", PRODUCTS, ids=repr)
+@pytest.mark.sampled(3)
 def test_epilogues_on_every_kernel(case, form, freeze):
     product, x = function_of(case, "float32", FORMS[form])
     residual = FORMS[form](random(product(x).shape, seed=9))

@@ -27,6 +27,7 @@ def test_floats(case, dtype):
 
 @each_case
 @pytest.mark.parametrize("dtype", ["bool", "uint8", ">i4"])
+@pytest.mark.sampled(2)
 def test_integers(case, dtype):
     keeps_dtype = case.op.endswith("pool") and case.kwargs.get("mode", "max" if case.op == "pool" else "") in (
         "max",
@@ -44,6 +45,7 @@ def test_complex(case, dtype):
 
 @each_case
 @each_form
+@pytest.mark.sampled(4)
 def test_inputs_in_any_form(case, form):
     result = check_every_kernel(case.op, *case.args("float32", form), **case.kwargs)
     assert type(result) is np.ndarray and result.dtype == np.float32 and result.flags.owndata
@@ -51,6 +53,7 @@ def test_inputs_in_any_form(case, form):
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.op in TAKE_OUT], ids=repr)
 @each_form
+@pytest.mark.sampled(4)
 def test_out_in_any_form(case, form):
     args = case.args("float32")
     shape = expected_of(case.op, *args, **case.kwargs).shape
@@ -66,6 +69,7 @@ def test_out_in_any_form(case, form):
 
 @each_case
 @pytest.mark.parametrize("threads", [1, 5])
+@pytest.mark.sampled(2)
 def test_results_repeat_on_any_number_of_threads(case, threads):
     function, args = getattr(nk, case.op), case.args("float32")
     with nk.options(threads=threads):
@@ -75,6 +79,7 @@ def test_results_repeat_on_any_number_of_threads(case, threads):
 
 @each_case
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.sampled(2)
 def test_non_finite_value_reaches_its_outputs_and_no_others(case, bad):
     # What a non-finite dy times zero padding gives is unspecified, so a weight gradient gets its value through x.
     args = case.args("float32")

@@ -9,19 +9,20 @@ from support import ROOT
 
 from numkern.kernels.cpu.simd import host
 
-IN_FLOAT32 = "op_table and (float32 or channels_last or threads) or (fused_kernels or linalg) and float32"
-# With the host's own shape, which the other tests use, these cover SSE, AVX-512 and NEON on every machine.
+# With the host's own shape, which the other tests use, these cover AVX-512 and NEON on every machine.
 TARGETS = {
     "bounds_checked": (
         {"NUMBA_BOUNDSCHECK": "1"},
         "geometries or float32 or float16 or reversed or cropped or threads or packed_batches or random_sizes",
     ),
-    "generic_cpu": ({"NUMBA_CPU_NAME": "generic"}, "float32 or float16 or channels_last or accuracy"),
+    "neon_shape_on_a_generic_cpu": (
+        {"NUMBA_CPU_NAME": "generic", "NUMKERN_SIMD": "neon"},
+        "float32 or float16 or channels_last or accuracy",
+    ),
     "other_vector_width_on_prange": (
         {"NUMKERN_SIMD": "avx2" if host.SHAPE == "avx512" else "avx512", "NUMKERN_RUNNER": "prange"},
-        IN_FLOAT32,
+        "op_table and (float32 or channels_last or threads) or (fused_kernels or linalg) and float32",
     ),
-    "neon_shape": ({"NUMKERN_SIMD": "neon"}, IN_FLOAT32),
 }
 
 

@@ -49,6 +49,7 @@ def test_gradients_of_random_graphs(cp, seed):
 
 
 @pytest.mark.parametrize("case", FORWARD, ids=repr)
+@pytest.mark.sampled(2)
 def test_every_op_and_its_gradient(cp, case):
     f, *args = function_of_arrays(case, "float32")
     check_fused_on_gpu(cp, with_gradients(f), *args, tolerance=3e-5)

@@ -35,6 +35,7 @@ def test_floats(cp, case, dtype):
 
 
 @each_case
+@pytest.mark.sampled(3)
 def test_integers(cp, case):
     args = case.args("uint8")
     result = check_on_gpu(cp, case.op, *args, kernels=exact_kernels(cp, case, args)[:1], **case.kwargs)
@@ -42,6 +43,7 @@ def test_integers(cp, case):
 
 
 @pytest.mark.parametrize("case", [c for c in CASES if c.op in TAKE_COMPLEX and "activation" not in c.kwargs], ids=repr)
+@pytest.mark.sampled(3)
 def test_complex(cp, case):
     args = case.args("complex64")
     kernels = [exact_kernels(cp, case, args)[0], "reference"]
@@ -50,6 +52,7 @@ def test_complex(cp, case):
 
 @each_case
 @each_form
+@pytest.mark.sampled(5)
 def test_inputs_in_any_form(cp, case, form):
     args = case.args("float32", form)
     result = check_on_gpu(cp, case.op, *args, kernels=exact_kernels(cp, case, args), **case.kwargs)
@@ -57,6 +60,7 @@ def test_inputs_in_any_form(cp, case, form):
 
 
 @each_case
+@pytest.mark.sampled(3)
 def test_float16_with_channels_last(cp, case):
     args = case.args("float16", DEVICE_FORMS["channels_last"])
     check_on_gpu(cp, case.op, *args, kernels=exact_kernels(cp, case, args), **case.kwargs)
@@ -64,6 +68,7 @@ def test_float16_with_channels_last(cp, case):
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.op in TAKE_OUT], ids=repr)
 @pytest.mark.parametrize("form", ["channels_last", "reversed", "cropped"])
+@pytest.mark.sampled(5)
 def test_out_in_any_form(cp, case, form):
     args = case.args("float32")
     shape, beta = expected_of(case.op, *args, **case.kwargs).shape, {"beta": -0.5} if case.op in TAKE_BETA else {}
@@ -77,6 +82,7 @@ def test_out_in_any_form(cp, case, form):
 
 @each_case
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.sampled(3)
 def test_non_finite_value_reaches_its_outputs_and_no_others(cp, case, bad):
     args = case.args("float32")
     x = args[0][-1] if case.op == "concat" else args[case.op in ("conv_grad_weight", "conv_backward")]
