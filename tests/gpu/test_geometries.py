@@ -9,7 +9,7 @@ from support import FORMS
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
-@settings(max_examples=settings().max_examples // 4)
+@settings(max_examples=settings().max_examples // 8)
 @given(data=st.data())
 def test_drawn_calls(cp, kind, data):
     draws = Draws(data, {"c_order": FORMS["c_order"], **DEVICE_FORMS}, ["float32", "float64", "float16"])

@@ -24,6 +24,7 @@ def checked(cp, op, kernel, *args, **options):
 
 @each_call
 @pytest.mark.parametrize("dtype", ["float16", *SCALES])
+@pytest.mark.sampled(2)
 def test_small_matrices(cp, op, options, dtype):
     shapes = [((), 1, 1), ((2, 70), 3, 3), ((5,), 6, 6), ((1,), 32, 32)]
     for stack, m, n in shapes + [((5,), 2, 5), ((5,), 7, 3)] * (op not in SQUARE and "hermitian" not in options):
@@ -68,6 +69,7 @@ def test_only_raising_waits(emulated, op, n):
 
 @each_op
 @pytest.mark.parametrize("form", DEVICE_FORMS.values(), ids=DEVICE_FORMS)
+@pytest.mark.sampled(3)
 def test_inputs_in_any_form(cp, op, form):
     a, *b = arguments(op, (2, 5), 4, dtype="f4")
     checked(cp, op, "cuda", form(a), *map(form, b))

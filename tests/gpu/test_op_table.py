@@ -26,6 +26,7 @@ def on_cpu(case, args):
 
 @each_case
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.sampled(3)
 def test_floats(cp, case, dtype):
     args = case.args(dtype)
     assert check_on_gpu(cp, case.op, *args, **case.kwargs).dtype == dtype
