@@ -15,9 +15,10 @@ from rich.console import Console
 from rich.progress import track
 
 from numkern.dispatch.cores import usable_cores
-from numkern.kernels.compiler import cache, toolchain
+from numkern.kernels.compiler import cache, notice, toolchain
 from numkern.kernels.core.specs import working_dtype
-from numkern.kernels.runtime.cpu.job import KERNELS, runtime_programs
+from numkern.kernels.runtime.cpu import launcher
+from numkern.kernels.runtime.cpu.routines import ROUTINES, callees_of
 
 _MOST_JOBS = 8  # each needs up to a gigabyte
 _SERVES: dict[str, tuple[str, ...]] = dict.fromkeys(
@@ -28,7 +29,11 @@ Work = dict[str, Callable[[], list[Path | None]]]  # by name, what compiles a ke
 
 
 def _compile_for_cpu(name: str, dtype: np.dtype) -> list[Path | None]:
-    return [program.file for program in (KERNELS[name].program(dtype), *runtime_programs())]
+    notice.keep_quiet()
+    needed = [ROUTINES[name].program(dtype), launcher.program(), *launcher.runner.programs()]
+    for program in needed:
+        needed += [callee.program(dtype) for callee in callees_of(program)]
+    return [program.file for program in needed if program.address]
 
 
 def _compile_for_cuda(symbol: str, capability: int) -> list[Path | None]:
@@ -42,8 +47,8 @@ def _compile_for_cuda(symbol: str, capability: int) -> list[Path | None]:
 def _cpu_work(dtypes: Sequence[np.dtype]) -> Work:
     return {
         f"{name}.{dtype}": functools.partial(_compile_for_cpu, name, dtype)
-        for name in sorted(KERNELS)
-        if KERNELS[name].module.startswith("numkern.kernels.")  # and not a benchmark's own
+        for name in sorted(ROUTINES)
+        if ROUTINES[name].module.startswith("numkern.kernels.")  # and not a benchmark's own
         for dtype in map(working_dtype, dtypes)
     }
 

@@ -9,7 +9,7 @@ from numkern.benchmarks import peers
 from numkern.dispatch.options import current
 from numkern.kernels.compiler import cache
 from numkern.kernels.compiler.simd import host
-from numkern.kernels.runtime.cpu.job import runner_name
+from numkern.kernels.runtime.cpu.launcher import runner_name
 
 
 def describe() -> dict[str, Any]:

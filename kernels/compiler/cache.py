@@ -81,12 +81,11 @@ class Entry:
         """A missing, damaged or unwritable file only costs the time to compile."""
         try:
             with self.path.open("rb") as file:
-                status = os.fstat(file.fileno())
-                _, checksum, payload = file.read(_DIGEST_BYTES), file.read(_DIGEST_BYTES), file.read()
+                status, payload = os.fstat(file.fileno()), payload_in(file.read())
         except OSError:
             return None
         # The file is code that is about to run, so another user's is not taken.
-        if (hasattr(os, "getuid") and status.st_uid not in (0, os.getuid())) or _digest(payload) != checksum:
+        if (hasattr(os, "getuid") and status.st_uid not in (0, os.getuid())) or payload is None:
             return None
         if time.time() - status.st_mtime > _DAY:
             with contextlib.suppress(OSError):
@@ -124,6 +123,12 @@ class Entry:
             return False
         with path.open("rb") as file:
             return file.read(_DIGEST_BYTES) == self._place
+
+
+def payload_in(contents: bytes) -> bytes | None:
+    """That of an entry's file, unless it is damaged."""
+    checksum, payload = contents[_DIGEST_BYTES : 2 * _DIGEST_BYTES], contents[2 * _DIGEST_BYTES :]
+    return payload if _digest(payload) == checksum else None
 
 
 def _digest(*parts: bytes) -> bytes:

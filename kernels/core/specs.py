@@ -7,7 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-_ON_HOST = (np.ndarray, np.generic, int, float, complex, type(None))
+from numkern.kernels.core.places import Place, recorder
+
+_ON_HOST = (np.ndarray, Place, np.generic, int, float, complex, type(None))
 
 quietly = np.errstate(all="ignore")  # NaN and infinity are data here, as in the tuned kernels
 
@@ -75,11 +77,15 @@ class Spec(NamedTuple):
 
     def empty(self, beside: np.ndarray | None = None) -> np.ndarray:
         """A new array, for a spec that is dense in some order. It is on the CPU, or on the device of that array."""
+        if tape := recorder.get():
+            return tape.temporary(self)
         if (xp := xp_of(beside)) is np:
             return np.ndarray(self.shape, self.dtype, None, 0, self.strides)
         return self.view(xp.empty(self.size, self.dtype))
 
-    def view(self, array: np.ndarray) -> np.ndarray:
+    def view(self, array: Any) -> Any:
+        if type(array) is Place:
+            return Place(array.base, array.offset, self._replace(dtype=array.dtype), array.constant)
         return xp_of(array).lib.stride_tricks.as_strided(array, self.shape, self.strides)
 
     def byte_bounds(self) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numkern.kernels.blocks.cpu.matrix import Matrix, copy, fill, matrix_of
+from numkern.kernels.blocks.cpu.matrix import Matrix, copy, fill, matrix_of, storage_of
 from numkern.kernels.blocks.cpu.walk import Walk, ceil_div, even_part, offset, walk_of
 from numkern.kernels.compiler.simd import (
     NATIVE,
@@ -17,7 +17,6 @@ from numkern.kernels.compiler.simd import (
     itemsize,
     lanes,
     routine,
-    storage_of,
     transpose_square,
 )
 from numkern.kernels.core.loops import Loop, loops_over

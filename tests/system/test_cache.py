@@ -18,7 +18,7 @@ from numkern.kernels.compiler.simd import host
 
 # The kernel that is quickest to compile.
 CALL = "assert nk.global_pool(np.ones((1, 1, 99), 'f'), mode='sum') == 99"
-NO_COMPILER = "from numkern.kernels.compiler.simd.compiler import Program; del Program.compile"
+NO_COMPILER = "from numkern.kernels.compiler.simd import compiler; del compiler.typed"
 
 
 @pytest.fixture
@@ -109,8 +109,8 @@ def test_an_upgrade_leaves_no_stale_code_and_no_old_file(installed, folder):
 def test_a_new_record_recompiles_only_its_subjects_kernels(installed, subject, kernels):
     def keys():
         code = """
-            from numkern.kernels.runtime.cpu.job import KERNELS
-            print(*(f"{name}:{kernel._sources.hex()}" for name, kernel in KERNELS.items()))
+            from numkern.kernels.runtime.cpu.routines import ROUTINES
+            print(*(f"{name}:{kernel.sources.hex()}" for name, kernel in ROUTINES.items()))
         """
         return set(run_python(code, PYTHONPATH=str(installed.parent)).stdout.split())
 

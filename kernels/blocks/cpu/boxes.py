@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from numkern.kernels.blocks.cpu.matrix import storage_of
 from numkern.kernels.blocks.cpu.walk import ceil_div
-from numkern.kernels.compiler.simd import Table, inline, storage_of
+from numkern.kernels.compiler.simd import Table, inline
 from numkern.kernels.core.specs import Spec
 
 

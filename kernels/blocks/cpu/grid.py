@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numkern.kernels.blocks.cpu.matrix import Matrix
+from numkern.kernels.blocks.cpu.matrix import Matrix, storage_of
 from numkern.kernels.blocks.cpu.walk import Walk, ceil_div, even_part, offset, round_up, walk_of
-from numkern.kernels.compiler.simd import NATIVE, VECTOR_BYTES, Bytes, Table, inline, storage_of
+from numkern.kernels.compiler.simd import NATIVE, VECTOR_BYTES, Bytes, Table, inline
 from numkern.kernels.core.loops import Loop, loops_over
 from numkern.kernels.core.specs import Spec
 

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from numkern.kernels.compiler.simd import (
     HALF,
     NATIVE,
@@ -24,11 +26,13 @@ from numkern.kernels.compiler.simd import (
     routine,
     splat,
     square_on_stack,
+    storage_code,
     storage_size,
     store,
     transpose_corner,
     transpose_square,
 )
+from numkern.kernels.runtime.cpu.routines import Routine, shared
 
 # Functions here take `like`, any pointer of the dtype that the kernel computes in.
 
@@ -111,7 +115,7 @@ def fill(target: Floats, count: int, value: float) -> None:
         store(target + i, splat(value, target), count - i)
 
 
-@routine
+@shared
 def copy(source: Matrix, target: Matrix, rows: int, columns: int, like: Floats) -> None:
     if rows == 0 or columns == 0:  # an empty array may look like a broadcast one, but has no value to repeat
         return
@@ -119,9 +123,7 @@ def copy(source: Matrix, target: Matrix, rows: int, columns: int, like: Floats) 
         source, target, rows, columns = transposed(source), transposed(target), columns, rows
     if source.row == columns * source.column and target.row == columns * target.column:
         rows, columns = 1, rows * columns
-    if source.storage == HALF and source.row == 2 and has_rows(target, like) and min(rows, columns) >= lanes(like):
-        _transpose_halves(source, target, rows, columns, like)
-    elif source.storage != NATIVE or target.storage != NATIVE:
+    if source.storage != NATIVE or target.storage != NATIVE:
         _convert(source, target, rows, columns, like)
     elif has_rows(target, like) and has_rows(source, like):
         _copy_rows(source, target, rows, columns, like)
@@ -171,8 +173,10 @@ def _transpose(source: Matrix, target: Matrix, rows: int, columns: int, like: Fl
                 transpose_corner(a, source.column, b, target.row, columns - column, rows - row)
 
 
-@routine
 def _convert(source: Matrix, target: Matrix, rows: int, columns: int, like: Floats) -> None:
+    if source.storage == HALF and source.row == 2 and has_rows(target, like) and min(rows, columns) >= lanes(like):
+        _transpose_halves(source, target, rows, columns, like)
+        return
     contiguous = source.column == storage_size(source.storage, like) and target.column == storage_size(
         target.storage, like
     )
@@ -204,3 +208,13 @@ def _transpose_halves(source: Matrix, target: Matrix, rows: int, columns: int, l
             for i in range(side):
                 store(square + i * side, decode_half(source.data + (2 * row + (column + i) * source.column), like))
             transpose_square(square, side * itemsize(like), row_of(target, row, like) + column, target.row)
+
+
+_CONVERSIONS = Routine(_convert, rare=True)
+
+
+def storage_of(stored: np.dtype, computed: np.dtype) -> int:
+    """The `storage` of a matrix that is stored in one dtype, for a kernel that computes in another."""
+    if stored != computed:
+        _CONVERSIONS.program(computed)
+    return storage_code(stored, computed)

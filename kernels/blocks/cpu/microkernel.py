@@ -22,6 +22,7 @@ from numkern.kernels.compiler.simd import (
     store_rows,
     zero_tile,
 )
+from numkern.kernels.runtime.cpu.routines import shared
 
 
 class Gathered(NamedTuple):
@@ -73,14 +74,13 @@ def _tile_product(step: Step, end: End, rows: int, vectors: int) -> Callable[...
     return product
 
 
-def _summed(step: Step, end: End) -> Product:
+def _summed(name: str, step: Step, end: End) -> Product:
     """Turns one step of a tile's sum into the whole product, for any number of rows and up to a panel's columns.
 
     The product sets or adds to each row `c[c_rows[r] :]`, in whole vectors, and prefetches from the queue `ahead`.
     """
     of_shape = one_of([_tile_product(step, end, r + 1, v + 1) for v in range(TILE_VECTORS) for r in range(TILE_ROWS)])
 
-    @routine
     def multiply(a: Gathered, rows: int, b: Panel, c: Floats, c_rows: Table, ending: Any, ahead: Table) -> None:
         shapes = (ceil_div(b.columns, lanes(c)) - 1) * TILE_ROWS - 1
         row = 0
@@ -91,7 +91,8 @@ def _summed(step: Step, end: End) -> Product:
             of_shape(shapes + height, Gathered(a.data, a.rows + row, a.columns), b, c, c_rows + row, ending, ahead)
             row += height
 
-    return multiply
+    multiply.__name__, multiply.__annotations__["ending"] = name, Ending if end is _finished else bool
+    return shared(multiply)
 
 
 @inline
@@ -123,10 +124,10 @@ def _lanes_step(sums: Tile, a: Gathered, b: Panel, k: int) -> Tile:
     return lane_products(sums, a.data, a.rows, a.columns[k], b.data + k * b.pitch)
 
 
-multiply = _summed(_product_step, _accumulated)
-multiply_and_finish = _summed(_product_step, _finished)
-multiply_windows = _summed(_windows_step, _accumulated)
-multiply_lanes = _summed(_lanes_step, _accumulated)
+multiply = _summed("multiply", _product_step, _accumulated)
+multiply_and_finish = _summed("multiply_and_finish", _product_step, _finished)
+multiply_windows = _summed("multiply_windows", _windows_step, _accumulated)
+multiply_lanes = _summed("multiply_lanes", _lanes_step, _accumulated)
 
 ROW_VECTORS = 8  # a single row needs this many sums under way to keep the multipliers busy
 multiply_row = _tile_product(_product_step, _accumulated, 1, ROW_VECTORS)

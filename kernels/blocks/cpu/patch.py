@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from numkern.kernels.blocks.cpu.boxes import Box, Span, Stored, Strides, corner, in_elements
-from numkern.kernels.blocks.cpu.matrix import Matrix, copy, fill, matrix_of, shifted
-from numkern.kernels.compiler.simd import NATIVE, Bytes, Floats, Table, as_bytes, inline, itemsize, routine, storage_of
+from numkern.kernels.blocks.cpu.matrix import Matrix, copy, fill, matrix_of, shifted, storage_of
+from numkern.kernels.compiler.simd import NATIVE, Bytes, Floats, Table, as_bytes, inline, itemsize, routine
 from numkern.kernels.core.specs import Spec
 from numkern.kernels.core.windows import PADDING_MODES, Axis
 from numkern.kernels.runtime.cpu.scratch import LINE, Layout, Region, table_at

@@ -49,7 +49,7 @@ from numkern.kernels.compiler.simd.storage import (
     encode_one,
     encode_vector,
     rounded_to_half,
-    storage_of,
+    storage_code,
     storage_size,
 )
 from numkern.kernels.compiler.simd.tile import (
@@ -143,7 +143,7 @@ __all__ = [
     "splat",
     "sqrt",
     "square_on_stack",
-    "storage_of",
+    "storage_code",
     "storage_size",
     "store",
     "store_rows",

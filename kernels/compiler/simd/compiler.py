@@ -1,90 +1,74 @@
-"""Compiles kernel code with Numba.
+"""Translates kernel code into LLVM's IR with Numba.
 
-`numba.njit` optimises and assembles every function on its own, and again inside each caller. Here a function is only
-translated to LLVM's IR, and a whole program is optimised once, which compiles several times faster.
+`numba.njit` optimises and assembles every function on its own, and again inside each caller. Here each function is
+translated once, and a program is the text of all those that it reaches.
 """
 
 import functools
-import pickle
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-import llvmlite.binding as llvm
-from numba.core import compiler, cpu, serialize
-from numba.core.codegen import JITCodeLibrary
+from llvmlite import ir
+from numba import types
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 
-from numkern.kernels.compiler.simd.primitive import Code, Primitive, Value, primitive
+from numkern.kernels.compiler.simd.builtins import RANGE  # noqa: F401  (the module defines its words)
+from numkern.kernels.compiler.simd.contexts import target
+from numkern.kernels.compiler.simd.passes import Lowering, typed
+from numkern.kernels.compiler.simd.primitive import FINE, I32, WORD, Code, Primitive, Value, primitive
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+ENTRY = "entry"
 
-class _Fragment(JITCodeLibrary):
-    """IR that waits to be linked into a program."""
-
-    inlining: str
-
-    def add_ir_module(self, module: Any) -> None:
-        # Before it is parsed, since older versions of llvmlite cannot add an attribute afterwards.
-        next(function for function in module.functions if not function.is_declaration).attributes.add(self.inlining)
-        super().add_ir_module(module)
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
+_module = ir.Module()  # it holds every function, so that their names and metadata never clash
+_INLINING: dict[Callable[..., Any], str] = {}
+_text_of = functools.cache(str)
 
 
-class _Program(JITCodeLibrary):
-    _optimize_functions = _Fragment._optimize_functions
-
-    def _optimize_final_module(self) -> None:
-        for function in self._final_module.functions:
-            if function.linkage == llvm.Linkage.linkonce_odr:
-                function.linkage = llvm.Linkage.internal
-        # The kernels vectorise and unroll by hand. Letting LLVM do it again only costs compile time.
-        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-        tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
-        passes = llvm.create_pass_builder(self._codegen._tm, tuning)
-        passes.getModulePassManager().run(self._final_module, passes)
-
-
-def _translate(function: Callable[..., Any], args: Sequence[Any], library: Any, **settings: Any) -> Any:
-    flags = compiler.Flags()
-    defaults = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy", "nrt": False}
-    for name, value in (defaults | {"fastmath": cpu.FastMathOptions(False)} | settings).items():
-        setattr(flags, name, value)
-    contexts = cpu_target.typing_context, cpu_target.target_context
-    return compiler.compile_extra(*contexts, function, tuple(args), None, flags, {}, library=library)
+class _Fragment(NamedTuple):
+    function: ir.Function
+    result: Any
 
 
 @functools.cache
-def _fragment(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    library = _Fragment(cpu_target.target_context.codegen(), function.__qualname__)
-    library.inlining = _INLINING[function]
-    result = _translate(function, args, library, no_compile=True)
-    library.finalize()
-    return result
-
-
-_INLINING: dict[Callable[..., Any], str] = {}
+def _fragment(function: Callable[..., Any], args: tuple[Any, ...]) -> _Fragment:
+    source = typed(function, args)
+    kind = target().call_conv.get_function_type(source.result, args)
+    definition = ir.Function(_module, kind, _module.get_unique_name(f"{function.__module__}.{function.__name__}"))
+    definition.linkage, definition.uses = "internal", {}
+    definition.attributes.add(_INLINING.get(function, "alwaysinline"))
+    Lowering(source, definition).lower()
+    return _Fragment(definition, source.result)
 
 
 def emit_call(code: Code, function: Callable[..., Any], args: Sequence[Value]) -> Any:
-    callee = _fragment(function, tuple(arg.type for arg in args))
-    code.context.add_linking_libs([callee.library])
-    return code.context.call_internal(code.builder, callee.fndesc, callee.signature, [arg.llvm for arg in args])
+    builder, callee = code.builder, _fragment(function, tuple(arg.type for arg in args))
+    builder.function.uses[callee.function] = None
+    returned = builder.call(callee.function, [arg.llvm for arg in args])
+    has_result = callee.result != types.none
+    code.fail_if(builder.icmp_signed("!=", builder.extract_value(returned, 0) if has_result else returned, FINE))
+    return builder.extract_value(returned, 1) if has_result else None
+
+
+def emit_call_at(code: Code, address: Any, args: Sequence[Any]) -> Any:
+    """Call the program at an address, and give whether it failed."""
+    function = code.builder.inttoptr(address, ir.FunctionType(I32, [arg.type for arg in args]).as_pointer())
+    return code.builder.icmp_signed("!=", code.builder.call(function, args), FINE)
+
+
+def emit_call_through(code: Code, cell: str, args: Sequence[Any]) -> None:
+    """Call the program whose address is in the word of that name. It is 0 while the program is not loaded."""
+    word = _module.globals.get(cell) or ir.GlobalVariable(_module, WORD, cell)
+    code.builder.function.uses[word] = None
+    address = code.builder.load(word)
+    code.fail_if(code.builder.icmp_signed("==", address, WORD(0)))
+    code.fail_if(emit_call_at(code, address, args))
 
 
 def _callable_from_kernels(function: Function, inlining: str) -> Function:
     _INLINING[function] = inlining
-    define = primitive(lambda *args: _fragment(function, args).signature.return_type, implements=function)
+    define = primitive(lambda *args: _fragment(function, args).result, implements=function)
     define(lambda code, *args: emit_call(code, function, args))
     return function
 
@@ -118,39 +102,22 @@ def one_of(functions: Sequence[Callable[..., None]]) -> Primitive:
     return call
 
 
-class Program:
-    """Machine code, loaded and ready to run."""
+class Translation(NamedTuple):
+    text: str
+    cells: list[str]  # through which it calls other programs
 
-    def __init__(self, result: Any) -> None:
-        self._result = result
-        self.address: int = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
-        self.call: Callable[..., Any] = result.entry_point  # only if it was compiled `for_python`
-        self.file: Path | None = None  # where the cache keeps it, if it can
 
-    @classmethod
-    @global_compiler_lock
-    def compile(
-        cls, function: Callable[..., Any], args: Sequence[Any], *, for_python: bool = False, parallel: bool = False
-    ) -> "Program":
-        """`for_python` adds an entry that releases the GIL; `parallel` allows `numba.prange`."""
-        settings: dict[str, Any] = {"no_cpython_wrapper": not for_python, "release_gil": True}
-        if parallel:
-            return cls(_translate(function, args, None, auto_parallel=cpu.ParallelOptions(True), nrt=True, **settings))
-        library = _Program(cpu_target.target_context.codegen(), function.__qualname__)
-        library.enable_object_caching()
-        return cls(_translate(function, args, library, **settings))
-
-    def to_bytes(self) -> bytes | None:
-        """None if the code holds addresses that are valid in this process alone."""
-        return None if self._result.library.has_dynamic_globals else serialize.dumps(self._result._reduce())
-
-    @classmethod
-    @global_compiler_lock
-    def from_bytes(cls, data: bytes) -> "Program":
-        *parts, thread_starters, environments = pickle.loads(data)
-        if thread_starters:  # only `parallel` code needs Numba's run time, which is slow to load
-            cpu_target.target_context.refresh()
-        return cls(compiler.CompileResult._rebuild(cpu_target.target_context, *parts, thread_starters, environments))
-
-    def assembly(self) -> str:
-        return self._result.library.get_asm_str()
+@global_compiler_lock
+def translated(function: Callable[..., None], args: Sequence[Any]) -> Translation:
+    """A program whose `ENTRY` calls the function, and returns its status."""
+    target().refresh()
+    main = _fragment(function, tuple(args)).function
+    reached = [main]
+    for each in reached:
+        reached += [used for used in getattr(each, "uses", ()) if used not in reached]
+    entry = ir.Function(ir.Module(), main.ftype, ENTRY)
+    builder = ir.IRBuilder(entry.append_basic_block())
+    builder.ret(builder.call(main, entry.args))
+    declared = [each for each in _module.functions if not hasattr(each, "uses")]
+    text = "\n".join([str(entry), *map(_text_of, reached), *map(_text_of, declared), *map(str, _module.metadata)])
+    return Translation(text, [each.name for each in reached if isinstance(each, ir.GlobalVariable)])

@@ -35,3 +35,5 @@ TILE_VECTORS = (_registers - 1) // (TILE_ROWS + 1)
 
 # With NUMBA_BOUNDSCHECK=1 every pointer carries the limits of its array, and every access is checked.
 CHECKED = bool(config.BOUNDSCHECK)
+
+TARGET = repr((TRIPLE, CPU_NAME, CPU_FEATURES, SHAPE, CHECKED)).encode()  # all that compiled code depends on

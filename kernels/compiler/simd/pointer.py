@@ -3,11 +3,10 @@
 import operator
 from typing import Any, Protocol, Self, TypeVar
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import NativeValue, models, register_model, unbox
+from numba.extending import models, register_model
 
 from numkern.kernels.compiler.simd.host import CHECKED, VECTOR_BYTES
 from numkern.kernels.compiler.simd.primitive import ADDRESS, BYTE, I32, WORD, Code, Value, like_first, primitive
@@ -66,15 +65,6 @@ def moved(code: Code, pointer: Value, elements: Any) -> Value:
     return moved_bytes(code, pointer, code.builder.mul(elements, WORD(pointer.type.itemsize)))
 
 
-def _failure_block(code: Code) -> Any:
-    """One for each function: a block for each access would take far longer to compile."""
-    function = code.builder.function
-    if not hasattr(function, "out_of_bounds"):
-        function.out_of_bounds = function.append_basic_block()
-        code.context.call_conv.return_user_exc(ir.IRBuilder(function.out_of_bounds), IndexError)
-    return function.out_of_bounds
-
-
 def access(code: Code, pointer: Value, target: Any, size: Any) -> Any:
     """The address as an LLVM pointer to `target`, for touching `size` bytes. Every load and store uses this."""
     builder, address = code.builder, address_of(code, pointer.llvm)
@@ -82,9 +72,7 @@ def access(code: Code, pointer: Value, target: Any, size: Any) -> Any:
         before = builder.icmp_unsigned("<", address, builder.extract_value(pointer.llvm, 1))
         after = builder.icmp_unsigned(">", builder.gep(address, [size]), builder.extract_value(pointer.llvm, 2))
         touches = builder.icmp_signed(">", size, WORD(0))
-        inside = builder.append_basic_block()
-        builder.cbranch(builder.and_(touches, builder.or_(before, after)), _failure_block(code), inside)
-        builder.position_at_end(inside)
+        code.fail_if(builder.and_(touches, builder.or_(before, after)))
     return builder.bitcast(address, target.as_pointer())
 
 
@@ -183,28 +171,14 @@ def kept_pointer(code: Code, table: Value, index: Value, like: Value) -> Any:
 
 @primitive()
 def pass_on(code: Code, failed: Value) -> None:
-    """Fail a bounds check if a call through an address has."""
-    if CHECKED:
-        fine = code.builder.append_basic_block()
-        code.builder.cbranch(failed.llvm, _failure_block(code), fine)
-        code.builder.position_at_end(fine)
+    """Fail if a call through an address has."""
+    code.fail_if(failed.llvm)
 
 
-def with_bounds(array: np.ndarray | None) -> tuple[int, int, int]:
-    """What stands for an array in a call to bounds-checked code."""
-    return (0, 0, 0) if array is None else (array.ctypes.data, *np.lib.array_utils.byte_bounds(array))
-
-
-@unbox(PointerType)
-def _unbox(_: PointerType, array: Any, unboxer: Any) -> Any:
-    """Any ndarray becomes a pointer to its first element, and None a null pointer."""
-    builder = unboxer.builder
-    if CHECKED:
-        words = cgutils.unpack_tuple(builder, unboxer.unbox(types.UniTuple(types.int64, 3), array).value)
-        return NativeValue(cgutils.pack_struct(builder, [builder.inttoptr(word, ADDRESS) for word in words]))
-    address = cgutils.alloca_once_value(builder, ADDRESS(None))
-    with builder.if_then(builder.icmp_unsigned("!=", array, unboxer.pyapi.borrow_none())):
-        # NumPy's ABI puts the data pointer directly after the object header.
-        field = builder.gep(builder.bitcast(array, ADDRESS), [WORD(object.__basicsize__)])
-        builder.store(builder.load(builder.bitcast(field, ADDRESS.as_pointer())), address)
-    return NativeValue(builder.load(address))
+@primitive(BYTES)
+def bytes_at(code: Code, address: Value, before: Value, after: Value) -> Any:
+    """A pointer for which bounds checks allow so many bytes before it, and so many from it on."""
+    builder = code.builder
+    first = builder.inttoptr(builder.sub(address.llvm, before.llvm), ADDRESS)
+    whole = pointer_to(code, first, builder.add(before.llvm, after.llvm))
+    return moved_bytes(code, Value(BYTES, whole), before.llvm).llvm

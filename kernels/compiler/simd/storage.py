@@ -23,7 +23,7 @@ _FLOATS = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
 HALF = _STORED.index(np.dtype(np.float16)) + 1
 
 
-def storage_of(stored: np.dtype, computed: np.dtype) -> int:
+def storage_code(stored: np.dtype, computed: np.dtype) -> int:
     """The number by which a kernel that computes in one dtype knows an array stored in another."""
     return NATIVE if stored == computed else _STORED.index(stored) + 1
 

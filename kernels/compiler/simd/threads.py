@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.core.imputils import RefType, iternext_impl, lower_builtin
 from numba.extending import models, register_model
 
-from numkern.kernels.compiler.simd.compiler import emit_call
+from numkern.kernels.compiler.simd.compiler import emit_call, emit_call_at
 from numkern.kernels.compiler.simd.host import X86
 from numkern.kernels.compiler.simd.pointer import address_of, element
 from numkern.kernels.compiler.simd.primitive import ADDRESS, I32, WORD, Code, Primitive, Value, primitive
@@ -109,19 +109,23 @@ def unspill(kind: Any) -> Primitive:
 
 @primitive(types.boolean)
 def call_address(code: Code, address: Value, *args: Value) -> Any:
-    """Call the `Program` at an address, which returns nothing, and say whether it failed a bounds check."""
-    convention, kinds = code.context.call_conv, [arg.type for arg in args]
-    function = code.builder.inttoptr(address.llvm, convention.get_function_type(types.none, kinds).as_pointer())
-    status, _ = convention.call_function(code.builder, function, types.none, kinds, [arg.llvm for arg in args])
-    return status.is_error
+    """Call the program at an address, and say whether it failed a bounds check."""
+    return emit_call_at(code, address.llvm, [arg.llvm for arg in args])
+
+
+@primitive()
+def leave(code: Code, status: Value) -> None:
+    """End the program, which gives this positive number to Python. Only its own function may."""
+    code.builder.ret(code.builder.trunc(status.llvm, I32))
+    code.builder.position_at_end(code.builder.append_basic_block())
 
 
 def call_with(function: Callable[..., None], kinds: Sequence[Any]) -> Primitive:
-    """A function of `(tasks, tuple of pointers)` that calls `function(tasks, *pointers)`, typed as `kinds` says."""
+    """A function of `(tasks, scratch, pointers)` that calls `function(tasks, scratch, *pointers)` with these types."""
 
     @primitive()
-    def call(code: Code, tasks: Value, pointers: Value) -> None:
-        args, given = [tasks], cgutils.unpack_tuple(code.builder, pointers.llvm)
+    def call(code: Code, tasks: Value, scratch: Value, pointers: Value) -> None:
+        args, given = [tasks], [scratch.llvm, *cgutils.unpack_tuple(code.builder, pointers.llvm)]
         for position, (kind, pointer) in enumerate(zip(kinds, given, strict=False)):
             if isinstance(kind, RecordType):
                 pointer = code.builder.bitcast(address_of(code, pointer), kind.llvm)

@@ -20,12 +20,12 @@ from numkern.kernels.blocks.cpu.boxes import (
     volume,
 )
 from numkern.kernels.blocks.cpu.lookahead import QUEUE_LENGTH, allow_streams, clear, expect_box, stream, stream_pace
-from numkern.kernels.blocks.cpu.matrix import Matrix, copy, fill, matrix_of
+from numkern.kernels.blocks.cpu.matrix import Matrix, copy, fill, matrix_of, storage_of
 from numkern.kernels.blocks.cpu.microkernel import Ending, Gathered, Panel, multiply_and_finish
 from numkern.kernels.blocks.cpu.packing import after_packing, pack_panel
 from numkern.kernels.blocks.cpu.patch import Patch, inputs_of, is_planar, plan_patch, stage, tap_offsets, windows_in
 from numkern.kernels.blocks.cpu.walk import ceil_div, even_part, offset
-from numkern.kernels.compiler.simd import VECTOR_BYTES, Bytes, Floats, Table, cast, inline, lanes, storage_of
+from numkern.kernels.compiler.simd import VECTOR_BYTES, Bytes, Floats, Table, cast, inline, lanes
 from numkern.kernels.conv.cpu.schedule import (
     BIAS,
     Schedule,

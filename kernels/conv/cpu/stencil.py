@@ -120,7 +120,7 @@ def prepare(conv: Conv, threads: int) -> Prepared:
     columns = min(y.shape[-1], _CELL_COLUMNS)
     grid = grid_of(specs, [*loops_over(specs, range(rank - 2)), *plane], CELL_VALUES // 2 // columns, columns, dtype)
     taps = (2 * (down + across), -down, -across) if conv.flip else (0, down, across)
-    plan = Plan(grid, conv.axes[1], conv.axes[2], *taps, steps_of(conv.epilogue, conv.bias is not None))
+    plan = Plan(grid, conv.axes[1], conv.axes[2], *taps, steps_of(conv.epilogue, conv.bias is not None, dtype))
     scratch = (1 + SPARE_BLOCKS) * grid.cell_values * dtype.itemsize
     job = Job(_convolve, dtype, plan, tasks=grid.cells, cycles=cycles, threads=threads, scratch=scratch)
     return Prepared(job, job.nbytes)

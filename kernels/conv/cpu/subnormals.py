@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numkern.kernels.blocks.cpu.matrix import storage_of
 from numkern.kernels.blocks.cpu.walk import ceil_div
 from numkern.kernels.compiler.simd import (
     VECTOR_BYTES,
@@ -19,7 +20,6 @@ from numkern.kernels.compiler.simd import (
     any_lane,
     decode_vector,
     splat,
-    storage_of,
     tiny,
     where,
 )

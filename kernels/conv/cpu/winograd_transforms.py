@@ -103,7 +103,7 @@ def _store_four(target: Floats, step: int, v: Four) -> Vector:
 
 @inline
 def _store_six(target: Floats, step: int, v: Six) -> None:
-    _store_four(target, step, v[:4])
+    _store_four(target, step, (v[0], v[1], v[2], v[3]))
     store(target + 4 * step, v[4])
     store(target + 5 * step, v[5])
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from numkern.kernels.blocks.cpu.boxes import Strides
-from numkern.kernels.blocks.cpu.matrix import Matrix, shifted
+from numkern.kernels.blocks.cpu.matrix import Matrix, shifted, storage_of
 from numkern.kernels.blocks.cpu.packing import pack_panel
 from numkern.kernels.blocks.cpu.patch import odd_lines
 from numkern.kernels.blocks.cpu.walk import ceil_div, even_part, offset
-from numkern.kernels.compiler.simd import Bytes, Floats, inline, lanes, routine, storage_of
+from numkern.kernels.compiler.simd import Bytes, Floats, inline, lanes, routine
 from numkern.kernels.conv.cpu.schedule import Schedule, W, filters_in
 from numkern.kernels.conv.cpu.winograd_transforms import PLANES, transform_filter
 from numkern.kernels.conv.problem import Conv

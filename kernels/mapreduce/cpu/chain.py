@@ -33,14 +33,14 @@ from numkern.kernels.compiler.simd import (
     store,
     where,
 )
-from numkern.kernels.compiler.simd.threads import call_address
+from numkern.kernels.compiler.simd.threads import call_address, peek
 from numkern.kernels.mapreduce.schedule import APPLY, FOLD, READ, SPREAD, START
 from numkern.kernels.runtime.cpu.interrupts import is_interrupted
 from numkern.kernels.runtime.cpu.job import Kernel
 from numkern.kernels.runtime.cpu.scratch import Region, floats_at, table_at
 from numkern.kernels.runtime.cpu.tasks import Tasks
 
-_KIND, _ADDRESS, _NUMBER, _RESULT, _A, _B, _C, _ARRAY = range(8)  # a step's words. A fold's number is its `how`
+_KIND, _CELL, _NUMBER, _RESULT, _A, _B, _C, _ARRAY = range(8)  # a step's words. A fold's number is its `how`
 _IN_ARRAY, _STEP_WORDS = 8, 12  # then all ones for each of those four slots that stands for an array
 
 
@@ -174,7 +174,7 @@ def _apply(plan: Plan, calls: Table, first: int, end: int, count: int, like: Flo
             a, b = kept_pointer(calls, 4 * number + 1, y), kept_pointer(calls, 4 * number + 2, y)
             c, moves = kept_pointer(calls, 4 * number + 3, y), step + _IN_ARRAY
             y, a, b, c = y + (i & moves[0]), a + (i & moves[1]), b + (i & moves[2]), c + (i & moves[3])
-            pass_on(call_address(step[_ADDRESS], step[_NUMBER], y, a, b, c, min(plan.strip, count - i)))
+            pass_on(call_address(peek(step[_CELL]), step[_NUMBER], y, a, b, c, min(plan.strip, count - i)))
 
 
 @inline

@@ -7,7 +7,7 @@ import numpy as np
 from numkern.kernels.compiler.simd import Floats, Vector, inline, lanes, load, one_of, store
 from numkern.kernels.compiler.translation import operands_of, padded
 from numkern.kernels.mapreduce.functions import FAMILIES, Family
-from numkern.kernels.runtime.cpu.job import Routine
+from numkern.kernels.runtime.cpu.routines import Routine
 
 
 def _looped(given: Callable[..., Vector]) -> Callable[..., None]:
@@ -35,9 +35,9 @@ _ROUTINES = {name: _routine(name, family) for name, family in FAMILIES.items()}
 _PLACES = {function: (name, i) for name, family in FAMILIES.items() for i, function in enumerate(family)}
 
 
-def address_and_number(function: str, dtype: np.dtype) -> tuple[int, int]:
+def cell_and_number(function: str, dtype: np.dtype) -> tuple[int, int]:
     family, number = _PLACES[function]
-    return _ROUTINES[family].program(dtype).address, number
+    return _ROUTINES[family].cell(dtype), number
 
 
 def cycles_of(function: str) -> float:

@@ -15,7 +15,7 @@ from numkern.kernels.core.loops import Loop, loops_over
 from numkern.kernels.core.specs import Prepared, Spec
 from numkern.kernels.mapreduce import passes
 from numkern.kernels.mapreduce.cpu.chain import Plan, Tiles, evaluate
-from numkern.kernels.mapreduce.cpu.families import address_and_number, cycles_of
+from numkern.kernels.mapreduce.cpu.families import cell_and_number, cycles_of
 from numkern.kernels.mapreduce.lowering import Lowered
 from numkern.kernels.mapreduce.problem import MapReduce
 from numkern.kernels.mapreduce.schedule import APPLY, Step, scheduled
@@ -75,7 +75,7 @@ def _tiled(problem: Lowered, specs: Sequence[Spec]) -> tuple[Grid, bool, Tiles, 
 def _words(steps: Sequence[Step], constants: int, dtype: np.dtype) -> Iterator[list[int]]:
     in_array: dict[int, bool] = {}
     for step in steps:
-        how = address_and_number(step.function, dtype) if step.kind == APPLY else (0, FOLDS.get(step.function, 0))
+        how = cell_and_number(step.function, dtype) if step.kind == APPLY else (0, FOLDS.get(step.function, 0))
         result, *operands = (constants + i if i >= 0 else ~i for i in (step.result, *((step.operands or (0,)) * 3)[:3]))
         masks = [-(step.array >= 0), *(-in_array.get(slot, False) for slot in operands)]
         yield [step.kind, *how, result, *operands, step.array, *masks]

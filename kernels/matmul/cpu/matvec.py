@@ -98,7 +98,7 @@ def prepare(gemm: Gemm, threads: int) -> Prepared:
     axes = (rank - 1, rank - 2) if swapped else (rank - 2, rank - 1)
     loops = [*loops_over(specs, range(rank - 2)), *(loops_over(specs, [axis], at_least=1)[0] for axis in axes)]
     grid = grid_of(specs, loops, MOST_ROWS, _CELL_COLUMNS, y.dtype)
-    plan = Plan(grid, a.shape[-1], steps_of(gemm.epilogue, gemm.bias is not None))
+    plan = Plan(grid, a.shape[-1], steps_of(gemm.epilogue, gemm.bias is not None, y.dtype))
     scratch = (1 + SPARE_BLOCKS) * MOST_ROWS * _CELL_COLUMNS * y.dtype.itemsize
     job = Job(
         _dot, y.dtype, plan, tasks=grid.cells, cycles=y.size * (plan.depth / 4 + 10), threads=threads, scratch=scratch

@@ -7,14 +7,17 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from numkern.kernels.blocks.cpu.matrix import Matrix, copy, has_rows, matrix_of, readable, row_of, shifted, vector_at
-from numkern.kernels.compiler.simd import Floats, Vector, inline, lanes, load, one_of, routine, splat, store, where
+from numkern.kernels.compiler.simd import Floats, Vector, inline, lanes, load, one_of, splat, store, where
 from numkern.kernels.compiler.translation import operands_of, padded
 from numkern.kernels.pointwise import activations
 from numkern.kernels.pointwise.problem import Epilogue
+from numkern.kernels.runtime.cpu.routines import Routine, shared
 
-_NAMES = list(activations.FUNCTIONS)
-_NO_ACTIVATION = -1
+_NAMES = sorted(activations.FUNCTIONS, key=lambda name: name != "relu")
+_NO_ACTIVATION, _RELU = -1, 0
 SPARE_BLOCKS = 4
 
 
@@ -29,11 +32,13 @@ class Steps(NamedTuple):
     slope: float
 
 
-def steps_of(epilogue: Epilogue, has_bias: bool) -> Steps:
+def steps_of(epilogue: Epilogue, has_bias: bool, dtype: np.dtype) -> Steps:
     (alpha, beta, _, slope, gains), name = epilogue, epilogue.function
     sums = has_bias or alpha != 1 or beta != 0
     then_relu = sums and name == "relu"
     activation = _NO_ACTIVATION if name is None or then_relu else _NAMES.index(name)
+    if activation > _RELU:
+        _OTHER_ACTIVATIONS.program(dtype)
     return Steps(sums, alpha.real, has_bias, gains, beta.real, then_relu, activation, slope)
 
 
@@ -42,7 +47,7 @@ def changes_values(steps: Steps) -> bool:
     return steps.sums or steps.activation != _NO_ACTIVATION
 
 
-@routine
+@shared
 def finish(steps: Steps, values: Matrix, bias: Matrix, target: Matrix, rows: int, columns: int, spare: Floats) -> None:
     """target = activation(alpha * values + bias + beta * target). `spare` has room for SPARE_BLOCKS such blocks."""
     block, direct = rows * columns, has_rows(target, spare)
@@ -61,7 +66,10 @@ def finish(steps: Steps, values: Matrix, bias: Matrix, target: Matrix, rows: int
             else:
                 _sum_vectors(steps.gains != 0, steps.beta != 0, steps, terms, result, rows, columns, spare)
             values = result
-        _activate(steps.activation, steps.slope, values, result, rows, columns, spare)
+        if steps.activation == _RELU:
+            _relu(steps.slope, values, result, rows, columns, spare)
+        elif steps.activation != _NO_ACTIVATION:
+            _activate(steps, values, result, rows, columns, spare)
         if direct:
             return
         values = result
@@ -125,4 +133,12 @@ def _mapping(activation: Callable[..., Vector]) -> Callable[..., None]:
     return apply
 
 
-_activate = one_of([_mapping(function) for function in activations.FUNCTIONS.values()])
+_relu, *_others = (_mapping(activations.FUNCTIONS[name]) for name in _NAMES)
+_other = one_of(_others)
+
+
+def _activate(steps: Steps, values: Matrix, result: Matrix, rows: int, columns: int, like: Floats) -> None:
+    _other(steps.activation - 1, steps.slope, values, result, rows, columns, like)
+
+
+_OTHER_ACTIVATIONS = Routine(_activate, rare=True)

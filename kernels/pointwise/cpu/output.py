@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from numkern.kernels.blocks.cpu.boxes import Box, Strides, corner
-from numkern.kernels.blocks.cpu.matrix import Matrix, matrix_of
-from numkern.kernels.compiler.simd import NATIVE, Bytes, Floats, routine, storage_of
+from numkern.kernels.blocks.cpu.matrix import Matrix, matrix_of, storage_of
+from numkern.kernels.compiler.simd import NATIVE, Bytes, Floats, routine
 from numkern.kernels.core.specs import Spec
 from numkern.kernels.pointwise.cpu.epilogue import SPARE_BLOCKS, Steps, finish, steps_of
 from numkern.kernels.pointwise.problem import Epilogue
@@ -25,7 +25,7 @@ class Output(NamedTuple):
 def plan_output(y: Spec, bias: Spec | None, epilogue: Epilogue, values: int, dtype: np.dtype, layout: Layout) -> Output:
     """For boxes of up to that many values."""
     return Output(
-        steps_of(epilogue, bias is not None),
+        steps_of(epilogue, bias is not None, dtype),
         storage_of(y.dtype, dtype),
         Strides(*y.strides[-5:]),
         storage_of(bias.dtype, dtype) if bias else NATIVE,

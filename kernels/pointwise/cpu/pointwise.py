@@ -30,7 +30,7 @@ def _map(tasks: Tasks, scratch: Floats, plan: Plan, y: Bytes, x: Bytes, addend: 
 def prepare(problem: Pointwise, threads: int) -> Prepared:
     dtype = working_dtype(problem.y.dtype)
     grid = elementwise_grid([problem.y, problem.x, problem.addend], dtype)
-    plan = Plan(grid, steps_of(problem.epilogue, has_bias=problem.addend is not None))
+    plan = Plan(grid, steps_of(problem.epilogue, problem.addend is not None, dtype))
     cycles = problem.y.size * (0.4 if problem.epilogue.activation in (None, "relu", "relu6") else 1.5)
     scratch = SPARE_BLOCKS * grid.cell_values * dtype.itemsize
     job = Job(_map, dtype, plan, tasks=grid.cells, cycles=cycles, threads=threads, scratch=scratch)

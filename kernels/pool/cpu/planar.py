@@ -8,7 +8,7 @@ import numpy as np
 
 from numkern.kernels.blocks.cpu.boxes import Box, Strides, corner, cut_into
 from numkern.kernels.blocks.cpu.folding import FOLDS, MAX, MIN, SUM, fold, neutral
-from numkern.kernels.blocks.cpu.matrix import Matrix, finish_writing, row_of, writable
+from numkern.kernels.blocks.cpu.matrix import Matrix, finish_writing, row_of, storage_of, writable
 from numkern.kernels.blocks.cpu.patch import Patch, plan_patch, stage, windows_in
 from numkern.kernels.blocks.cpu.walk import Walk, even_part
 from numkern.kernels.compiler.simd import (
@@ -24,7 +24,6 @@ from numkern.kernels.compiler.simd import (
     one_of,
     routine,
     splat,
-    storage_of,
     store,
 )
 from numkern.kernels.core.specs import Prepared, Spec

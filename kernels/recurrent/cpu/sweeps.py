@@ -7,8 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from numkern.kernels.blocks.cpu import lookahead
+from numkern.kernels.blocks.cpu.matrix import storage_of
 from numkern.kernels.blocks.cpu.walk import ceil_div, even_part, round_up
-from numkern.kernels.compiler.simd import TILE_ROWS, storage_of
+from numkern.kernels.compiler.simd import TILE_ROWS
 from numkern.kernels.core.specs import Prepared, Spec
 from numkern.kernels.matmul.cpu import matmul, matvec
 from numkern.kernels.matmul.problem import Gemm

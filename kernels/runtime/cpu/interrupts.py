@@ -26,10 +26,10 @@ def is_interrupted(scratch: Floats | Bytes) -> bool:
     return peek(address(scratch) - FLAG_BYTES) != 0
 
 
-def interruptibly(launch: Callable[[], bool], flags: np.ndarray) -> bool:
+def interruptibly(launch: Callable[[], int], flags: np.ndarray) -> int:
     if threading.current_thread() is not threading.main_thread():
         return launch()
-    outcome: list[bool] = []
+    outcome: list[int] = []
     may_start, done = threading.Lock(), threading.Event()
 
     def run() -> None:

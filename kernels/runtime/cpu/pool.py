@@ -7,17 +7,17 @@ import ctypes
 import functools
 import os
 import threading
+from collections.abc import Callable
 
 import numpy as np
 from numba import types
 
 from numkern.kernels.compiler.cache import source_digest
-from numkern.kernels.compiler.simd import Table, inline
-from numkern.kernels.compiler.simd.compiler import Program
-from numkern.kernels.compiler.simd.host import CHECKED
-from numkern.kernels.compiler.simd.pointer import TABLE, with_bounds
+from numkern.kernels.compiler.simd import Table, as_table, inline, pass_on
+from numkern.kernels.compiler.simd.compiler import translated
+from numkern.kernels.compiler.simd.pointer import bytes_at
 from numkern.kernels.compiler.simd.threads import acquire, atomic_load, call_address, exchange, pause, release, replace
-from numkern.kernels.runtime.cpu.programs import load_or_compile
+from numkern.kernels.runtime.cpu.programs import Program, program
 
 MAX_THREADS = 1024
 
@@ -29,8 +29,13 @@ _SPINS = 10_000  # a few hundred microseconds, which bridges the Python between 
 _NAP_MICROSECONDS = 50
 
 
-def _serve(row: Table, worker: int) -> None:
-    spins = 0
+@inline
+def _rows_at(state: int) -> Table:
+    return as_table(bytes_at(state, 0, 8 * MAX_THREADS * _ROW))
+
+
+def _serve(rows: int, worker: int) -> None:
+    row, spins = _rows_at(rows) + worker * _ROW, 0
     while True:
         if atomic_load(row + _STATUS) == _POSTED and replace(row + _STATUS, _POSTED, _RUNNING):
             row[_FAILED] = int(call_address(row[_KERNEL], row[_FRAME], worker))
@@ -63,7 +68,8 @@ def _join(row: Table, nap_lock: int) -> None:
             acquire(nap_lock, _NAP_MICROSECONDS)  # it may be waiting for this very core
 
 
-def _run(state: Table, kernel: int, frame: int, workers: int) -> None:
+def _run(rows: int, kernel: int, frame: int, workers: int) -> None:
+    state = _rows_at(rows)
     # A caller that finds the pool taken does its tasks alone.
     shared = replace(state + _STATUS, _IDLE, _RUNNING)
     helpers = range(1, workers if shared else 1)
@@ -75,8 +81,7 @@ def _run(state: Table, kernel: int, frame: int, workers: int) -> None:
         failed |= state[worker * _ROW + _FAILED] != 0
     if shared:
         exchange(state + _STATUS, _IDLE)
-    if failed:
-        raise IndexError
+    pass_on(failed)
 
 
 _SOURCES = source_digest(__name__)
@@ -84,10 +89,9 @@ _SOURCES = source_digest(__name__)
 
 @functools.cache
 def _programs() -> tuple[Program, Program]:
-    word = types.int64
     return (
-        load_or_compile("pool.run", _SOURCES, lambda: Program.compile(_run, (TABLE, word, word, word))),
-        load_or_compile("pool.serve", _SOURCES, lambda: Program.compile(_serve, (TABLE, word), for_python=True)),
+        program("pool.run", _SOURCES, lambda: translated(_run, [types.int64] * 4)),
+        program("pool.serve", _SOURCES, lambda: translated(_serve, [types.int64] * 2)),
     )
 
 
@@ -101,38 +105,40 @@ class Pool:
     programs = staticmethod(_programs)
 
     def __init__(self) -> None:
+        self._state = np.zeros((MAX_THREADS, _ROW), np.int64)
         self._forget_threads()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_threads)
 
     def _forget_threads(self) -> None:
-        self._state = np.zeros((MAX_THREADS, _ROW), np.int64)
+        self._state.fill(0)
         self._threads = 0
         self._growing = threading.Lock()
 
-    def ready(self, threads: int) -> tuple[int, np.ndarray]:
-        """The address of the function that runs a kernel on that many threads, and the state to pass it."""
-        run, serve = _programs()
-        if self._threads < threads:
-            self._grow(threads, serve)
-        return run.address, self._state
+    def addresses(self) -> tuple[int, int]:
+        """That of the function that runs a kernel on several threads, and that of the state to pass it."""
+        return _programs()[0].address, self._state.ctypes.data
 
-    def _grow(self, threads: int, serve: Program) -> None:
+    def ready(self, threads: int) -> None:
         """A row without its thread is harmless: its tasks go to the others. Two threads on one row would not be."""
+        if self._threads >= threads:
+            return
+        serve = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_int64)(_programs()[1].address)
         with self._growing:
             while self._threads < threads:
                 worker, row = self._threads, self._state[self._threads]
                 row[_LOCK] = row[_LOCK] or _held_lock()
                 self._threads += 1
-                if worker and not _started(serve, row, worker):
+                if worker and not self._started(serve, worker):
                     self._threads -= 1  # so that the next job tries again
                     return
 
+    def _started(self, serve: Callable[[int, int], int], worker: int) -> bool:
+        def work() -> None:  # it holds the pool, and so the state, even while Python shuts down
+            serve(self._state.ctypes.data, worker)
 
-def _started(serve: Program, row: np.ndarray, worker: int) -> bool:
-    args = (with_bounds(row) if CHECKED else row, worker)
-    try:
-        threading.Thread(target=serve.call, args=args, name=f"numkern-{worker}", daemon=True).start()
-    except RuntimeError:  # the process may have no more threads
-        return False
-    return True
+        try:
+            threading.Thread(target=work, name=f"numkern-{worker}", daemon=True).start()
+        except RuntimeError:  # the process may have no more threads
+            return False
+        return True

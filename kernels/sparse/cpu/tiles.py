@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from numkern.kernels.blocks.cpu.lookahead import QUEUE_LENGTH
-from numkern.kernels.blocks.cpu.matrix import Matrix, has_rows, row_of, shifted
+from numkern.kernels.blocks.cpu.matrix import Matrix, has_rows, row_of, shifted, storage_of
 from numkern.kernels.blocks.cpu.microkernel import ROW_VECTORS, Gathered, Panel, multiply, multiply_row
 from numkern.kernels.blocks.cpu.packing import pack_panel
 from numkern.kernels.blocks.cpu.walk import even_part, round_up
@@ -19,7 +19,6 @@ from numkern.kernels.compiler.simd import (
     itemsize,
     lanes,
     routine,
-    storage_of,
 )
 from numkern.kernels.core.specs import Spec
 from numkern.kernels.runtime.cpu.scratch import Layout, Region, floats_at, table_at

@@ -1,0 +1,53 @@
+"""From LLVM's IR to an object file, and from that into memory. Such a file needs nothing of Python, NumPy or Numba."""
+
+from collections.abc import Mapping
+
+import llvmlite.binding as llvm
+
+from numkern.kernels.compiler.simd import host
+from numkern.kernels.compiler.simd.compiler import ENTRY
+
+_engines: list[llvm.ExecutionEngine] = []  # they own the loaded code
+
+
+def _machine() -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    relocation = "static" if host.X86 else "pic" if host.TRIPLE.startswith("p") else "default"  # as Numba's JIT has it
+    return llvm.Target.from_triple(host.TRIPLE).create_target_machine(
+        host.CPU_NAME, host.CPU_FEATURES, opt=3, reloc=relocation, codemodel="jitdefault", jit=True
+    )
+
+
+def _optimised(text: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
+    heading = f'target triple = "{host.TRIPLE}"\ntarget datalayout = "{machine.target_data}"\n'
+    module = llvm.parse_assembly(heading + text, llvm.create_context())
+    module.verify()
+    # The kernels vectorise and unroll by hand. Letting LLVM do it again only costs compile time.
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+def object_file(text: str) -> bytes:
+    """It runs without the GIL, nearly all the time."""
+    machine = _machine()
+    return machine.emit_object(_optimised(text, machine))
+
+
+def assembly(text: str) -> str:
+    machine = _machine()
+    return machine.emit_assembly(_optimised(text, machine))
+
+
+def loaded(code: bytes, symbols: Mapping[str, int]) -> int:
+    """The address of an object file's entry, given those of the symbols that it needs."""
+    for name, address in symbols.items():
+        llvm.add_symbol(name, address)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+    _engines.append(engine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine.get_function_address(ENTRY)
