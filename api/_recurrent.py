@@ -21,7 +21,7 @@ from numkern.dispatch.ops.recurrent import (
 )
 from numkern.fusion.fused import Fused
 from numkern.fusion.loops import lstm as custom
-from numkern.fusion.running.program import SHARED_WORKSPACE_BYTES
+from numkern.fusion.running.workspace import SHARED_WORKSPACE_BYTES
 
 _custom = Fused(custom.lstm_custom, SHARED_WORKSPACE_BYTES)
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from numkern.dispatch.arrays import OnGpu, WithStandIn
+from numkern.dispatch.byte_cache import ByteCache
 from numkern.dispatch.options import Options, current
 from numkern.dispatch.plan import Arrays, Plan
-from numkern.dispatch.plan_cache import PlanCache
 from numkern.dispatch.registry import Call, Op, Outcome
 from numkern.kernels.core.devices import CPU, Device
 from numkern.kernels.core.specs import Spec
 
-plans = PlanCache(limit=16 << 20)
+plans = ByteCache(limit=16 << 20)
 
 # While this holds a list, calls add their plans to it and run nothing.
 rehearsal: ContextVar[list[Plan] | None] = ContextVar("numkern rehearsal", default=None)

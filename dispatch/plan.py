@@ -118,8 +118,23 @@ class Plan:
         ready = self._ready
         return _PLAN_BYTES + (ready[1].nbytes if ready else 0)
 
+    def holdings(self) -> dict[int, int]:
+        return {id(self): self.nbytes}
+
     def _reasons(self) -> str:
         return "".join(f"{os.linesep}  {name}: {reason}" for name, reason in self.declined.items())
+
+    def prepare(self) -> None:
+        """Before it runs, so that its kernel compiles side by side with others. Not if that is still to be chosen."""
+        if self.has_work and not (self._ready or self._inspecting or self._untuned):
+            self._prepare_best()
+
+    def settled(self) -> Prepared | None:
+        """What `run` comes to, if that is one of the CPU's own tuned kernels whatever the values are."""
+        if self._ready is None or self._check_values or self._inspecting:
+            return None
+        kernel, prepared = self._ready
+        return prepared if kernel.device == "cpu" and not kernel.from_user else None
 
     def run(self, results: Arrays, arrays: Arrays, reads_result: bool) -> None:
         """`reads_result` says that the old values of the result are among the inputs."""

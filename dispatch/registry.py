@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -80,6 +80,8 @@ class Op:
     The other fields are its traits: all that the dispatcher, the rewrites and the planning may assume of it.
     """
 
+    edits: ClassVar[int] = 0  # to the kernels of any op
+
     name: str
     arrays: tuple[str, ...]
     rule: Callable[..., Outcome]
@@ -121,6 +123,7 @@ class Op:
             others = (other for other in self.kernels if other.name != kernel.name)
             self.kernels = tuple(sorted((kernel, *others), key=lambda k: k.priority))
             self.version += 1
+            Op.edits += 1
             if OPS.get(self.name) is not self:
                 OTHER_TAGS.update(kernel.all_tags)
 

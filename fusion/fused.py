@@ -7,19 +7,15 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from numkern.dispatch.explain import Explanation
-from numkern.fusion.graph.nodes import refusal
-from numkern.fusion.running.cache import Programs, cells, circumstances
-from numkern.fusion.running.compiler import compiled
-from numkern.fusion.running.program import Program, Workspace
-from numkern.fusion.tracing.context import Trace
-from numkern.fusion.tracing.edits import Edit
-from numkern.fusion.tracing.recording import Call, detached, enclosing_trace, recorded
-from numkern.fusion.tracing.signatures import Retracing, is_opened, signature_of
-from numkern.kernels.core.specs import Spec
+import numpy as np
 
-MOST_FROZEN_TRACES = 16  # each holds its own copy of the weights
-_PROGRAMS_OF_A_TRACE = 4  # for different strides and options
+from numkern.dispatch.explain import Explanation
+from numkern.fusion.running.cache import Programs, circumstances
+from numkern.fusion.running.frozen import Traces
+from numkern.fusion.running.program import Program
+from numkern.fusion.running.workspace import Workspace
+from numkern.fusion.tracing.context import Trace
+from numkern.fusion.tracing.recording import Call, detached, enclosing_trace, recorded
 
 
 class Fused:
@@ -34,8 +30,8 @@ class Fused:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if enclosing_trace():
             return detached(self._function(*args, **kwargs))
-        program, (recording, arrays, parts) = self._prepared((args, kwargs))
-        return recording.finished(program.run(arrays, self._workspace), parts)
+        program, (recording, arrays, parts, numbers) = self._prepared((args, kwargs))
+        return recording.finished(program.run(arrays, self._workspace), parts, numbers)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -50,7 +46,7 @@ class Fused:
         return self._forwarder if named is self else self._function
 
     def _prepared(self, arguments: Any) -> tuple[Program, Call]:
-        recording, arrays, parts = Trace().run(lambda trace: recorded(trace, self._function, arguments))
+        recording, arrays, parts, _ = Trace().run(lambda trace: recorded(trace, self._function, arguments))
         program, arrays = self._programs.program_for(recording.device, recording.inputs, arrays, recording.outputs)
         return program, Call(recording, arrays, parts)
 
@@ -71,28 +67,20 @@ class Frozen(Fused):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._traces, self._retracing = cells(MOST_FROZEN_TRACES), Retracing(function, MOST_FROZEN_TRACES)
+        self._traces = Traces(function)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A call with nothing but arrays has a short way, since a small program takes only microseconds."""
+        looks = [(each.shape, each.strides, each.dtype) for each in args if type(each) is np.ndarray]
+        if kwargs or len(looks) < len(args) or enclosing_trace():
+            return super().__call__(*args, **kwargs)
+        cache, key = self._traces.cache, (circumstances(), *looks)
+        program, traced = cache.get(key) or cache.put(key, self._traces.prepared((args, kwargs))[0])
+        return traced.recording.results.filled(program.run(args, self._workspace))
 
     def _prepared(self, arguments: Any) -> tuple[Program, Call]:
-        signature, arrays, parts = signature_of(arguments)
-        cell = self._traces(signature)
-        if "trace" not in cell:
-            self._retracing.note(*arguments)
-            call = Trace(snapshots=True).run(lambda t: recorded(t, self._function, arguments, is_opened, _replayable))
-            cell.setdefault("trace", (call.recording, cells(_PROGRAMS_OF_A_TRACE)))
-        recording, programs = cell["trace"]
-        cell = programs((circumstances(), *[array.strides for array in arrays]))
-        if "program" not in cell:
-            specs = list(map(Spec.of, arrays))
-            cell["program"] = compiled(recording.device, recording.inputs, specs, recording.outputs)
-        return cell["program"], Call(recording, arrays, parts)
-
-
-def _replayable(edits: list[Edit]) -> None:
-    for edited, _ in edits:
-        if not edited.is_copy:
-            name = edited.form.kind.__name__
-            raise refusal(f"the function stores a result in a {name}, which freeze=True takes a snapshot of; return it")
+        ready, call = self._traces.prepared(arguments)
+        return ready.program, call
 
 
 def explain_fused(f: Fused, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Explanation:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support.sampling import left_out
 
-from numkern.dispatch.registry import OPS
+from numkern.dispatch.registry import OPS, Op
 from numkern.fusion.rewrites import custom
 
 # A first example may have to compile its kernel, so time limits would only make the tests flaky.
@@ -23,6 +23,7 @@ def registry(monkeypatch):
     yield
     for op, kernels in before.items():
         op.kernels, op.version = kernels, op.version + 1
+    Op.edits += 1
 
 
 def pytest_collection_modifyitems(config, items):

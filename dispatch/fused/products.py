@@ -11,7 +11,7 @@ from numkern.dispatch.ops.conv import CONV, CONV_GRAD_INPUT, CONV_GRAD_WEIGHT, C
 from numkern.dispatch.ops.epilogue import Activation, epilogue_of
 from numkern.dispatch.ops.gemm import GEMM, LINEAR
 from numkern.dispatch.registry import Call, Op, Outcome
-from numkern.kernels.core.specs import Prepared, Spec, quietly, working_dtype
+from numkern.kernels.core.specs import Prepared, Spec, quietly, read_only, working_dtype
 
 ARRAYS = ("a", "b", "bias", "residual", "scale", "shift", "mean", "var")
 BIAS, RESIDUAL, NORM = 2, 3, 4
@@ -63,7 +63,7 @@ def _surround(
             copy.run(y, residual)
         if norm[0] is not None:
             with np.errstate(over="ignore"):
-                bias = np.stack(affine_of(settings.alpha.real, bias, norm, settings.eps)).astype(dtype)
+                bias = read_only(np.stack(affine_of(settings.alpha.real, bias, norm, settings.eps)).astype(dtype))
         product.run(y, a, b, *[bias] * takes_bias)
 
     return Prepared(run, product.nbytes)

@@ -19,7 +19,7 @@ from numkern.fusion.graph.nodes import Value
 from numkern.fusion.planning.layout import lie_alike
 from numkern.fusion.rewrites import custom
 from numkern.fusion.running.compiler import compiled
-from numkern.fusion.running.program import SHARED_WORKSPACE_BYTES, Workspace
+from numkern.fusion.running.workspace import SHARED_WORKSPACE_BYTES, Workspace
 from numkern.fusion.tracing.context import Trace
 from numkern.fusion.tracing.tracer import Tracer, value_of
 from numkern.kernels.core.specs import Prepared, Spec, working_dtype
@@ -80,7 +80,7 @@ def _prepare(body: Body, on_reference: bool, call: Call) -> Prepared:
 
     def run(*arrays: Any) -> None:
         given = [array for array in arrays if array is not None]
-        into = [call.where.empty(spec) if copy else y for copy, spec, y in zip(copies, dense, given, strict=False)]
+        into = [spec.empty(y) if copy else y for copy, spec, y in zip(copies, dense, given, strict=False)]
         program.run(given[len(into) :], _workspace, into)
         for copy, y, values in zip(copies, given, into, strict=False):
             if copy:

@@ -15,7 +15,7 @@ from numkern.fusion.gradients.backward import gradients, is_differentiable, need
 from numkern.fusion.graph import views
 from numkern.fusion.graph.nodes import Value, constant, refusal
 from numkern.fusion.running.cache import Programs
-from numkern.fusion.running.program import SHARED_WORKSPACE_BYTES, Workspace
+from numkern.fusion.running.workspace import SHARED_WORKSPACE_BYTES, Workspace
 from numkern.fusion.tracing import containers, trees
 from numkern.fusion.tracing.context import Trace
 from numkern.fusion.tracing.edits import Loan, apply_edits, check_edits
@@ -83,7 +83,7 @@ class Pullback:
             self._arguments.append(None)
             return leaf
         marked = Tracer(trace, views.identity(value), is_argument=True)
-        marked.is_weak = leaf.is_weak if isinstance(leaf, Tracer) else type(leaf) in (float, complex)
+        marked.is_weak = leaf.is_weak if isinstance(leaf, Tracer) else leaf.__class__ in (float, complex)
         marked.is_scalar = leaf.is_scalar if isinstance(leaf, Tracer) else not is_array(leaf)
         marked.order = order
         if may_be_setting and type(leaf) is float:
@@ -158,7 +158,7 @@ def vjp(f: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, Callable[[Any]
         )
         return call, needed_later(call.recording.results.values, lambda seeds: backward_pass(trace, seeds).values)
 
-    (recording, arrays, parts), saved = trace.run(forward)
+    (recording, arrays, parts, _), saved = trace.run(forward)
     # Saved values are arrays of their own, so nothing that the caller does to an argument or a result reaches them.
     device, outputs = recording.device, recording.outputs
     computed = _run(device, recording.inputs, arrays, [*outputs, *saved], in_any_order=len(saved))

@@ -134,7 +134,9 @@ class Value(NamedTuple):
     def number(self) -> Any:
         """If it is one constant in every element, that NumPy scalar. What is on a GPU cannot be looked at."""
         array = self.constant
-        return array.flat[0] if isinstance(array, np.ndarray) and compact(array).size == 1 else None
+        if not isinstance(array, np.ndarray) or (array.size != 1 and 0 not in array.strides):
+            return None
+        return array.flat[0] if array.size == 1 or compact(array).size == 1 else None
 
 
 def constant(array: np.ndarray) -> Value:

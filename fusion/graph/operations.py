@@ -38,7 +38,14 @@ class Weak:
     value: Value
 
 
-Operand = Value | Weak | complex
+class Varying:
+    """A number of the type `__class__` that is new in each call."""
+
+    def as_value(self, dtype: np.dtype | None = None) -> Value:
+        raise NotImplementedError
+
+
+Operand = Value | Weak | Varying | complex
 
 
 @functools.lru_cache(_REMEMBERED)
@@ -66,6 +73,8 @@ def _as_value(operand: Operand, dtype: np.dtype) -> Value:
         return operand
     if isinstance(operand, Weak):
         return operand.value
+    if isinstance(operand, Varying):
+        return operand.as_value(dtype)
     with np.errstate(over="ignore"):
         return constant(np.asarray(operand, dtype))
 
@@ -76,7 +85,7 @@ def _kind_of(operand: Operand) -> Any:
         return operand.dtype
     if isinstance(operand, Weak):
         return complex if operand.value.dtype.kind == "c" else float
-    return np.dtype(bool) if type(operand) is bool else type(operand)
+    return np.dtype(bool) if operand.__class__ is bool else operand.__class__
 
 
 def common_dtype(*operands: Operand) -> np.dtype:

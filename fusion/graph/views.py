@@ -18,6 +18,7 @@ class View:
     name: str
     of_array: Callable[[np.ndarray, Any], np.ndarray]  # takes the node's settings too
     of_spec: Callable[[Spec, Any], Spec | None]  # None if the memory would have to be copied
+    start: Callable[[Spec, Any], int] = lambda x, settings: 0  # in bytes from x's first element
 
 
 def reshaped(x: Spec, shape: Shape) -> Spec | None:
@@ -47,10 +48,14 @@ def _sliced(x: Spec, ranges: Sequence[range]) -> Spec:
     return Spec(tuple(map(len, ranges)), tuple(steps), x.dtype)
 
 
+def _start_of_slice(x: Spec, ranges: Sequence[range]) -> int:
+    return sum(stride * each.start for stride, each in zip(x.strides, ranges, strict=True)) if all(ranges) else 0
+
+
 RESHAPE = View("reshape", _reshaped_array, reshaped)
 TRANSPOSE = View("transpose", lambda x, axes: x.transpose(axes), Spec.pick)
 BROADCAST = View("broadcast_to", np.broadcast_to, Spec.broadcast)
-SLICE = View("slice", lambda x, ranges: x[tuple(map(slice_of, ranges))] if ranges else x, _sliced)
+SLICE = View("slice", lambda x, ranges: x[tuple(map(slice_of, ranges))] if ranges else x, _sliced, _start_of_slice)
 # It sets a value apart as an argument to differentiate for, or says in its settings which memory order a result has.
 IDENTITY = View("identity", lambda x, _: x, lambda x, _: x)
 STOP_GRADIENT = View("stop_gradient", lambda x, _: x, lambda x, _: x)

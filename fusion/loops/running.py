@@ -8,7 +8,7 @@ from numkern.dispatch.ops.rules import result_spec
 from numkern.dispatch.registry import GENERAL, Call, Kernel, Op, Outcome
 from numkern.fusion.graph import views
 from numkern.fusion.running.compiler import compiled
-from numkern.fusion.running.program import Workspace
+from numkern.fusion.running.workspace import Workspace
 from numkern.kernels.core.specs import Prepared, Spec
 
 

@@ -10,9 +10,15 @@ from numkern.fusion.graph.graph import Graph
 from numkern.fusion.graph.nodes import Node, Value, constant
 from numkern.fusion.graph.operations import Function
 from numkern.fusion.rewrites.chains import formula_of, is_pointwise
+from numkern.fusion.rewrites.constants import derived
 from numkern.fusion.rewrites.engine import Replacement, rewrite
 from numkern.kernels.core.specs import compact
 from numkern.kernels.mapreduce.reference import evaluate
+
+
+def _view_of(node: Node) -> np.ndarray:
+    """It is a copy if it reshapes a transpose."""
+    return node.op.of_array(node.input(0).node.settings, node.settings)[...]
 
 
 @rewrite("fusion", "simplify")
@@ -20,12 +26,18 @@ def fold_constants(node: Node, graph: Graph) -> Replacement | None:
     if not node.inputs or any(value.constant is None for value in node.given):
         return None
     if isinstance(node.op, views.View):
-        return {node.result: constant(node.op.of_array(node.input(0).node.settings, node.settings))}
+        return {node.result: derived(graph, (node.op, node.settings), node.given, lambda: _view_of(node))}
     if not is_pointwise(node):
         return None
     formula, inputs = formula_of([node])
-    (folded,) = evaluate(formula, [compact(v.node.settings) if v.number is None else v.number for v in inputs])
-    return {node.result: constant(np.broadcast_to(folded, node.result.shape))}
+
+    def fold() -> np.ndarray:
+        (folded,) = evaluate(formula, [compact(v.node.settings) if v.number is None else v.number for v in inputs])
+        return np.broadcast_to(folded, node.result.shape)
+
+    if all(value.number is not None for value in inputs):
+        return {node.result: constant(fold())}
+    return {node.result: derived(graph, (node.op, node.settings), node.given, fold)}
 
 
 def _are_equal(a: Value | None, b: Value | None) -> bool:

@@ -1,8 +1,7 @@
 """A rewritten graph as a list of steps, ready to run."""
 
 import dataclasses
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,40 +13,18 @@ from numkern.dispatch.fused.map_reduce import CHAIN
 from numkern.dispatch.options import current
 from numkern.dispatch.plan import Plan
 from numkern.fusion.graph.nodes import CONSTANT, Node, Source, Value
-from numkern.fusion.graph.views import View
+from numkern.fusion.graph.views import IDENTITY, View
 from numkern.fusion.planning.layout import Placement, out_of
 from numkern.fusion.planning.memory import MemoryPlan
-from numkern.kernels.core.devices import CPU, Device
-from numkern.kernels.runtime.cpu.scratch import aligned_bytes
+from numkern.fusion.running.workspace import Workspace
+from numkern.kernels.core.devices import CPU
+from numkern.kernels.core.places import Place, recorder
+from numkern.kernels.core.sharing import holdings_of
+from numkern.kernels.core.specs import Spec, read_only
+from numkern.kernels.runtime.cpu.tape import Tape
 
 Slots = list[Any]  # an array for each value of the graph, and last a None
-
-
-SHARED_WORKSPACE_BYTES = 48 << 20  # the most that a workspace keeps if no function of the user's owns it
-
-
-class Workspace:
-    """Keeps the memory of intermediate values for the next call, because fresh pages are slow to touch."""
-
-    def __init__(self, kept_bytes: float = math.inf) -> None:
-        self._kept_bytes = kept_bytes
-        self._spare: list[np.ndarray] = []
-
-    def borrow(self, size: int, device: Device) -> np.ndarray:
-        if device is not CPU:  # its pool keeps memory too, and knows which stream may still be using it
-            return device.xp.empty(size, np.uint8)
-        try:
-            memory = self._spare.pop()
-            if memory.size >= size:
-                return memory
-            del memory
-        except IndexError:  # this is the first call, or another thread has it
-            pass
-        return aligned_bytes(size)
-
-    def give_back(self, memory: np.ndarray) -> None:
-        if isinstance(memory, np.ndarray) and memory.size <= self._kept_bytes:
-            self._spare[:] = [memory]
+_BYTE = np.dtype(np.uint8)
 
 
 class Step(NamedTuple):
@@ -60,14 +37,29 @@ class Step(NamedTuple):
     layout: str | None
 
     def __call__(self, slots: Slots) -> None:
-        arrays = [slots[i] for i in self.inputs]
+        self._run(*[slots[i] for i in self.results], *[slots[i] for i in self.inputs])
+
+    def prepare(self) -> None:
         try:
-            plan = self.plan.for_values(arrays)
-            if plan.has_work:
-                plan.run([slots[i] for i in self.results], arrays, self.in_place)
+            self.plan.prepare()
         except Exception as error:
             error.add_note(f"in the {self.name} of {self.source}")
             raise
+
+    def _run(self, *arrays: Any) -> None:
+        results, inputs = arrays[: len(self.results)], arrays[len(self.results) :]
+        try:
+            plan = self.plan.for_values(inputs)
+            if plan.has_work:
+                plan.run(results, inputs, self.in_place)
+        except Exception as error:
+            error.add_note(f"in the {self.name} of {self.source}")
+            raise
+
+    def record(self, slots: Slots, tape: Tape) -> None:
+        arrays, prepared = [slots[i] for i in (*self.results, *self.inputs)], self.plan.settled()
+        if not (prepared and tape.record(prepared.run, arrays)):
+            tape.pause(self._run, arrays)
 
 
 class Look(NamedTuple):
@@ -75,22 +67,37 @@ class Look(NamedTuple):
 
     result: int
     of: int
-    view: Callable[[np.ndarray, Any], np.ndarray]
+    view: View = IDENTITY
     settings: Any = None
 
     def __call__(self, slots: Slots) -> None:
-        slots[self.result] = self.view(slots[self.of], self.settings)
+        slots[self.result] = self.view.of_array(slots[self.of], self.settings)
+
+    def record(self, slots: Slots, tape: Tape) -> None:
+        x = slots[self.of]
+        if type(x) is not Place or self.view is IDENTITY:
+            self(slots)
+        else:
+            spec = Spec.of(x)
+            slots[self.result] = x.seen_as(self.view.of_spec(spec, self.settings), self.view.start(spec, self.settings))
 
 
 class Program:
-    """It holds no state of a run, so threads can share it."""
+    """It holds no state of a run, so threads can share it.
+
+    On the CPU, its first run settles the kernels. The second records them on a tape, which all later ones replay.
+    """
 
     def __init__(self, placed: Placement, memory: MemoryPlan, attempts: list[Attempt]) -> None:
         values = [*placed.graph.inputs, *(value for node in placed.nodes for value in node.results)]
         slots = {value: slot for slot, value in enumerate(values)}
         self._attempts, self._nbytes, self._device = attempts, memory.nbytes, placed.graph.device
         self._results = [buffer.spec for buffer in placed.results]
-        self._rest = [*(value.constant for value in values[len(placed.graph.inputs) :]), None]
+        self._inputs = [placed.specs[value] for value in placed.graph.inputs]
+        constants = (value.constant for value in values[len(self._inputs) :])
+        self._rest = [*(None if each is None else read_only(each) for each in constants), None]
+        self._has_run = False
+        self._tape: Tape | None = None
         self._numbers = [slots[value] for value in values if value.number is not None]
         self._homes = []
         owners = {buffer: i for i, buffer in enumerate(placed.results)}
@@ -104,10 +111,10 @@ class Program:
         layouts: dict[Value, str | None] = {}
         for node in placed.nodes:
             if isinstance(node.op, View):
-                self._actions.append(Look(slots[node.result], slots[node.input(0)], node.op.of_array, node.settings))
+                self._actions.append(Look(slots[node.result], slots[node.input(0)], node.op, node.settings))
             elif node.op is not CONSTANT and not (node.op is CONCAT_REST and all(node.settings.in_place)):
                 taken = [(value, memory.overwritten[value]) for value in node.results if value in memory.overwritten]
-                self._actions += [Look(slots[result], slots[dead], lambda array, _: array) for result, dead in taken]
+                self._actions += [Look(slots[result], slots[dead]) for result, dead in taken]
                 self._actions.append(_step(node, placed, slots, bool(taken), layouts))
 
     def run(
@@ -115,22 +122,58 @@ class Program:
     ) -> list[np.ndarray]:
         """`into` may give an array for each result, which lies as a new one would."""
         device = self._device
-        with device.selected():
+        if tape := recorder.get():  # it is a step of another program
+            self._record(tape, arrays, into, tape.temporary(Spec.dense((self._nbytes,), _BYTE)))
+            return list(into)
+        if self._has_run and device is CPU:
             results, spare = list(into or map(device.empty, self._results)), workspace.borrow(self._nbytes, device)
-            memories = list(map(device.memory_of, (*results, spare)))
-            slots: Slots = [*arrays, *self._rest]
-            for slot in self._numbers:
-                slots[slot] = device.holding(slots[slot])
-            for slot, owner, start, spec in self._homes:
-                slots[slot] = device.array_in(memories[owner], start, spec)
-            for action in self._actions:
-                action(slots)
+            (self._tape or self._recorded()).replay(spare, *results, *arrays)
+        else:
+            with device.selected():
+                results, spare = list(into or map(device.empty, self._results)), workspace.borrow(self._nbytes, device)
+                self._run_steps(arrays, results, spare)
         workspace.give_back(spare)
         return results
 
+    def _run_steps(self, arrays: Sequence[np.ndarray], results: Sequence[np.ndarray], spare: np.ndarray) -> None:
+        device = self._device
+        for step in () if self._has_run else self._steps:
+            step.prepare()
+        memories = list(map(device.memory_of, (*results, spare)))
+        slots: Slots = [*arrays, *self._rest]
+        for slot in self._numbers:
+            slots[slot] = device.holding(slots[slot])
+        for slot, owner, start, spec in self._homes:
+            slots[slot] = device.array_in(memories[owner], start, spec)
+        for action in self._actions:
+            action(slots)
+        self._has_run = True
+
+    def _recorded(self) -> Tape:
+        specs = [Spec.dense((self._nbytes,), _BYTE), *self._results, *self._inputs]
+        tape, (spare, *places) = Tape(), (Place(base, 0, spec) for base, spec in enumerate(specs, 1))
+        self._record(tape, places[len(self._results) :], places[: len(self._results)], spare)
+        tape.finish()
+        self._tape = tape
+        return tape
+
+    def _record(self, tape: Tape, arrays: Sequence[Any], results: Sequence[Any], spare: Place) -> None:
+        slots, memories = [*arrays, *self._rest], [*results, spare]
+        for slot, owner, start, spec in self._homes:
+            slots[slot] = memories[owner].seen_as(spec, start)
+        for action in self._actions:
+            action.record(slots, tape)
+
+    @property
+    def _steps(self) -> list[Step]:
+        return [action for action in self._actions if isinstance(action, Step)]
+
+    def holdings(self) -> dict[int, int]:
+        own = sum(step.plan.nbytes for step in self._steps) + (self._tape.nbytes if self._tape else 0)
+        return {id(self): own, **holdings_of(self._rest)}
+
     def explanation(self) -> Explanation:
-        steps = (action for action in self._actions if isinstance(action, Step))
-        named = [dataclasses.replace(step_of(s.plan, str(s.source), s.layout), op=s.name) for s in steps]
+        named = [dataclasses.replace(step_of(s.plan, str(s.source), s.layout), op=s.name) for s in self._steps]
         return Explanation(named, list(self._attempts))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from numkern.dispatch.arrays import as_array, device_of, mixed_devices
 from numkern.fusion.graph.nodes import Type, Value, constant, current_source, placeholder
+from numkern.fusion.graph.operations import Varying
 from numkern.fusion.tracing.accumulators import Accumulators
 from numkern.fusion.tracing.captures import Captures
 from numkern.kernels.core.devices import CPU, Device
@@ -78,6 +79,8 @@ class Trace:
 
     def capture(self, given: Any, *, in_place: bool = False) -> Value:
         """Something that has no stand-in, but met a traced array."""
+        if isinstance(given, Varying):
+            return given.as_value()
         array = given if type(given) is np.ndarray else as_array("an operand", given)
         if array.dtype.kind not in "biufc":
             raise TypeError(f"an operand has dtype {array.dtype}, but must hold numbers")

@@ -9,6 +9,7 @@ import numpy as np
 from numkern.dispatch.arrays import StandIn, as_array, device_of, mixed_devices
 from numkern.fusion.graph.nodes import Value, refusal
 from numkern.fusion.tracing import containers, numpy_functions, trees  # noqa: F401  (numpy_functions fills a table)
+from numkern.fusion.tracing.changing import Changing
 from numkern.fusion.tracing.context import Trace, active
 from numkern.fusion.tracing.edits import Edit, Loan, apply_edits, check_edits
 from numkern.fusion.tracing.tracer import Tracer, value_of
@@ -21,7 +22,7 @@ _PLAIN = (bool, int, float, complex, str, bytes, np.generic, np.dtype, type(None
 def is_array(leaf: Any) -> bool:
     if type(leaf) is np.ndarray:
         return True
-    return containers.converts_to_array(type(leaf)) and not isinstance(leaf, np.generic | Tracer)
+    return containers.converts_to_array(type(leaf)) and not isinstance(leaf, np.generic | Tracer | Changing)
 
 
 def numeric_array(leaf: Any) -> np.ndarray:
@@ -90,9 +91,12 @@ class Results(NamedTuple):
     def values(self) -> list[Value]:
         return [place for place in self.places if isinstance(place, Value)]
 
-    def filled(self, arrays: Iterable[np.ndarray]) -> Any:
+    def filled(self, arrays: Iterable[np.ndarray], numbers: Sequence[Any] = ()) -> Any:
         arrays = iter(arrays)
-        return trees.unflatten(self.tree, [next(arrays) if isinstance(p, Value) else p for p in self.places])
+        leaves = [
+            next(arrays) if type(p) is Value else p.among(numbers) if type(p) is Changing else p for p in self.places
+        ]
+        return leaves[0] if self.tree is None else trees.unflatten(self.tree, leaves)
 
 
 def _is_numeric(leaf: Any) -> bool:
@@ -111,12 +115,12 @@ class Recording(NamedTuple):
     def outputs(self) -> list[Value]:
         return self.results.values + (self.edits.values if self.edits else [])
 
-    def finished(self, outputs: Sequence[np.ndarray], parts: Sequence[Any]) -> Any:
+    def finished(self, outputs: Sequence[np.ndarray], parts: Sequence[Any], numbers: Sequence[Any] = ()) -> Any:
         """The call's results, once its edits have been made."""
         arrays = iter(outputs)
-        results = self.results.filled(arrays)
+        results = self.results.filled(arrays, numbers)
         if self.edits:
-            edits = self.edits.filled(arrays)
+            edits = self.edits.filled(arrays, numbers)
             check_edits(edits, parts)
             apply_edits(edits, parts)
         return results
@@ -126,6 +130,7 @@ class Call(NamedTuple):
     recording: Recording
     arrays: list[np.ndarray]  # for its inputs
     parts: list[Any]  # of its arguments, which its edits refer to
+    numbers: Sequence[Any] = ()  # the values of its changing ones
 
 
 def recorded(
@@ -134,8 +139,9 @@ def recorded(
     arguments: tuple[Sequence[Any], dict[str, Any]],
     opens: Callable[[Any], bool] = containers.is_plain,
     check: Callable[[list[Edit]], None] = lambda edits: None,
+    other: Callable[[Any], Any] = lambda leaf: leaf,
 ) -> Call:
-    """Call f with a stand-in for each array in its `(args, kwargs)`.
+    """Call f with a stand-in for each array in its `(args, kwargs)`, and with `other(leaf)` for any other leaf.
 
     By default a dataclass reaches f as it is, so that f may look at the values of the arrays in it.
     """
@@ -143,7 +149,7 @@ def recorded(
 
     def stand_in(leaf: Any) -> Any:
         if not is_array(leaf):
-            return leaf
+            return other(leaf)
         arrays.append(array := numeric_array(leaf))
         traced = Tracer(trace, trace.input(array), is_argument=True)
         traced.order = memory_order(array)

@@ -9,7 +9,7 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from numkern.fusion.graph.nodes import refusal
 from numkern.fusion.tracing import containers, trees
 from numkern.fusion.tracing.recording import is_array, named_arguments, numeric_array
 
+_MOST_CHANGES = 16
+_SHAPE = "the shape or dtype of "
 _SIMPLE = frozenset({bool, int, str, type(None)})
 _RANDOM = {
     "numpy.random": ("Generator", "RandomState", "BitGenerator"),
@@ -41,22 +43,37 @@ def is_opened(value: Any) -> bool:
     return False
 
 
-def signature_of(arguments: Any) -> tuple[Hashable, list[np.ndarray], list[Any]]:
-    """And the arrays among the arguments, and all their parts."""
+class Signature(NamedTuple):
+    key: Hashable  # of the numbers among the arguments, it has only the types
+    numbers: list[Any]
+    arrays: list[np.ndarray]
+    parts: list[Any]
+
+
+def is_number(leaf: Any) -> bool:
+    return type(leaf) in (int, float, complex) or (issubclass(type(leaf), np.number) and leaf.dtype.kind != "m")
+
+
+def exactly(number: Any) -> Hashable:
+    """NaN is equal to itself, and -0.0 is not 0.0."""
+    return number if type(number) is int else repr(number) if type(number) is float else np.asarray(number).tobytes()
+
+
+def signature_of(arguments: Any) -> Signature:
     parts: list[Any] = []
     leaves, tree = trees.flatten(arguments, is_opened, parts)
-    keys, arrays = _keys_of(leaves)
-    return (tree, *keys, *_kinds_of_keys(parts)), arrays, parts
+    keys, arrays = _keys_of(leaves, of_number=type)
+    return Signature((tree, *keys, *_kinds_of_keys(parts)), list(filter(is_number, leaves)), arrays, parts)
 
 
-def _keys_of(leaves: list[Any]) -> tuple[list[Any], list[np.ndarray]]:
+def _keys_of(leaves: list[Any], of_number: Callable[[Any], Any] = exactly) -> tuple[list[Any], list[np.ndarray]]:
     arrays, keys = [], []
     for leaf in leaves:
         if is_array(leaf):
             arrays.append(array := numeric_array(leaf))
             keys.append((array.shape, array.dtype, device_of(array)))
         else:
-            keys.append(_key_of(leaf))
+            keys.append(of_number(leaf) if is_number(leaf) else _key_of(leaf))
     return keys, arrays
 
 
@@ -119,31 +136,37 @@ def _kinds_of_keys(parts: list[Any]) -> list[Any]:
 
 
 class Retracing:
-    """Warns once if a function has been traced more often than its cache can hold."""
+    """Warns once if an argument keeps changing. Shapes may, for as long as the cache holds their traces."""
 
-    def __init__(self, function: Callable[..., Any], most: int) -> None:
-        self._function, self._left = function, most
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._has_warned = function, False
         self._last: dict[str, Any] = {}
         self._changes: Counter[str] = Counter()
 
-    def note(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self._left < 0:
+    def note(self, arguments: Any, is_full: bool) -> None:
+        if self._has_warned:
             return
         now = {}
-        for name, value in named_arguments(self._function, args, kwargs).items():
+        for name, value in named_arguments(self._function, *arguments).items():
             leaves, tree = trees.flatten(value, is_opened)
             for path, leaf, key in zip(trees.paths(tree), leaves, _keys_of(leaves)[0], strict=True):
-                now[f"the shape or dtype of {name}{path}" if is_array(leaf) else name + path] = key
+                now[f"{_SHAPE}{name}{path}" if is_array(leaf) else name + path] = key
             now[f"what {name} holds"] = tree
-        self._changes.update(name for name in now.keys() & self._last.keys() if now[name] != self._last[name])
-        self._last, self._left = now, self._left - 1
-        if self._left < 0:
-            self._last = {}
-            changing = next((name for name, _ in self._changes.most_common(1)), "the set of its arguments")
+        changed = [name for name in now.keys() & self._last.keys() if now[name] != self._last[name]]
+        shapes = [name for name in changed if name.startswith(_SHAPE)]
+        self._changes.update(shapes or changed)
+        self._last = now
+        often = [
+            name
+            for name, count in self._changes.most_common()
+            if is_full or (count >= _MOST_CHANGES and not name.startswith(_SHAPE))
+        ]
+        if often:
+            self._last, self._has_warned = {}, True
             warnings.warn(
                 f"{getattr(self._function, '__qualname__', self._function)} is traced again and again, which is slow, "
-                f"because {changing} keeps changing; pass a number as a 0-d array, pad arrays to a few shapes, or "
-                "leave out freeze=True",
+                f"because {often[0]} keeps changing; use a number only in arithmetic and ufuncs, pad arrays to fewer "
+                "shapes, or leave out freeze=True",
                 RuntimeWarning,
                 stacklevel=caller()[1],
             )

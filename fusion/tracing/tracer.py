@@ -403,7 +403,7 @@ def _overwritten(out: Any, value: Value) -> Tracer:
 
 
 def operand_of(trace: Trace, given: Any) -> Operand:
-    if type(given) in _PYTHON_NUMBERS:
+    if given.__class__ in _PYTHON_NUMBERS:
         return given
     if not isinstance(given, Tracer):
         return trace.capture(given)

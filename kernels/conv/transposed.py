@@ -13,7 +13,7 @@ import numpy as np
 
 from numkern.kernels.conv.problem import Conv, Transposed
 from numkern.kernels.core.padding import add_rows, fold_axis, source_indices
-from numkern.kernels.core.specs import Prepared, Spec, optional_view, quietly, working_dtype, xp_of
+from numkern.kernels.core.specs import Prepared, Spec, optional_view, quietly, read_only, working_dtype, xp_of
 from numkern.kernels.core.windows import Axis
 from numkern.kernels.pointwise.epilogue import finish
 from numkern.kernels.pointwise.problem import Epilogue, Pointwise
@@ -99,7 +99,7 @@ def _in_phases(using: Kernels, problem: Transposed) -> Prepared:
     def run(y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> None:
         y, w = problem.y.view(y), problem.w.view(w)
         for results, background in backgrounds:
-            background.run(y[results], xp_of(y).zeros((), zero.dtype), bias)
+            background.run(y[results], read_only(xp_of(y).zeros((), zero.dtype)), bias)
         for phase, kernel in zip(phases, kernels, strict=True):
             kernel.run(y[phase.results], x, w[phase.taps], bias)
 

@@ -7,22 +7,31 @@ values, and its launches can be replayed without it. One that needs more raises,
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
-import numpy as np
-
 recorder: ContextVar[Any] = ContextVar("numkern recorder", default=None)  # the tape that is being recorded
 
 
 class Place:
-    """`offset` bytes from the first element of the replay's array number `base`. `constant` may hold frozen values."""
+    """It starts `offset` bytes from the first element of the replay's array number `base`."""
 
-    __slots__ = ("base", "constant", "dtype", "offset", "shape", "strides")
+    __slots__ = ("base", "dtype", "offset", "shape", "strides")
     __array_ufunc__ = None
 
-    def __init__(self, base: int, offset: int, spec: Any, constant: np.ndarray | None = None) -> None:
-        self.base, self.offset, self.constant = base, offset, constant
+    def __init__(self, base: int, offset: int, spec: Any) -> None:
+        self.base, self.offset = base, offset
         self.shape, self.strides, self.dtype = spec
+
+    def seen_as(self, spec: Any, distance: int = 0) -> "Place":
+        return Place(self.base, self.offset + distance, spec)
+
+    def __getitem__(self, index: tuple[Any, ...]) -> "Place":
+        """For slices, of the first axes or after an ellipsis of the last ones."""
+        whole = (slice(None),) * (len(self.shape) - len(index) + (index[0] is ...))
+        slices = (*whole, *index[1:]) if index[0] is ... else (*index, *whole)
+        axes = [(range(n)[part], step) for n, part, step in zip(self.shape, slices, self.strides, strict=True)]
+        shape, strides = tuple(len(each) for each, _ in axes), tuple(each.step * step for each, step in axes)
+        return self.seen_as((shape, strides, self.dtype), sum(each.start * step for each, step in axes))
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("a place has no values")
 
-    __array__ = __bool__ = _refuse
+    __array__ = __bool__ = __iter__ = _refuse

@@ -85,7 +85,7 @@ class Spec(NamedTuple):
 
     def view(self, array: Any) -> Any:
         if type(array) is Place:
-            return Place(array.base, array.offset, self._replace(dtype=array.dtype), array.constant)
+            return array.seen_as(self._replace(dtype=array.dtype))
         return xp_of(array).lib.stride_tricks.as_strided(array, self.shape, self.strides)
 
     def byte_bounds(self) -> tuple[int, int]:
@@ -97,6 +97,13 @@ class Spec(NamedTuple):
 def compact(array: np.ndarray) -> np.ndarray:
     """Without the repeats of a broadcast."""
     return array[..., *(slice(None) if stride else slice(1) for stride in array.strides)]
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """For a new array whose values are final. Only such arrays may be shared, or be built into a tape."""
+    if isinstance(array, np.ndarray):
+        array.flags.writeable = False
+    return array
 
 
 def working_dtype(result: np.dtype) -> np.dtype:

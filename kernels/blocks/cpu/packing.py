@@ -1,11 +1,13 @@
 """Packs weights into panels: a few vectors of filters side by side, for each step of the sum."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 import numpy as np
 
 from numkern.kernels.blocks.cpu.matrix import Matrix, copy, matrix_of
 from numkern.kernels.compiler.simd import Floats, lanes, routine, splat, store
+from numkern.kernels.core.sharing import made_once
 from numkern.kernels.runtime.cpu.job import Job
 from numkern.kernels.runtime.cpu.scratch import aligned_bytes, borrow, give_back
 
@@ -20,27 +22,34 @@ def pack_panel(weights: Matrix, depth: int, filters: int, panel: Floats, pitch: 
     copy(weights, matrix_of(panel, pitch), depth, filters, panel)
 
 
-def after_packing(
-    pack: Callable[[np.ndarray, np.ndarray], None] | None, packed_bytes: int, convolve: Job, frozen: bool
-) -> Callable[..., None]:
-    """A function of `(x, w, *rest)` that runs `convolve(x, w, packed, *rest)`. Without `pack`, tasks pack their own.
+class Packing(NamedTuple):
+    run: Callable[[np.ndarray, np.ndarray], None]  # takes the weights and room for the result
+    nbytes: int
+    form: Hashable  # equal wherever the same memory gives the same result
 
-    Frozen weights are packed in the first run alone.
+
+def after_packing(packing: Packing | None, convolve: Job, frozen: bool) -> Callable[..., None]:
+    """A function of `(x, w, *rest)` that runs `convolve(x, w, packed, *rest)`. Without `packing`, tasks pack their own.
+
+    Frozen weights are packed once, for all the programs that need them in this form.
     """
     kept: list[np.ndarray] = []
 
     def run(x: np.ndarray, w: np.ndarray, *rest: np.ndarray | None) -> None:
-        if pack is None:
+        if packing is None:
             convolve(x, w, None, *rest)
         elif frozen:
             if not kept:
-                pack(w, packed := aligned_bytes(packed_bytes))
-                kept[:] = [packed]
+                kept[:] = [made_once((packing.form, w.ctypes.data), w, lambda: _packed(packing, w))]
             convolve(x, w, kept[0], *rest)
         else:
-            packed = borrow(packed_bytes)
-            pack(w, packed)
+            packing.run(w, packed := borrow(packing.nbytes))
             convolve(x, w, packed, *rest)
             give_back(packed)
 
     return run
+
+
+def _packed(packing: Packing, w: np.ndarray) -> np.ndarray:
+    packing.run(w, packed := aligned_bytes(packing.nbytes))
+    return packed

@@ -39,7 +39,6 @@ def _truth(code: Code, value: Value) -> Any:
     return code.builder.icmp_signed("!=", value.llvm, value.llvm.type(0))
 
 
-
 @primitive(
     lambda items, index: items[index.literal_value],
     implements=operator.getitem,

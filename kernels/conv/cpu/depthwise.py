@@ -22,7 +22,7 @@ from numkern.kernels.conv.cpu.schedule import (
     task_at,
 )
 from numkern.kernels.conv.problem import Conv
-from numkern.kernels.core.specs import Prepared, working_dtype
+from numkern.kernels.core.specs import Prepared, read_only, working_dtype
 from numkern.kernels.pointwise.cpu.output import Output, plan_output, write_box
 from numkern.kernels.runtime.cpu.job import Job, Kernel, useful_threads
 from numkern.kernels.runtime.cpu.scratch import Layout, Region, floats_at, table_at
@@ -152,6 +152,6 @@ def prepare(original: Conv, threads: int) -> Prepared:
     def run(y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> None:
         packed = np.zeros((*groups_last.shape[:-1], schedule.panels * width), dtype)
         packed[..., : schedule.filters] = groups_last.view(w)
-        job(x, packed, bias, y)
+        job(x, read_only(packed), bias, y)
 
     return Prepared(run, job.nbytes)

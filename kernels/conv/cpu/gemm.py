@@ -22,7 +22,7 @@ from numkern.kernels.blocks.cpu.boxes import (
 from numkern.kernels.blocks.cpu.lookahead import QUEUE_LENGTH, allow_streams, clear, expect_box, stream, stream_pace
 from numkern.kernels.blocks.cpu.matrix import Matrix, copy, fill, matrix_of, storage_of
 from numkern.kernels.blocks.cpu.microkernel import Ending, Gathered, Panel, multiply_and_finish
-from numkern.kernels.blocks.cpu.packing import after_packing, pack_panel
+from numkern.kernels.blocks.cpu.packing import Packing, after_packing, pack_panel
 from numkern.kernels.blocks.cpu.patch import Patch, inputs_of, is_planar, plan_patch, stage, tap_offsets, windows_in
 from numkern.kernels.blocks.cpu.walk import ceil_div, even_part, offset
 from numkern.kernels.compiler.simd import VECTOR_BYTES, Bytes, Floats, Table, cast, inline, lanes
@@ -226,24 +226,21 @@ def prepare(conv: Conv, threads: int, only: Schedule | None = None) -> Prepared:
     def as_matrix(w: np.ndarray) -> np.ndarray:
         if reorder is None:
             return w
-        reorder.run(matrix := np.empty(given.size, dtype), w)
+        reorder.run(matrix := conv.w.empty(), w)
         return matrix
 
-    pack = None
+    packing = None
     if plan.weights.shared:
         pieces = plan.schedule.groups.steps * plan.schedule.panels * ceil_div(depth, plan.weights.piece)
         pack = Job(_pack_all, dtype, plan, tasks=pieces, cycles=given.size / 2, threads=threads)
-    pack_and_convolve = after_packing(
-        pack and (lambda w, packed: pack(as_matrix(w), packed)),
-        _packed_bytes(plan.schedule, depth, dtype),
-        convolve,
-        conv.frozen,
-    )
+        form = (_pack_all, given, conv.w, dtype, schedule.width)
+        packing = Packing(lambda w, packed: pack(as_matrix(w), packed), _packed_bytes(schedule, depth, dtype), form)
+    pack_and_convolve = after_packing(packing, convolve, conv.frozen)
 
     def run(
         y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None, wanted: np.ndarray | None = None
     ) -> None:
-        pack_and_convolve(x, w if pack else as_matrix(w), bias, y, wanted)
+        pack_and_convolve(x, w if packing else as_matrix(w), bias, y, wanted)
 
     return Prepared(run, 2 * convolve.nbytes)
 

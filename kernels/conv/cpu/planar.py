@@ -27,7 +27,7 @@ from numkern.kernels.compiler.simd import (
 )
 from numkern.kernels.conv.cpu.schedule import BIAS, Schedule, W, X, Y, fitting_pixels, quickest, simplified, task_at
 from numkern.kernels.conv.problem import Conv
-from numkern.kernels.core.specs import Prepared, Spec, working_dtype
+from numkern.kernels.core.specs import Prepared, Spec, read_only, working_dtype
 from numkern.kernels.pointwise.cpu.output import Output, plan_output, write_planes
 from numkern.kernels.runtime.cpu.interrupts import is_interrupted
 from numkern.kernels.runtime.cpu.job import Job, Kernel, useful_threads
@@ -145,6 +145,6 @@ def prepare(conv: Conv, threads: int) -> Prepared:
     job = Job(_convolve, dtype, plan, tasks=schedule.tasks, cycles=cycles, threads=threads, scratch=layout.size)
 
     def run(y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> None:
-        job(x, np.ascontiguousarray(given.view(w), dtype), bias, y)
+        job(x, read_only(np.ascontiguousarray(given.view(w), dtype)), bias, y)
 
     return Prepared(run, job.nbytes)

@@ -28,6 +28,7 @@ from numkern.kernels.core.specs import Prepared, Spec, compact, working_dtype
 from numkern.kernels.mapreduce.cpu import tiling
 from numkern.kernels.mapreduce.problem import Formula, Instruction, MapReduce
 from numkern.kernels.runtime.cpu.job import Job, Kernel
+from numkern.kernels.runtime.cpu.tape import if_raised, lowered_flags
 from numkern.kernels.runtime.cpu.tasks import Tasks
 
 _FEWEST_CYCLES = 20_000  # in a call that is worth a search
@@ -110,12 +111,13 @@ def without_subnormals(product: Prepared, problem: Any, w: Spec, cycles: float, 
     plan = Plan(storage_of(w.dtype, dtype), low, places, looks, size)
     search = Job(_search, dtype, plan, tasks=1, cycles=0, threads=1) if places > 0 else None
 
-    def run(y: np.ndarray, x: np.ndarray, weights: np.ndarray, *rest: np.ndarray | None) -> None:
-        if search is None:  # they do not fill a vector
-            found = flushed(weights) is not weights
-        else:
-            search(weights, flag := np.empty(1, np.int64))
-            found = flag[0] and _dwarfs_subnormals(compact(weights))
+    def with_care(y: np.ndarray, x: np.ndarray, weights: np.ndarray, *rest: np.ndarray | None) -> None:
+        found = _dwarfs_subnormals(compact(weights)) if search else flushed(weights) is not weights
         product.run(y, x, flush()(weights) if found else weights, *rest)
 
-    return Prepared(run, product.nbytes)
+    def run(*arrays: np.ndarray | None) -> None:
+        assert search
+        search(arrays[2], found := lowered_flags(1))
+        if_raised(found, with_care, arrays, otherwise=product.run)
+
+    return Prepared(run if search else with_care, product.nbytes)  # there is none if they do not fill a vector

@@ -13,7 +13,7 @@ import numpy as np
 from numkern.kernels.blocks.cpu.boxes import Box, Strides, box_at, list_offsets, volume
 from numkern.kernels.blocks.cpu.lookahead import QUEUE_LENGTH, allow_streams, clear, expect_box, stream, stream_pace
 from numkern.kernels.blocks.cpu.microkernel import Gathered, Panel, multiply
-from numkern.kernels.blocks.cpu.packing import after_packing
+from numkern.kernels.blocks.cpu.packing import Packing, after_packing
 from numkern.kernels.blocks.cpu.patch import inputs_of, odd_lines
 from numkern.kernels.blocks.cpu.walk import ceil_div, offset
 from numkern.kernels.compiler.simd import (
@@ -61,6 +61,7 @@ from numkern.kernels.pointwise.cpu.output import Output, plan_output, write_box
 from numkern.kernels.runtime.cpu.interrupts import is_interrupted
 from numkern.kernels.runtime.cpu.job import Job, Kernel, useful_threads
 from numkern.kernels.runtime.cpu.scratch import Layout, Region, floats_at, table_at
+from numkern.kernels.runtime.cpu.tape import if_raised, lowered_flags
 from numkern.kernels.runtime.cpu.tasks import Tasks
 
 MOST_CHANNELS = 16384  # times the taps of the depth axis: one tile of them must fit in scratch
@@ -237,7 +238,7 @@ def prepare(conv: Conv, threads: int) -> Prepared:
     blocking, layout = blocking_of(conv, dtype, threads), Layout(dtype)
     schedule, plan = blocking.schedule, _plan(conv, blocking, dtype, layout)
     convolve = Job(_convolve, dtype, plan, tasks=schedule.tasks, cycles=cycles, threads=threads, scratch=layout.size)
-    weights, transform = plan.weights, None
+    weights, packing = plan.weights, None
     if blocking.stored != RAW:
         transform = Job(
             store_all,
@@ -248,17 +249,16 @@ def prepare(conv: Conv, threads: int) -> Prepared:
             threads=threads,
             scratch=layout.size,
         )
-    transform_and_convolve = after_packing(
-        transform, weights.all_pieces * stored_size(weights) * dtype.itemsize, convolve, conv.frozen
-    )
+        form = (store_all, conv.w, conv.flip, dtype, schedule.width, blocking.stored)
+        packing = Packing(transform, weights.all_pieces * stored_size(weights) * dtype.itemsize, form)
+    transform_and_convolve = after_packing(packing, convolve, conv.frozen)
     flags = schedule.groups.steps * schedule.boxes * schedule.panels
     plain = functools.cache(lambda: gemm.prepare(conv, threads, only=schedule))
 
     def run(y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> None:
-        redo = np.zeros(flags, np.int64)
+        redo = lowered_flags(flags)
         transform_and_convolve(x, w, bias, y, redo)
-        if np.count_nonzero(redo):
-            plain().run(y, x, w, bias, redo)
+        if_raised(redo, lambda *arrays: plain().run(*arrays), (y, x, w, bias, redo))
 
     return Prepared(run, 8 * convolve.nbytes)
 

@@ -8,7 +8,7 @@ import numpy as np
 from numkern.kernels.blocks.cpu.grid import Grid, cell_at, elementwise_grid, matrix_in
 from numkern.kernels.blocks.cpu.matrix import Matrix, finish_writing, readable, row_of, with_rows, writable
 from numkern.kernels.compiler.simd import Bytes, Floats, inline, lanes, load, splat, store
-from numkern.kernels.core.specs import Prepared, Spec, quietly, working_dtype
+from numkern.kernels.core.specs import Prepared, Spec, quietly, read_only, working_dtype
 from numkern.kernels.mapreduce.cpu import reduce
 from numkern.kernels.mapreduce.problem import Reduce
 from numkern.kernels.norm.cpu import moments
@@ -113,7 +113,9 @@ def _normaliser(problem: BatchNorm, threads: int) -> Callable[..., None]:
         if not np.can_cast(mean.dtype, dtype):
             lost_to_rounding = (centre - mean) * factor
             shift = shift + np.where(np.isfinite(centre), lost_to_rounding, 0)
-        factor, shift, gain = (np.asarray(each, dtype, "C") for each in (factor, shift, gain))
+        centre, factor, shift, gain = (
+            read_only(np.array(each, dtype, order="C")) for each in (centre, factor, shift, gain)
+        )
         job(y, x, centre, factor, shift, dy, gain)
 
     return normalise

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from numkern.kernels.compiler.simd import Bytes, Floats, Table, as_bytes, as_table, cast, inline, narrow
+from numkern.kernels.core.places import recorder
+from numkern.kernels.core.specs import Spec
 
 LINE = 64
 _KEPT_BUFFERS, _KEPT_BYTES = 4, 48 << 20
@@ -52,6 +54,8 @@ def _bytes_at(scratch: Floats, region: Region) -> Bytes:
 
 def borrow(size: int) -> np.ndarray:
     """At least `size` bytes that start on a cache line and belong to the caller until `give_back`."""
+    if tape := recorder.get():
+        return tape.temporary(Spec.dense((size,), np.dtype(np.uint8)))
     try:
         buffer = _spare.pop()
         if buffer.size >= size:
@@ -67,5 +71,5 @@ def aligned_bytes(size: int) -> np.ndarray:
 
 
 def give_back(buffer: np.ndarray) -> None:
-    if buffer.size <= _KEPT_BYTES and len(_spare) < _KEPT_BUFFERS:
+    if type(buffer) is np.ndarray and buffer.size <= _KEPT_BYTES and len(_spare) < _KEPT_BUFFERS:
         _spare.append(buffer)
