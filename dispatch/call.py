@@ -1,5 +1,6 @@
 """The path of every call: find its plan, find room for its result, run."""
 
+import functools
 from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
 from types import MappingProxyType
@@ -72,10 +73,16 @@ def _call(
     return op.bundle(results) if op.bundle else results[0]
 
 
+@functools.lru_cache(1024)
+def _of_product(op: Op, *arguments: Any) -> Outcome:
+    """Their rules are the slow ones, and compiling a fused function asks each many times."""
+    return op.rule(*arguments)
+
+
 def outcome_of(op: Op, specs: Sequence[Spec | None], settings: Any) -> Outcome:
     """The last of the specs is that of `out`."""
     try:
-        return op.rule(*specs, settings)
+        return _of_product(op, *specs, settings) if op.contracts else op.rule(*specs, settings)
     except (TypeError, ValueError) as error:
         message = f"{op.name}: {error}"  # it may quote an argument of any length
         error.args = (message if len(message) < 1000 else f"{message[:400]} ... {message[-400:]}",)

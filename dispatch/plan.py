@@ -1,6 +1,7 @@
 """Decides which kernels may run a call, and runs the first of them that works."""
 
 import copy
+import functools
 import math
 import os
 import sys
@@ -28,10 +29,15 @@ class FallbackWarning(RuntimeWarning):
     """A kernel failed, and the next one took its place; or a rewrite failed, and was left out."""
 
 
+@functools.lru_cache(4096)
+def _is_library(module: str) -> bool:
+    return module.partition(".")[0] in ("numkern", "numpy")
+
+
 def caller() -> tuple[FrameType, int]:
     """The nearest frame outside numkern and NumPy, and its depth as a `stacklevel` for the function that asks."""
     frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("numkern", "numpy"):
+    while frame.f_back and _is_library(frame.f_globals.get("__name__", "")):
         frame, level = frame.f_back, level + 1
     return frame, level
 

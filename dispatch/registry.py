@@ -87,6 +87,7 @@ class Op:
     rule: Callable[..., Outcome]
     _: KW_ONLY
     public: bool = True  # the others are steps of fused functions
+    from_user: bool = False
     variadic: bool = False  # its one array argument is a list of arrays
     bundle: Callable[[list[Any]], tuple[Any, ...]] | None = None  # makes the tuple of several results
     check_values: Callable[..., None] | None = None  # takes the call and the arrays, and raises

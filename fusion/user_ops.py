@@ -24,7 +24,9 @@ class UserOp(Op):
         result: Callable[..., Any] | None,
         gradient: Callable[..., Any] | None,
     ) -> None:
-        super().__init__(name, ("arrays",), functools.partial(_rule, result), variadic=True, public=False)
+        super().__init__(
+            name, ("arrays",), functools.partial(_rule, result), variadic=True, public=False, from_user=True
+        )
         self._gradient, self.gradient = gradient, self._checked_gradient
         self.add(Kernel(name, GENERAL, functools.partial(_prepare, function), writes_last=True, from_user=True))
 

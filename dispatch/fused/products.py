@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numkern.dispatch.call import outcome_of
 from numkern.dispatch.fused.copies import prepare_copy
 from numkern.dispatch.fused.derived import Surrounded, with_kernels_of
 from numkern.dispatch.ops.conv import CONV, CONV_GRAD_INPUT, CONV_GRAD_WEIGHT, CONV_TRANSPOSE
@@ -39,12 +40,12 @@ def affine_of(alpha: float, bias: np.ndarray | None, norm: Any, eps: float) -> t
 def _rule(public: Op, *arguments: Any) -> Outcome:
     a, b, bias, residual, scale, _, _, _, out, settings = arguments
     takes_bias = len(public.arrays) > BIAS
-    y = public.rule(a, b, *[bias] * takes_bias, out, settings.product).result
+    y = outcome_of(public, (a, b, *[bias] * takes_bias, out), settings.product).result
     epilogue = epilogue_of(settings.activation, settings.alpha, settings.beta, y.dtype, residual)
     if scale is not None:  # its offsets take the bias's place, with the gains behind them
         affine = Spec.dense((2, *scale.shape), working_dtype(y.dtype))
         bias, epilogue = affine.pick([1])._replace(dtype=y.dtype), epilogue._replace(alpha=1, gains=affine.strides[0])
-    outcome = public.rule(a, b, *[bias] * takes_bias, out, settings.product)
+    outcome = outcome_of(public, (a, b, *[bias] * takes_bias, out), settings.product)
     core = outcome.problem._replace(epilogue=epilogue)
     if scale is not None:
         core = core._replace(bias=core.bias._replace(dtype=affine.dtype))

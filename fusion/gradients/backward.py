@@ -10,9 +10,20 @@ from numkern.dispatch.registry import Op
 from numkern.fusion.gradients import pointwise, pool, products, recurrent, shapes  # noqa: F401  (for their rules)
 from numkern.fusion.gradients.rules import RULES, Forward, zeros
 from numkern.fusion.graph import operations, views
-from numkern.fusion.graph.nodes import Node, Type, Value, ancestors, constant, on_behalf_of, placeholder, refusal
+from numkern.fusion.graph.nodes import (
+    Deferred,
+    Node,
+    Type,
+    Value,
+    ancestors,
+    constant,
+    on_behalf_of,
+    placeholder,
+    refusal,
+)
 from numkern.fusion.tracing.context import Trace
 from numkern.fusion.tracing.tracer import Tracer, value_of
+from numkern.kernels.core.devices import Device
 from numkern.kernels.core.specs import working_dtype
 
 _LONG_SUM = 3  # from this many terms on, a float16 gradient is added up in float32
@@ -53,6 +64,25 @@ def gradients(trace: Trace, seeds: Sequence[tuple[Value, Value]], arguments: Seq
                     if value in varying and gradient is not None:
                         add(value, value_of(trace, gradient))
     return [cotangent_of(argument) or zeros(argument.type) for argument in arguments]
+
+
+def _expanded(inputs: Sequence[Value], device: Device) -> list[Value]:
+    result, cotangent, *arguments = inputs
+    return Trace(snapshots=True, device=device).run(lambda trace: gradients(trace, [(result, cotangent)], arguments))
+
+
+_BACKWARD = Deferred("value_and_grad", _expanded)
+
+
+def deferred_gradients(trace: Trace, seeds: Sequence[tuple[Value, Value]], arguments: Sequence[Value]) -> list[Value]:
+    """`gradients` for one seed, as one node. The backward pass follows from the forward one, so it need not be traced.
+
+    That is not so with a user's rule in it, if it will itself be differentiated, or in a loop, which parts its nodes.
+    """
+    if trace.has_user_ops or trace.differentiating or trace.scope is not trace.whole:
+        return gradients(trace, seeds, arguments)
+    (seed,) = seeds
+    return Node(_BACKWARD, (*seed, *arguments), None, tuple([each.type for each in arguments])).results
 
 
 def needed_later(

@@ -11,9 +11,9 @@ import numpy as np
 
 from numkern.dispatch.arrays import as_array
 from numkern.fusion.fused import Fused
-from numkern.fusion.gradients.backward import gradients, is_differentiable, needed_later
+from numkern.fusion.gradients.backward import deferred_gradients, gradients, is_differentiable, needed_later
 from numkern.fusion.graph import views
-from numkern.fusion.graph.nodes import Value, constant, refusal
+from numkern.fusion.graph.nodes import Value, constant, on_behalf_of, refusal
 from numkern.fusion.running.cache import Programs
 from numkern.fusion.running.workspace import SHARED_WORKSPACE_BYTES, Workspace
 from numkern.fusion.tracing import containers, trees
@@ -46,8 +46,11 @@ class Pullback:
         self._arguments: list[_Argument | None] = []
 
     def forward(self, f: Callable[..., Any], *args: Any) -> Any:
-        listed = set(map(id, trees.flatten(args, containers.is_plain)[0]))
-        loan = Loan(args, _holds_weights, lambda leaf: self._marked(leaf, may_be_setting=id(leaf) not in listed))
+        listed = functools.cache(lambda: set(map(id, trees.flatten(args, containers.is_plain)[0])))
+        with on_behalf_of():
+            loan = Loan(
+                args, _holds_weights, lambda leaf: self._marked(leaf, type(leaf) is float and id(leaf) not in listed())
+            )
         self._tree, extras = loan.tree, trees.in_extras(loan.tree)
         # What a subclass of dict or list keeps beside its entries, such as a name, goes to its gradient as it is.
         self._others = [
@@ -86,23 +89,26 @@ class Pullback:
         marked.is_weak = leaf.is_weak if isinstance(leaf, Tracer) else leaf.__class__ in (float, complex)
         marked.is_scalar = leaf.is_scalar if isinstance(leaf, Tracer) else not is_array(leaf)
         marked.order = order
-        if may_be_setting and type(leaf) is float:
+        if may_be_setting:
             marked.number = KnownNumber(leaf)
         self._arguments.append(_Argument(marked.value, order, marked.number))
         return marked
 
-    def __call__(self, trace: Trace, seeds: Sequence[tuple[Value, Value]]) -> tuple[Any, ...]:
+    def __call__(
+        self, trace: Trace, seeds: Sequence[tuple[Value, Value]], walk: Callable[..., list[Value]] = gradients
+    ) -> tuple[Any, ...]:
         wanted = [each if each and not (each.number and each.number.is_setting) else None for each in self._arguments]
-        found = iter(gradients(trace, seeds, [each.value for each in wanted if each]))
+        found = iter(walk(trace, seeds, [each.value for each in wanted if each]))
         leaves = (
             Tracer(trace, views.identity(next(found), each.order)) if each else other
             for each, other in zip(wanted, self._others, strict=True)
         )
-        return trees.unflatten(self._tree, leaves)
+        with on_behalf_of():
+            return trees.unflatten(self._tree, leaves)
 
 
 def _is_numeric(leaf: Any) -> bool:
-    return is_array(leaf) or isinstance(leaf, Tracer | float | complex | np.inexact)
+    return isinstance(leaf, (Tracer, float, complex, np.inexact)) or is_array(leaf)
 
 
 def _is_setting(leaf: Any) -> bool:
@@ -117,8 +123,9 @@ def _is_setting(leaf: Any) -> bool:
 
 def _holds_weights(value: Any) -> bool:
     """A mapping of settings alone, such as a parsed file, keeps its own ways."""
-    is_settings = isinstance(value, Mapping) and not containers.is_plain(value) and _is_setting(value)
-    return containers.is_container(value) and not is_settings
+    if not containers.is_container(value):
+        return False
+    return containers.is_plain(value) or not (isinstance(value, Mapping) and _is_setting(value))
 
 
 def _seeds(trace: Trace, results: Results, cotangent: Any, in_place: bool = False) -> list[tuple[Value, Value]]:
@@ -197,7 +204,9 @@ def _value_and_gradient(
     pullback = Pullback(trace)
     result = pullback.forward(of_chosen, *(args[position] for position in positions))
     loss = _loss_in(trace, result, has_aux)
-    found = pullback(trace, [(loss, views.broadcast_to(constant(np.ones((), loss.dtype)), loss.shape))])
+    found = pullback(
+        trace, [(loss, views.broadcast_to(constant(np.ones((), loss.dtype)), loss.shape))], deferred_gradients
+    )
     return result, found[0] if isinstance(argnums, int) else found
 
 

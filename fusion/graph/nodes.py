@@ -1,7 +1,8 @@
 """What a traced function is made of: nodes, each of which applies an operation to values and gives new ones."""
 
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
+import operator
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -27,6 +28,14 @@ class Marker:
     """An operation that computes nothing."""
 
     name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Deferred:
+    """An operation that stands for many nodes. They are made only if its trace needs a new program."""
+
+    name: str
+    expand: Callable[[Sequence["Value"], Any], Sequence["Value"]]  # from its inputs and the device to its results
 
 
 INPUT = Marker("input")
@@ -55,10 +64,13 @@ def current_source() -> Source:
 
 
 class on_behalf_of:
-    """It is used in a trace or a compilation, whose context ends with them if Ctrl-C skips `__exit__`."""
+    """New nodes get the source of that node. Without one they get the current line, which is then looked up only once.
 
-    def __init__(self, node: "Node") -> None:
-        self._source = node.source
+    It is used in a trace or a compilation, whose context ends with them if Ctrl-C skips `__exit__`.
+    """
+
+    def __init__(self, node: "Node | None" = None) -> None:
+        self._source = node.source if node else current_source()
 
     def __enter__(self) -> None:
         self._token = _inherited.set(self._source)
@@ -102,6 +114,8 @@ class Node:
 
     @property
     def results(self) -> list["Value"]:
+        if len(self.types) == 1:
+            return [Value(self, 0)]
         return [Value(self, position) for position, type in enumerate(self.types) if type]
 
     def input(self, position: int) -> "Value":
@@ -120,11 +134,11 @@ class Value(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        return self.type.shape
+        return self.node.types[self.position].shape  # type: ignore[union-attr]
 
     @property
     def dtype(self) -> np.dtype:
-        return self.type.dtype
+        return self.node.types[self.position].dtype  # type: ignore[union-attr]
 
     @property
     def constant(self) -> np.ndarray | None:
@@ -150,24 +164,25 @@ def placeholder(type: Type) -> Value:
 def ancestors(values: Iterable[Value], known: Iterable[Value] = ()) -> list[Node]:
     """The nodes that are needed for these values, if others are known, in the order in which they were made."""
     found: set[Node] = set()
-    pending, given = list(values), set(known)
+    pending: list[Any] = list(values)
+    given = {None, *known}
     while pending:
         value = pending.pop()
-        if value.node not in found and value not in given:
+        if value not in given and value.node not in found:
             found.add(value.node)
-            pending += value.node.given
-    return sorted(found, key=lambda node: node.number)
+            pending += value.node.inputs
+    return sorted(found, key=operator.attrgetter("number"))
 
 
 def structure_of(inputs: Sequence[Value], outputs: Sequence[Value]) -> tuple[Hashable, list[Value]]:
     """A key that is equal for traces that differ in their constants alone, and those constants."""
-    names: dict[Value | None, Any] = {None: None, **{value: i for i, value in enumerate(inputs)}}
+    names: dict[Any, Any] = {None: None, **{value: i for i, value in enumerate(inputs)}}
     described: list[Any] = []
     constants = []
     for node in ancestors(outputs, known=inputs):
         if node.op is CONSTANT:
             constants.append(node.result)
-        described.append(node.op is CONSTANT or (node.op, node.settings, *[names[value] for value in node.inputs]))
+        described.append(node.op is CONSTANT or (node.op, node.settings, *map(names.get, node.inputs)))
         for position in range(len(node.types)):
-            names.setdefault(Value(node, position), len(names))
+            names.setdefault((node, position), len(names))  # equal to that value, and quicker to make
     return (tuple(described), tuple([names[value] for value in outputs])), constants

@@ -71,7 +71,7 @@ def _phantom(shape: Shape) -> np.ndarray:
 
 
 def identity(x: Value, order: tuple[int, ...] | None = None) -> Value:
-    return _view(IDENTITY, x, order, x.shape)
+    return Node(IDENTITY, (x,), order, (x.type,)).result
 
 
 def stop_gradient(x: Value) -> Value:

@@ -186,7 +186,7 @@ class Placement:
                 self.homes[value] = Home(buffer, 0, buffer.spec)
             outputs.append(value)
             buffers.append(buffer)
-        self.graph.rewire(self.graph.end, outputs, self.graph.end.number)
+        self.graph.rewire(self.graph.end, dict(enumerate(outputs)), self.graph.end.number)
         return buffers
 
     def _home_of(self, value: Value, spec: Spec) -> Home:
@@ -212,7 +212,7 @@ class Placement:
             return
         if node.op is views.RESHAPE and views.reshaped(self.specs[x := node.input(0)], node.settings) is None:
             copy = self._copy_of(x, tuple(range(len(x.shape))), node)
-            self.graph.rewire(node, [copy], node.number)
+            self.graph.rewire(node, {0: copy}, node.number)
             self._settle(copy.node)
         out = out_of(node, lambda y: self.homes[y].spec if y in self.homes else self._wishes.get(y))
         for value, spec in zip(node.results, filter(None, _natural_results(node, self.specs, out)), strict=True):

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from numkern.dispatch.registry import Op
 from numkern.fusion.graph.nodes import Node, Value
 from numkern.fusion.planning.layout import Buffer, Placement, base_of, lie_alike
@@ -82,13 +84,12 @@ def _fill_alike(placed: Placement, dead: Value, old: Buffer, result: Value, new:
 def _packed(lifetimes: dict[Buffer, Lifetime]) -> dict[Buffer, int]:
     """The largest first, each in the lowest gap that is free for all of its life."""
     offsets: dict[Buffer, int] = {}
-    placed: list[tuple[int, int, int, float]] = []
-    for buffer in sorted(lifetimes, key=lambda buffer: -buffer.nbytes):
-        (first, last), size, offset = lifetimes[buffer], buffer.nbytes + -buffer.nbytes % LINE, 0
-        for start, end in sorted([(start, end) for start, end, born, dies in placed if born <= last and first <= dies]):
-            if offset + size <= start:
-                break
-            offset = max(offset, end)
-        offsets[buffer] = offset
-        placed.append((offset, offset + size, first, last))
+    placed = np.zeros((4, len(lifetimes)))  # where and when each is, from and to. There may be thousands
+    for count, buffer in enumerate(sorted(lifetimes, key=lambda buffer: -buffer.nbytes)):
+        (first, last), size = lifetimes[buffer], buffer.nbytes + -buffer.nbytes % LINE
+        starts, ends = placed[:2, np.flatnonzero((placed[2, :count] <= last) & (first <= placed[3, :count]))]
+        order = starts.argsort(kind="stable")
+        gaps = np.append(0, np.maximum.accumulate(ends[order]))
+        offsets[buffer] = offset = int(gaps[(gaps + size <= np.append(starts[order], math.inf)).argmax()])
+        placed[:, count] = offset, offset + size, first, last
     return offsets

@@ -74,7 +74,7 @@ def lanes_of(node: Node) -> np.dtype | str | None:
 
 def can_share_lanes(nodes: Iterable[Node]) -> bool:
     """Functions without vector code keep to themselves, so that they send no others to the reference kernel."""
-    needs = {"none" if isinstance(need, str) else need.name for need in map(lanes_of, nodes) if need is not None}
+    needs = {None if isinstance(need, str) else need for need in map(lanes_of, nodes) if need is not None}
     return len(needs) <= 1
 
 

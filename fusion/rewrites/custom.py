@@ -9,7 +9,7 @@ from typing import Any
 
 from numkern.dispatch.call import by_name
 from numkern.fusion.graph.graph import Graph
-from numkern.fusion.graph.nodes import Marker, Node, Value
+from numkern.fusion.graph.nodes import Node, Value
 from numkern.fusion.rewrites.engine import Declined, Replacement, Rewrite, named
 from numkern.fusion.tracing.context import Trace
 from numkern.fusion.tracing.tracer import Tracer, value_of
@@ -46,8 +46,6 @@ def register(function: Callable[[TracedCall], Any], tags: Iterable[str]) -> None
         return [value_of(trace, each) for each in answers if each is not None]
 
     def adapter(node: Node, graph: Graph) -> Replacement | None:
-        if isinstance(node.op, Marker):
-            return None
         values = Trace(snapshots=True, device=graph.device).run(functools.partial(replacements, node))
         if values and len(values) != len(node.results):
             raise TypeError(f"it gave {len(values)} arrays in place of {len(node.results)}")

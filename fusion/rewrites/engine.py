@@ -8,7 +8,7 @@ from numkern.dispatch.explain import Attempt
 from numkern.dispatch.plan import FallbackWarning, caller
 from numkern.dispatch.registry import OTHER_TAGS
 from numkern.fusion.graph.graph import Graph
-from numkern.fusion.graph.nodes import Node, Value, on_behalf_of
+from numkern.fusion.graph.nodes import Marker, Node, Value, on_behalf_of
 
 Replacement = Mapping[Value, Value]
 Function = Callable[[Node, Graph], Replacement | None]
@@ -53,7 +53,7 @@ def need_free(graph: Graph, node: Node) -> None:
 def need_sole_reader(graph: Graph, value: Value) -> None:
     """For a value that a merged step would no longer make."""
     need_free(graph, value.node)
-    need(graph.uses(value) == 1, f"the result of the {value.node.name} is needed elsewhere too")
+    need(graph.is_read_once(value), f"the result of the {value.node.name} is needed elsewhere too")
 
 
 class Rewriter:
@@ -88,15 +88,16 @@ class Rewriter:
         """Try each rewrite once at each node. Return whether any fired."""
         fired, nodes = len(self._fired), self._graph.nodes()
         for node in reversed(nodes) if backwards else nodes:
-            for each in rewrites:
-                if node in self._graph and each.name not in self._failed:
-                    self._try(each, node)
+            if not isinstance(node.op, Marker):
+                with on_behalf_of(node):
+                    for each in rewrites:
+                        if node in self._graph and each.name not in self._failed:
+                            self._try(each, node)
         return len(self._fired) > fired
 
     def _try(self, rewrite: Rewrite, node: Node) -> None:
         try:
-            with on_behalf_of(node):
-                replacement = rewrite.function(node, self._graph)
+            replacement = rewrite.function(node, self._graph)
             if not replacement:
                 return
             need_free(self._graph, node)

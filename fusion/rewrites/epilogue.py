@@ -55,7 +55,7 @@ def _with_term(product: Product, term: Term, graph: Graph) -> Product:
         return product._replace(bias=bias)
     need(not product.residual, f"the {product.op.name} already has a residual")
     inner = multiple_of(term.value.node)
-    if inner and graph.uses(term.value) == 1 and inner.value.dtype == term.value.dtype == product.node.result.dtype:
+    if inner and graph.is_read_once(term.value) and inner.value.dtype == term.value.dtype == product.node.result.dtype:
         term = Term(term.factor * inner.factor, inner.value)
     return product._replace(residual=term.value).set(beta=term.factor)
 
@@ -65,7 +65,7 @@ def _parts(product: Product, term: Term, graph: Graph) -> list[Term]:
     node = term.value.node
     parts = [Term(term.factor * factor, value) for factor, value in terms_of(node)]
     parts.sort(key=lambda part: _as_bias(product, part) is None)
-    is_free = graph.uses(term.value) == 1 and node not in graph.kept and not product.residual
+    is_free = graph.is_read_once(term.value) and node not in graph.kept and not product.residual
     fits = parts and is_free and _as_bias(product, parts[0]) and term.value.dtype == product.node.result.dtype
     return parts if fits else [term]
 

@@ -1,13 +1,14 @@
 """Removes what need not be computed, and puts cheap functions in place of dear ones."""
 
 import itertools
+from collections.abc import Hashable
 
 import numpy as np
 
 from numkern.dispatch.ops.pieces import SPLIT
 from numkern.fusion.graph import operations, views
 from numkern.fusion.graph.graph import Graph
-from numkern.fusion.graph.nodes import Node, Value, constant
+from numkern.fusion.graph.nodes import Node, constant
 from numkern.fusion.graph.operations import Function
 from numkern.fusion.rewrites.chains import formula_of, is_pointwise
 from numkern.fusion.rewrites.constants import derived
@@ -40,20 +41,19 @@ def fold_constants(node: Node, graph: Graph) -> Replacement | None:
     return {node.result: derived(graph, (node.op, node.settings), node.given, fold)}
 
 
-def _are_equal(a: Value | None, b: Value | None) -> bool:
-    if a is None or b is None or a.number is None or b.number is None:
-        return a == b
-    return a.type == b.type and a.number.tobytes() == b.number.tobytes()
+def _what_it_computes(node: Node) -> Hashable:
+    operands = [x if x is None or (number := x.number) is None else (x.type, number.tobytes()) for x in node.inputs]
+    return node.op, node.settings, *operands
 
 
 @rewrite("fusion", "simplify")
 def common_nodes(node: Node, graph: Graph) -> Replacement | None:
-    read = [value for value in node.given if value.number is None]
-    for other in graph.readers(read[0]) if read else ():
-        is_earlier = other is not node and other.number <= node.number
-        is_alike = other.op is node.op and other.settings == node.settings and len(other.inputs) == len(node.inputs)
-        if is_earlier and is_alike and all(map(_are_equal, node.inputs, other.inputs)):
-            return dict(zip(node.results, other.results, strict=True))
+    if all(value.number is not None for value in node.given):
+        return None
+    other = graph.alike.setdefault(key := _what_it_computes(node), node)
+    if other is not node and other in graph and other.number <= node.number and _what_it_computes(other) == key:
+        return dict(zip(node.results, other.results, strict=True))
+    graph.alike[key] = node
     return None
 
 

@@ -1,7 +1,7 @@
 """A rewritten graph as a list of steps, ready to run."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,13 +109,14 @@ class Program:
 
         self._actions: list[Look | Step] = []
         layouts: dict[Value, str | None] = {}
+        plans: dict[Hashable, Plan] = {}
         for node in placed.nodes:
             if isinstance(node.op, View):
                 self._actions.append(Look(slots[node.result], slots[node.input(0)], node.op, node.settings))
             elif node.op is not CONSTANT and not (node.op is CONCAT_REST and all(node.settings.in_place)):
                 taken = [(value, memory.overwritten[value]) for value in node.results if value in memory.overwritten]
                 self._actions += [Look(slots[result], slots[dead]) for result, dead in taken]
-                self._actions.append(_step(node, placed, slots, bool(taken), layouts))
+                self._actions.append(_step(node, placed, slots, bool(taken), layouts, plans))
 
     def run(
         self, arrays: Sequence[np.ndarray], workspace: Workspace, into: Sequence[np.ndarray] = ()
@@ -169,7 +170,9 @@ class Program:
         return [action for action in self._actions if isinstance(action, Step)]
 
     def holdings(self) -> dict[int, int]:
-        own = sum(step.plan.nbytes for step in self._steps) + (self._tape.nbytes if self._tape else 0)
+        own = sum(plan.nbytes for plan in {step.plan for step in self._steps}) + (
+            self._tape.nbytes if self._tape else 0
+        )
         return {id(self): own, **holdings_of(self._rest)}
 
     def explanation(self) -> Explanation:
@@ -178,16 +181,19 @@ class Program:
 
 
 def _step(
-    node: Node, placed: Placement, slots: dict[Value, int], in_place: bool, layouts: dict[Value, str | None]
+    node: Node,
+    placed: Placement,
+    slots: dict[Value, int],
+    in_place: bool,
+    layouts: dict[Value, str | None],
+    plans: dict[Hashable, Plan],
 ) -> Step:
     """`layouts` gathers the letters of values' axes, for the steps whose ops have none."""
     out = None if node in placed.graph.kept else out_of(node, placed.specs.get)
-    plan = new_plan(
-        node.op,
-        [*(value and placed.specs[value] for value in node.inputs), out],
-        node.settings,
-        current(),
-        placed.graph.device,
+    specs = (*(value and placed.specs[value] for value in node.inputs), out)
+    key = (node.op, specs, node.settings) if node.op.contracts else node  # a network repeats its layers
+    plan = plans.get(key) or plans.setdefault(
+        key, new_plan(node.op, specs, node.settings, current(), placed.graph.device)
     )
     inherited = map(layouts.get, node.given)
     layout = plan.layout or next((each for each in inherited if each and len(each) == len(node.result.shape)), None)

@@ -122,6 +122,8 @@ def _sample(array: np.ndarray) -> bytes:
 def _are_equal(a: np.ndarray, b: np.ndarray) -> bool:
     """Bit for bit, so that NaN is equal to itself and -0.0 is not 0.0."""
     a, b = compact(a), compact(b)
+    if isinstance(a, np.ndarray) and a.strides == b.strides and a.flags.forc and a.nbytes % 8 == 0:
+        return bool((a.ravel("K").view(np.uint64) == b.ravel("K").view(np.uint64)).all())
     if a.dtype.kind == "c":
         return _are_equal(a.real, b.real) and _are_equal(a.imag, b.imag)
     bits = f"u{a.dtype.itemsize}" if a.dtype.itemsize <= 8 else a.dtype

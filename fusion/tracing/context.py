@@ -30,8 +30,9 @@ class Scope:
 class Trace:
     def __init__(self, *, snapshots: bool = False, device: Device | None = None) -> None:
         self._device = device
-        self.scope = Scope()
+        self.scope = self.whole = Scope()
         self.differentiating = 0  # the number of functions under way whose gradients will be asked for
+        self.has_user_ops = False
         self.inputs: list[Value] = []
         self.given: set[int] = set()  # the ids of all that the call's arguments hold
         self.captures, self.accumulators = Captures(snapshots), Accumulators()

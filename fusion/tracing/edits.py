@@ -42,8 +42,9 @@ class Loan:
         self.stand_ins = list(map(stand_in, self.leaves))
         self.copy = trees.unflatten(self.tree, self.stand_ins, self._lent)
         self._copied = len(self.parts)  # further parts lie inside leaves
-        is_mutable = (type(part) is not tuple and opens(part) for part in self.parts)
-        self._before = {i: containers.opened(self._lent[i]) for i, watched in enumerate(is_mutable) if watched}
+        leaves = set(map(id, self.leaves))
+        mutable = [i for i, part in enumerate(self.parts) if type(part) is not tuple and id(part) not in leaves]
+        self._before = {i: containers.opened(self._lent[i]) for i in mutable}
         plain = (i for i in self._before if containers.is_plain(self.parts[i]))
         self._originals = {i: containers.opened(self.parts[i]) for i in plain}
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from numkern.dispatch.arrays import StandIn, as_array, device_of, mixed_devices
-from numkern.fusion.graph.nodes import Value, refusal
+from numkern.fusion.graph.nodes import Value, on_behalf_of, refusal
 from numkern.fusion.tracing import containers, numpy_functions, trees  # noqa: F401  (numpy_functions fills a table)
 from numkern.fusion.tracing.changing import Changing
 from numkern.fusion.tracing.context import Trace, active
@@ -151,12 +151,14 @@ def recorded(
         if not is_array(leaf):
             return other(leaf)
         arrays.append(array := numeric_array(leaf))
-        traced = Tracer(trace, trace.input(array), is_argument=True)
+        traced = Tracer(trace, value := trace.input(array), is_argument=True)
         traced.order = memory_order(array)
-        trace.captures.watch(array, traced.value.node.source)
+        trace.captures.watch(array, value.node.source)
         return traced
 
-    loan, devices = Loan(arguments, opens, stand_in), set(map(device_of, arrays))
+    with on_behalf_of():
+        loan = Loan(arguments, opens, stand_in)
+    devices = set(map(device_of, arrays))
     if len(devices) > 1:
         raise mixed_devices(_named_devices(named_arguments(f, *arguments), opens))
     for device in devices:

@@ -356,6 +356,7 @@ class Tracer(StandIn):
         return _called(f"np.{function.__name__}", FUNCTIONS[function], args, kwargs)
 
     def take_over(self, op: Op, arrays: Sequence[Any], settings: Any, out: Any) -> Any:
+        self.trace.has_user_ops |= op.from_user
         operands = [None if array is None else operand_of(self.trace, array) for array in arrays]
         dtype = any(isinstance(each, Weak) for each in operands) and operations.common_dtype(*filter(None, operands))
         inputs: list[Any] = [operations.astype(x.value, dtype) if isinstance(x, Weak) else x for x in operands]

@@ -57,8 +57,9 @@ class Spec(NamedTuple):
 
     def pick(self, axes: Iterable[int | None]) -> "Spec":
         """These axes in this order, with a new axis of length 1 for each None."""
-        pairs = [(1, 0) if axis is None else (self.shape[axis], self.strides[axis]) for axis in axes]
-        return Spec(tuple(size for size, _ in pairs), tuple(stride for _, stride in pairs), self.dtype)
+        (shape, strides, dtype), axes = self, tuple(axes)
+        sizes = tuple([1 if axis is None else shape[axis] for axis in axes])
+        return Spec(sizes, tuple([0 if axis is None else strides[axis] for axis in axes]), dtype)
 
     def broadcast(self, shape: tuple[int, ...]) -> "Spec":
         strides = tuple(0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True))
@@ -96,6 +97,8 @@ class Spec(NamedTuple):
 
 def compact(array: np.ndarray) -> np.ndarray:
     """Without the repeats of a broadcast."""
+    if 0 not in array.strides:
+        return array
     return array[..., *(slice(None) if stride else slice(1) for stride in array.strides)]
 
 

@@ -1,7 +1,7 @@
 """Cuts a batch of output images into boxes, one for each task."""
 
+import functools
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +53,8 @@ class Box(NamedTuple):
     w: Span
 
 
-def cut_into(sizes: Sequence[int], most: int, units: Sequence[int] = (1, 1, 1, 1), depth: int = 1) -> Blocks:
+@functools.lru_cache(4096)
+def cut_into(sizes: tuple[int, ...], most: int, units: tuple[int, ...] = (1, 1, 1, 1), depth: int = 1) -> Blocks:
     """Boxes of no more than `most` units. Whole rows come first, being contiguous, once there is room for `depth`."""
     cuts = []
     kept_back = (1, 1, depth, depth)

@@ -33,15 +33,15 @@ def after_packing(packing: Packing | None, convolve: Job, frozen: bool) -> Calla
 
     Frozen weights are packed once, for all the programs that need them in this form.
     """
-    kept: list[np.ndarray] = []
+    kept: dict[int, np.ndarray] = {}  # by the weights' address, since steps that are alike share a plan
 
     def run(x: np.ndarray, w: np.ndarray, *rest: np.ndarray | None) -> None:
         if packing is None:
             convolve(x, w, None, *rest)
         elif frozen:
-            if not kept:
-                kept[:] = [made_once((packing.form, w.ctypes.data), w, lambda: _packed(packing, w))]
-            convolve(x, w, kept[0], *rest)
+            if (address := w.ctypes.data) not in kept:
+                kept[address] = made_once((packing.form, address), w, lambda: _packed(packing, w))
+            convolve(x, w, kept[address], *rest)
         else:
             packing.run(w, packed := borrow(packing.nbytes))
             convolve(x, w, packed, *rest)

@@ -23,7 +23,6 @@ ENTRY = "entry"
 
 _module = ir.Module()  # it holds every function, so that their names and metadata never clash
 _INLINING: dict[Callable[..., Any], str] = {}
-_text_of = functools.cache(str)
 
 
 class _Fragment(NamedTuple):
@@ -39,6 +38,8 @@ def _fragment(function: Callable[..., Any], args: tuple[Any, ...]) -> _Fragment:
     definition.linkage, definition.uses = "internal", {}
     definition.attributes.add(_INLINING.get(function, "alwaysinline"))
     Lowering(source, definition).lower()
+    definition.text, definition.failure = str(definition), None
+    definition.blocks.clear()  # so many objects would slow every full collection of garbage
     return _Fragment(definition, source.result)
 
 
@@ -119,5 +120,7 @@ def translated(function: Callable[..., None], args: Sequence[Any]) -> Translatio
     builder = ir.IRBuilder(entry.append_basic_block())
     builder.ret(builder.call(main, entry.args))
     declared = [each for each in _module.functions if not hasattr(each, "uses")]
-    text = "\n".join([str(entry), *map(_text_of, reached), *map(_text_of, declared), *map(str, _module.metadata)])
+    text = "\n".join(
+        getattr(each, "text", None) or str(each) for each in (entry, *reached, *declared, *_module.metadata)
+    )
     return Translation(text, [each.name for each in reached if isinstance(each, ir.GlobalVariable)])

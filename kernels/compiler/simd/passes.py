@@ -1,6 +1,5 @@
 """Takes one function through the few of Numba's passes that the kernel language needs: to SSA form, types and LLVM."""
 
-import functools
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -20,9 +19,7 @@ class Typed(NamedTuple):
     calls: Any  # their signatures
 
 
-@functools.cache
 def _in_ssa_form(function: Callable[..., Any]) -> Any:
-    """No later pass changes it, so it serves all types."""
     identity = bytecode.FunctionIdentity.from_function(function)
     body = ssa.reconstruct_ssa(interpreter.Interpreter(identity).interpret(bytecode.ByteCode(identity)))
     body._definitions = ir_utils.build_definitions(body.blocks)

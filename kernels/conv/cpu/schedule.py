@@ -1,7 +1,7 @@
 """Divides a convolution among threads: a task is one box of outputs of one group, for a share of the filters."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -121,7 +121,7 @@ def _schedule_of(conv: Conv, blocks: Blocks, width: int, threads: int, band: int
 def quickest(
     conv: Conv,
     most: int,
-    units: Sequence[int],
+    units: tuple[int, ...],
     width: int,
     threads: int,
     box_overhead: float,
