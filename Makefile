@@ -4,7 +4,7 @@ BIN := .venv/bin
 CUDA ?= cuda13
 OUT ?= gpu-report
 
-.PHONY: demo test test-cuda test-all lint bench gpu-report clean
+.PHONY: demo test test-cuda test-all lint bench wheel gpu-report clean
 
 demo: .venv/with-plot
 	$(BIN)/numkern bench demo
@@ -27,13 +27,16 @@ lint: .venv/with-test .venv/with-lint
 	rm -rf build
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --no-compile --target build/typed .
 	MYPYPATH=build/typed $(BIN)/mypy -p numkern
-	MYPYPATH=build/typed $(BIN)/mypy examples
+	MYPYPATH=build/typed $(BIN)/mypy examples tools
 	rm -rf build
 
 # OpenVINO goes in without its dependencies, to leave out its telemetry package. It is not built for every platform.
 bench: .venv/with-bench
 	-$(BIN)/pip install --quiet --no-deps openvino
 	$(BIN)/numkern bench
+
+wheel: .venv/with-wheel
+	$(BIN)/python tools/build_wheel.py dist
 
 # It must work with no network, so it installs nothing. It takes PYTHON if that is given, else .venv's if there is one.
 gpu-report: REPORTER := $(or $(if $(filter file,$(origin PYTHON)),$(wildcard $(BIN)/python)),$(PYTHON))
@@ -42,7 +45,7 @@ gpu-report:
 		$(if $(filter-out 0,$(STAND_IN)),--stand-in) $(ARGS)
 
 clean:
-	rm -rf .venv build *.egg-info
+	rm -rf .venv build dist *.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,6 @@
 """Fast neural-network and linear-algebra kernels for NumPy and CuPy arrays, in pure Python compiled by Numba."""
 
-from numkern import linalg
+from numkern import _njit, linalg
 from numkern._conv import conv, conv_backward, conv_grad_input, conv_grad_weight, conv_transpose
 from numkern._fusion import define_op, explain, fuse, rewrite, value_and_grad, vjp
 from numkern._gemm import gemm, linear
@@ -14,6 +14,7 @@ from numkern._softmax import cross_entropy, log_softmax, softmax
 from numkern._sparse import block_gemv, block_ger
 from numkern.dispatch.options import options
 from numkern.dispatch.plan import FallbackWarning
+from numkern.dispatch.registry import OPS as _OPS
 
 __version__ = "0.1.0"
 
@@ -71,3 +72,7 @@ __all__ = [
 # Pickles then name these by their public place, and not by a private one that may move.
 for _name in set(__all__) - {"linalg"}:
     globals()[_name].__module__ = __name__
+
+# What these return depends on their arrays' sizes, so `@njit` code can call them only in a fused function.
+_ONLY_FUSED = {"gru", "lstm", "lstm_cell", "mdlstm", "split"}
+_njit.make_callable(globals().get(name) or getattr(linalg, name) for name in _OPS.keys() - _ONLY_FUSED)

@@ -1,8 +1,10 @@
 """`numkern bench`."""
 
 import argparse
+import statistics
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -19,15 +21,16 @@ from numkern.benchmarks.cuda import peers as gpu_peers
 from numkern.benchmarks.harness import machine, report
 from numkern.benchmarks.harness.measure import Disagreement, Result, measure
 from numkern.benchmarks.harness.memory import peak_bytes
+from numkern.benchmarks.harness.shapes import new_sizes
 from numkern.benchmarks.harness.startup import startup_seconds
 from numkern.benchmarks.harness.timing import keep_freed_memory
 from numkern.dispatch.options import current
 from numkern.kernels.runtime.cuda.launch import current_gpu
 
 
-def _startup(as_json: bool) -> None:
+def _startup(as_json: bool, wheel: Path | None) -> None:
     with Console(stderr=True).status("Compiling in new processes"):
-        seconds = startup_seconds()
+        seconds = startup_seconds(wheel)
     if as_json:
         print(report.as_json(machine=machine.describe(), startup_seconds=seconds))
         return
@@ -35,6 +38,27 @@ def _startup(as_json: bool) -> None:
     baseline = next(iter(seconds.values()))
     for name, time in seconds.items():
         table.add_row(name, f"{time:.2f} s", f"{time / baseline:.1f}x")
+    report.console().print(table)
+
+
+def _shapes(as_json: bool) -> None:
+    first, *others = sizes = new_sizes()
+    calls = statistics.median(size.first_seconds / size.later_seconds for size in others)
+    growth = others[-1].held_bytes / first.held_bytes
+    if as_json:
+        figures = {"calls_for_a_new_size": calls, "memory_growth": growth}
+        print(report.as_json(machine=machine.describe(), sizes=[size._asdict() for size in sizes], **figures))
+        return
+    caption = f"A new size takes the time of {calls:.1f} calls (median). All take {growth:.2f} times the memory of one."
+    table = report.table_of(["frozen ResNet-50 at"], ["first call", "later calls", "ratio", "memory"], caption)
+    for side, once, later, held in sizes:
+        table.add_row(
+            f"{side}x{side}",
+            f"{once * 1e3:.0f} ms",
+            f"{later * 1e3:.0f} ms",
+            f"{once / later:.1f}x",
+            f"{held / 1e6:.0f} MB",
+        )
     report.console().print(table)
 
 
@@ -100,13 +124,13 @@ def _on_gpu(cases: Sequence[Case | Network], arguments: argparse.Namespace) -> M
 
 def run(arguments: argparse.Namespace) -> None:
     on_gpu = arguments.device == "cuda"
-    if on_gpu and (arguments.startup or arguments.memory or arguments.threads):
-        raise ValueError("--startup, --memory and --threads are for the CPU")
-    if arguments.startup:
-        return _startup(arguments.json)
-    if arguments.memory:
+    if on_gpu and (arguments.startup or arguments.wheel or arguments.shapes or arguments.memory or arguments.threads):
+        raise ValueError("--startup, --wheel, --shapes, --memory and --threads are for the CPU")
+    if arguments.startup or arguments.wheel:
+        return _startup(arguments.json, arguments.wheel)
+    if arguments.memory or arguments.shapes:
         with nk.options(threads=arguments.threads):
-            return _memory(arguments.json)
+            return (_memory if arguments.memory else _shapes)(arguments.json)
     cases = select(arguments.pattern, gpu_cases.CASES if on_gpu else CASES)
     if not cases:
         raise ValueError(f"no case matches {arguments.pattern!r}; --list names them")

@@ -40,6 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
         **({"no CUDA": facts["cuda_missing"]} if "cuda_missing" in facts else {}),
         "vector width": "{bits} bits ({shape})".format(**facts["vector_width"]),
         "threads": f"{facts['threads']} ({facts['runner']} runner)",
+        "kernels": "built ahead, from the wheel" if facts["prebuilt"] else "compiled on first use",
         "cache folder": facts["cache_folder"],
     }
     for name, value in rows.items():

@@ -48,7 +48,9 @@ def _parser() -> argparse.ArgumentParser:
         "--rounds", type=_positive, default=3, metavar="N", help="turns that each contestant gets (default: 3)"
     )
     command.add_argument("--plot", type=_chart_path, metavar="FILE", help="also draw the ratios")
-    command.add_argument("--startup", action="store_true", help="time a new process's first call instead")
+    command.add_argument("--startup", action="store_true", help="time a new process's first calls instead")
+    command.add_argument("--wheel", type=Path, metavar="FILE", help="as --startup, and from that wheel too")
+    command.add_argument("--shapes", action="store_true", help="measure what new sizes cost a frozen network instead")
     command.add_argument("--memory", action="store_true", help="measure the peak memory of a training step instead")
 
     command = commands.add_parser("info", help="show versions, vector width, threads, devices and the cache folder")

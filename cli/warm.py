@@ -15,12 +15,12 @@ from rich.console import Console
 from rich.progress import track
 
 from numkern.dispatch.cores import usable_cores
-from numkern.kernels.compiler import cache, notice, toolchain
+from numkern.kernels.compiler import cache, notice, prebuilt, toolchain
 from numkern.kernels.core.specs import working_dtype
 from numkern.kernels.runtime.cpu import launcher
 from numkern.kernels.runtime.cpu.routines import ROUTINES, callees_of
 
-_MOST_JOBS = 8  # each needs up to a gigabyte
+_MOST_JOBS = 8  # for CUDA, each needs up to a gigabyte
 _SERVES: dict[str, tuple[str, ...]] = dict.fromkeys(
     ("chain.evaluate", "families.chain_exponentials"), ("relu_grad.gate",)
 )
@@ -122,6 +122,10 @@ def run(arguments: argparse.Namespace) -> None:
         return
     _check_writable(folder := cache.folder())
     files = _compile_all(work, arguments.jobs or min(usable_cores(), _MOST_JOBS))
+    files = {file for file in files if not (file and file.is_relative_to(prebuilt.FOLDER))}
+    if not files:
+        print("numkern's wheel already holds these kernels")
+        return
     sizes = [file.stat().st_size for file in files if file and file.is_file()]
     if len(sizes) < len(files):
         raise OSError(f"only {len(sizes)} of {len(files)} programs could be stored in {folder}; is its disk full?")

@@ -53,7 +53,8 @@ class ByteCache:
             entry = self._entries.setdefault(key, _Entry(value))
             self._newest.append(key)
             for each in filter(None, map(self._entries.get, self._newest)):
-                self._note(each, each.value.holdings())
+                if (holdings := each.value.holdings()) != each.holdings:
+                    self._note(each, holdings)
             while self.nbytes > self.limit + self._heaviest and len(self._entries) > 1:
                 oldest = self._entries.pop(oldest_key := next(iter(self._entries)))
                 if oldest.is_used or oldest is entry:

@@ -17,6 +17,7 @@ from numkern.benchmarks.cases.families import (
     sparse,
     volume,
 )
+from numkern.benchmarks.cases.tiny import TinyNetwork
 
 _SEQUENCES = ((500, 40, 64), (300, 200, 100), (200, 128, 128), (100, 256, 256))  # steps, features and units
 _MAPS = (8, 64, 56, 56)
@@ -146,6 +147,7 @@ CASES: list[Case | Network] = [
     ),
     *(Network(depth, batch) for depth in (18, 50) for batch in (8, 1)),
     TRAINING,
+    *(TinyNetwork(8, 4, training) for training in (False, True)),
 ]
 
 

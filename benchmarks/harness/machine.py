@@ -7,7 +7,7 @@ from typing import Any
 import numkern as nk
 from numkern.benchmarks import peers
 from numkern.dispatch.options import current
-from numkern.kernels.compiler import cache
+from numkern.kernels.compiler import cache, prebuilt
 from numkern.kernels.compiler.simd import host
 from numkern.kernels.runtime.cpu.launcher import runner_name
 
@@ -20,5 +20,6 @@ def describe() -> dict[str, Any]:
         "vector_width": {"bits": 8 * host.VECTOR_BYTES, "shape": host.SHAPE},
         "threads": current().threads,
         "runner": runner_name(),
+        "prebuilt": prebuilt.is_in_use(),
         "cache_folder": str(cache.folder()),
     }

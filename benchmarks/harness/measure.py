@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 import numkern as nk
 from numkern.benchmarks import peers
-from numkern.benchmarks.cases import resnet
+from numkern.benchmarks.cases import resnet, tiny
 from numkern.benchmarks.cases.families import LINALG, Case, Network
 from numkern.benchmarks.harness.peaks import copy_of, multiply_adds
 from numkern.benchmarks.harness.timing import Guard, Run, best_seconds
@@ -50,10 +51,16 @@ def _with_gradients(op: str, *arrays: Any) -> Any:
 def our_run(case: Case | Network, arrays: list[Any]) -> functools.partial[Any]:
     if isinstance(case, Case) and case.training:
         return functools.partial(nk.fuse(functools.partial(_with_gradients, case.op)), *arrays)
-    if isinstance(case, Case) and case.op == "group_norm":  # its groups come between its arrays
-        return functools.partial(nk.group_norm, arrays[0], scale=arrays[1], shift=arrays[2], **case.settings)
     if isinstance(case, Case):
-        return functools.partial(getattr(nk.linalg if case.op in LINALG else nk, case.op), *arrays, **case.settings)
+        op = getattr(nk.linalg if case.op in LINALG else nk, case.op)
+        names = (name for name in inspect.signature(op).parameters if name not in case.settings)
+        return functools.partial(op, **dict(zip(names, arrays, strict=False)), **case.settings)
+    if isinstance(case, tiny.TinyNetwork):
+        return (
+            functools.partial(tiny.training(), *arrays)
+            if case.training
+            else functools.partial(tiny.inference(arrays[0]), arrays[1])
+        )
     if case.training:
         return functools.partial(resnet.training(case.depth), *arrays)
     return functools.partial(resnet.inference(case.depth, arrays[0]), arrays[1])

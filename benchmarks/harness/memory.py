@@ -29,6 +29,13 @@ def _status(field: str) -> int:
     return int(_STATUS.read_text().partition(f"{field}:")[2].split()[0]) * 1024
 
 
+def resident_bytes() -> int:
+    if not _STATUS.exists():
+        raise ValueError("memory is read from /proc, which only Linux has")
+    release_freed_memory()
+    return _status("VmRSS")
+
+
 def report(who: str) -> None:
     """Print how far the resident memory rises over what the code, the weights and the images take."""
     tiny, arrays = dataclasses.replace(TRAINING, batch=2, side=32), TRAINING.arrays()

@@ -14,6 +14,7 @@ from numkern.dispatch.ops.gemm import GEMM, GemmSettings
 from numkern.dispatch.ops.rules import broadcast_shapes
 from numkern.dispatch.registry import Op
 from numkern.fusion.graph import views
+from numkern.fusion.graph.guessing import guessed_types, is_guessing
 from numkern.fusion.graph.nodes import Node, Type, Value, constant, refusal
 from numkern.kernels.core.specs import Spec, working_dtype
 
@@ -55,7 +56,14 @@ def _result_types(op: Op, types: tuple[Type | None, ...], settings: Any) -> tupl
 
 
 def call(op: Op, inputs: Sequence[Value | None], settings: Any) -> Node:
-    return Node(op, inputs, settings, _result_types(op, tuple([value and value.type for value in inputs]), settings))
+    given = tuple([value and value.type for value in inputs])
+    try:
+        types = _result_types(op, given, settings)
+    except ValueError:
+        if not is_guessing.get():
+            raise
+        types = guessed_types(lambda others: _result_types(op, others, settings), given, settings)
+    return Node(op, inputs, settings, types)
 
 
 _broadcast = functools.lru_cache(_REMEMBERED)(broadcast_shapes)
@@ -64,7 +72,13 @@ _broadcast = functools.lru_cache(_REMEMBERED)(broadcast_shapes)
 def pointwise(name: str, operands: Sequence[Operand], dtypes: Sequence[np.dtype]) -> Value:
     """The last of the dtypes is the result's."""
     inputs = [_as_value(operand, dtype) for operand, dtype in zip(operands, dtypes, strict=False)]
-    shape = _broadcast(*[value.shape for value in inputs])
+    shapes = [value.shape for value in inputs]
+    try:
+        shape = _broadcast(*shapes)
+    except ValueError:
+        if not is_guessing.get():
+            raise
+        shape = max(reversed(shapes), key=len)
     return Node(function_named(name), inputs, tuple(dtypes), (Type(shape, dtypes[-1]),)).result
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from numkern.dispatch.fused.numpy_ops import slice_of
+from numkern.fusion.graph.guessing import is_guessing
 from numkern.fusion.graph.nodes import Node, Shape, Type, Value, refusal
 from numkern.kernels.core.specs import Spec
 
@@ -79,7 +80,12 @@ def stop_gradient(x: Value) -> Value:
 
 
 def reshape(x: Value, shape: Any) -> Value:
-    shape = _phantom(x.shape).reshape(shape).shape
+    try:
+        shape = _phantom(x.shape).reshape(shape).shape
+    except ValueError:
+        if not is_guessing.get():
+            raise
+        shape = tuple(np.maximum(np.ravel(shape), 1).tolist())
     return x if shape == x.shape else _view(RESHAPE, x, shape, shape)
 
 

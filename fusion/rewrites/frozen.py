@@ -46,7 +46,7 @@ def fold_batch_norm(node: Node, graph: Graph) -> Replacement | None:
     )
     with np.errstate(all="ignore"):
         folded = product._replace(b=scaled, bias=constant(offset.astype(dtype)), norm=()).set(alpha=1)
-    return {node.result: folded.result()}
+    return {node.result: folded.same_result()}
 
 
 def _flushed(graph: Graph, value: Value, dtype: np.dtype) -> Value:
@@ -66,4 +66,4 @@ def pack_weights(node: Node, graph: Graph) -> Replacement | None:
         product = product._replace(
             b=_flushed(graph, product.b, dtype), bias=product.bias and _flushed(graph, product.bias, dtype)
         )
-    return {node.result: product.set(frozen=True).result()}
+    return {node.result: product.set(frozen=True).same_result()}

@@ -39,9 +39,16 @@ class Product(NamedTuple):
         return self._replace(settings=self.settings._replace(**changes))
 
     def result(self) -> Value:
-        arrays = (self.a, self.b, self.bias, self.residual, *(self.norm or [None] * 4))
         with on_behalf_of(self.node):
-            return operations.call(PRODUCTS[self.op], arrays, self.settings).result
+            return operations.call(PRODUCTS[self.op], self._arrays, self.settings).result
+
+    def same_result(self) -> Value:
+        """After changes that cannot affect its shape or dtype, which saves asking the rule."""
+        return Node(PRODUCTS[self.op], self._arrays, self.settings, self.node.types, self.node.source).result
+
+    @property
+    def _arrays(self) -> tuple[Value | None, ...]:
+        return (self.a, self.b, self.bias, self.residual, *(self.norm or [None] * 4))
 
 
 def product_of(node: Node) -> Product | None:

@@ -1,7 +1,8 @@
 """From a trace to a program: rewrite the graph, choose layouts, plan memory, and find each step's kernel."""
 
 import contextvars
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 from numkern.dispatch.call import new_plan
 from numkern.dispatch.options import current
@@ -40,7 +41,7 @@ def compiled(
 
 
 def _compiled(graph: Graph, specs: Sequence[Spec], in_any_order: int) -> Program:
-    natural = layout.natural_specs(graph, specs)
+    natural = functools.cache(lambda: layout.natural_specs(graph, specs))
     orders: list[tuple[int, ...] | None] = [_order_of(value, natural) for value in graph.outputs]
     orders[len(orders) - in_any_order :] = [None] * in_any_order
     for node in graph.nodes():
@@ -67,8 +68,11 @@ def _compiled(graph: Graph, specs: Sequence[Spec], in_any_order: int) -> Program
     return Program(placed, memory.planned(placed, rewriter), rewriter.attempts())
 
 
-def _order_of(value: Value, natural: dict[Value, Spec]) -> tuple[int, ...]:
-    return (value.node.op is IDENTITY and value.node.settings) or natural[value].dense_order()
+def _order_of(value: Value, natural: Callable[[], dict[Value, Spec]]) -> tuple[int, ...]:
+    if value.node.op is IDENTITY and value.node.settings:
+        return value.node.settings
+    has_choice = sum(size > 1 for size in value.shape) > 1
+    return natural()[value].dense_order() if has_choice else tuple(range(len(value.shape)))
 
 
 def _for_user_kernels(graph: Graph, specs: Sequence[Spec]) -> set[Node]:

@@ -1,18 +1,22 @@
 """Keeps a frozen function's traces and programs, and finds those for a call."""
 
 import itertools
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from numkern.dispatch.byte_cache import ByteCache
 from numkern.fusion.graph.nodes import CONSTANT, INPUT, ancestors, refusal
 from numkern.fusion.running.cache import MOST_BYTES, circumstances
 from numkern.fusion.running.compiler import compiled
 from numkern.fusion.running.program import Program
+from numkern.fusion.tracing import trees
 from numkern.fusion.tracing.changing import Arithmetic, ValueNeeded
 from numkern.fusion.tracing.context import Trace
 from numkern.fusion.tracing.edits import Edit
-from numkern.fusion.tracing.recording import Call, Recording, recorded
+from numkern.fusion.tracing.recording import Call, Recording, Results, recorded
 from numkern.fusion.tracing.signatures import Retracing, Signature, exactly, is_number, is_opened, signature_of
 from numkern.kernels.core.sharing import holdings_of
 from numkern.kernels.core.specs import Spec
@@ -58,6 +62,7 @@ class Traces:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self._retracing = function, Retracing(function)
         self.cache = ByteCache(MOST_BYTES)
+        self._latest: weakref.WeakValueDictionary[Hashable, _Traced] = weakref.WeakValueDictionary()
 
     def prepared(self, arguments: Any) -> tuple[Ready, Call]:
         signature = signature_of(arguments)
@@ -70,6 +75,11 @@ class Traces:
             program = compiled(recording.device, given, list(map(Spec.of, arrays)), recording.outputs)
             ready = self.cache.put(key, Ready(program, traced))
         return ready, Call(recording, arrays, signature.parts, values)
+
+    def results_like(self, arguments: Any) -> Results | None:
+        """Those of the latest trace for arguments that differ from these in their sizes and numbers alone."""
+        traced = self._latest.get(_ranks_of(arguments))
+        return traced.recording.results if traced else None
 
     def _trace_for(self, signature: Signature, arguments: Any) -> tuple[_Traced, Any]:
         """A number is built into the trace until it is seen to change. Then it is an input, if the function allows."""
@@ -107,7 +117,7 @@ class Traces:
         if traced is None:
             self._retracing.note(arguments, self.cache.has_overflowed)
             traced = self.cache.put(key, self._traced(arguments, Arithmetic(()), ()))
-            known.outline = traced.outline if values else None
+            known.outline, self._latest[_ranks_of(arguments)] = traced.outline if values else None, traced
         return traced
 
     def _attempt(self, arguments: Any, arithmetic: Arithmetic, inputs: Sequence[int]) -> _Traced | None:
@@ -128,6 +138,14 @@ class Traces:
             lambda t: recorded(t, self._function, arguments, is_opened, _replayable, other)
         )
         return _Traced(call.recording, arithmetic)
+
+
+def _ranks_of(arguments: Any) -> Hashable:
+    leaves = trees.flatten(arguments, is_opened)[0]
+    return tuple(
+        (x.ndim, x.dtype) if isinstance(x, np.ndarray) else x if isinstance(x, bool | str) else x is None
+        for x in leaves
+    )
 
 
 def _replayable(edits: list[Edit]) -> None:

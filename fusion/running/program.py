@@ -96,6 +96,7 @@ class Program:
         self._inputs = [placed.specs[value] for value in placed.graph.inputs]
         constants = (value.constant for value in values[len(self._inputs) :])
         self._rest = [*(None if each is None else read_only(each) for each in constants), None]
+        self._constants = holdings_of(self._rest)
         self._has_run = False
         self._tape: Tape | None = None
         self._numbers = [slots[value] for value in values if value.number is not None]
@@ -173,7 +174,7 @@ class Program:
         own = sum(plan.nbytes for plan in {step.plan for step in self._steps}) + (
             self._tape.nbytes if self._tape else 0
         )
-        return {id(self): own, **holdings_of(self._rest)}
+        return {id(self): own, **self._constants}
 
     def explanation(self) -> Explanation:
         named = [dataclasses.replace(step_of(s.plan, str(s.source), s.layout), op=s.name) for s in self._steps]

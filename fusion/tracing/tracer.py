@@ -13,7 +13,7 @@ from numkern.dispatch.arrays import StandIn
 from numkern.dispatch.fused.numpy_ops import MAX, MIN
 from numkern.dispatch.registry import Op
 from numkern.fusion.graph import calls, indexing, operations, views
-from numkern.fusion.graph.nodes import Shape, Source, Value, constant, current_source, refusal
+from numkern.fusion.graph.nodes import Shape, Source, Value, constant, current_source, on_behalf_of, refusal
 from numkern.fusion.graph.operations import Operand, Weak
 from numkern.fusion.tracing.accumulators import is_rebound
 from numkern.fusion.tracing.context import Scope, Trace
@@ -357,6 +357,10 @@ class Tracer(StandIn):
 
     def take_over(self, op: Op, arrays: Sequence[Any], settings: Any, out: Any) -> Any:
         self.trace.has_user_ops |= op.from_user
+        with on_behalf_of():
+            return self._called_op(op, arrays, settings, out)
+
+    def _called_op(self, op: Op, arrays: Sequence[Any], settings: Any, out: Any) -> Any:
         operands = [None if array is None else operand_of(self.trace, array) for array in arrays]
         dtype = any(isinstance(each, Weak) for each in operands) and operations.common_dtype(*filter(None, operands))
         inputs: list[Any] = [operations.astype(x.value, dtype) if isinstance(x, Weak) else x for x in operands]

@@ -30,6 +30,10 @@ def _suits_the_host() -> bool:
     return bool(level and not host.CHECKED and set(level.features.split(",")) <= set(host.CPU_FEATURES.split(",")))
 
 
+def is_in_use() -> bool:
+    return _suits_the_host() and (FOLDER / host.SHAPE).is_dir()
+
+
 def load(name: str, sources: bytes) -> tuple[Path, bytes] | None:
     """None if there is no whole file for this processor, or if the source has been edited since it was made."""
     path = FOLDER / host.SHAPE / file_name(name, sources)

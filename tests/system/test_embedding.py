@@ -74,8 +74,8 @@ def test_fork_while_another_thread_compiles(tmp_path):
     code = f"""
         import os, signal, threading
         from numkern.kernels.compiler.simd import compiler
-        compiling, translate = threading.Event(), compiler._translate
-        compiler._translate = lambda *args, **kwargs: (compiling.set(), translate(*args, **kwargs))[1]
+        compiling, translate = threading.Event(), compiler.typed
+        compiler.typed = lambda *args, **kwargs: (compiling.set(), translate(*args, **kwargs))[1]
         other = threading.Thread(target=nk.relu_grad, args=np.ones((2, 9), "f"))
         other.start()
         compiling.wait()
@@ -323,13 +323,13 @@ def test_after_ctrl_c_out_is_left_alone_and_the_same_call_works(runner):
 
 
 def test_ctrl_c_while_a_kernel_compiles(tmp_path):
-    """It lands in Numba's typing, in its lowering, and in a function that LLVM calls."""
+    """It lands in Numba's typing, in its lowering, and where the machine code is loaded."""
     code = f"""
         import sys
         def interrupt(frame, event, arg):
             if frame.f_code.co_name == name:
                 raise KeyboardInterrupt
-        for name in ("propagate", "lower_block", "_raw_object_cache_notify"):
+        for name in ("propagate", "lower_assign", "loaded"):
             try:
                 sys.settrace(interrupt)
                 {SUM}

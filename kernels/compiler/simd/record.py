@@ -33,6 +33,7 @@ class RecordType(RegisterType):
             kind = _FIELD_TYPES.get(annotation) or record_type(annotation)
             self.fields[name] = kind, self.words
             self.words += kind.words if isinstance(kind, RecordType) else 2 if kind == TABLE else 1
+        self.is_plain = set(record.__annotations__.values()) <= {int, bool}
         super().__init__(f"record({record.__module__}.{record.__qualname__})")
 
 
@@ -46,12 +47,16 @@ def lay_out(record: Any) -> np.ndarray:
     tables: list[tuple[int, np.ndarray]] = []
 
     def append(record: Any) -> None:
-        for value, (kind, _) in zip(record, record_type(type(record)).fields.values(), strict=True):
-            if kind is types.int64 or kind is types.boolean:
+        kind = record_type(type(record))
+        if kind.is_plain:
+            words.extend(record)
+            return
+        for value, (field, _) in zip(record, kind.fields.values(), strict=True):
+            if field is types.int64 or field is types.boolean:
                 words.append(value)
-            elif kind is types.float64:
+            elif field is types.float64:
                 words.extend(struct.unpack("q", struct.pack("d", value)))
-            elif kind is TABLE:
+            elif field is TABLE:
                 tables.append((len(words), np.asarray(value, np.int64).ravel()))
                 words.extend((0, 0))
             else:

@@ -1,5 +1,6 @@
 """Divides a convolution among threads: a task is one box of outputs of one group, for a share of the filters."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -54,6 +55,7 @@ class Task(NamedTuple):
     end_panel: int
 
 
+@functools.lru_cache(64)  # each kernel's preconditions ask
 def simplified(conv: Conv) -> Conv:
     """The same problem with W as x's innermost spatial axis, and as few axes as windows of one pixel allow."""
     arrays, groups = [conv.x, conv.bias, conv.y], range(len(conv.x.shape) - 5)

@@ -23,7 +23,7 @@ class Program:
     """A stored one is a line of JSON that lists its `cells`, and then its object file."""
 
     def __init__(self, name: str, sources: bytes, translate: Callable[[], Translation]) -> None:
-        self.name, self._address = name, 0
+        self.name, self.sources, self._address = name, sources, 0
         self._code: futures.Future[bytes] = futures.Future()
         entry = cache.Entry(name, sources, host.TARGET)
         self.file, stored = prebuilt.load(name, sources) or (entry.path, entry.load())

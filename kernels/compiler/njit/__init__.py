@@ -1,0 +1,1 @@
+"""What it takes for users' `@njit` functions to call numkern."""
