@@ -61,7 +61,7 @@ def _of_op(op: Callable[..., Any], args: Sequence[Any], keywords: dict[str, Any]
         return out
     signature = inspect.signature(op)
     with contextlib.suppress(TypeError, ValueError):
-        examples = {}
+        examples: dict[str, Any] = {}
         for name, kind in signature.bind(*args, **keywords).arguments.items():
             is_needed = signature.parameters[name].default is inspect.Parameter.empty
             is_size = all(type(leaf) is int for leaf in trees.flatten(_example(kind, 1))[0])

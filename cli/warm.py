@@ -39,6 +39,7 @@ def _compile_for_cpu(name: str, dtype: np.dtype) -> list[Path | None]:
 def _compile_for_cuda(symbol: str, capability: int) -> list[Path | None]:
     from numkern.kernels.catalogue import BUILDS
 
+    notice.keep_quiet()
     build = next(build for build in BUILDS if build.symbol == symbol)
     build.assembled(capability)
     return [build.entry(f"sm{capability}").path]

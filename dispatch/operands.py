@@ -29,10 +29,13 @@ def arrays(
     needed = len(values) - optional
     if out is not None and not (type(out) is np.ndarray and out.flags.writeable):
         return _converted(lazy, names, values, out, needed)
+    stand_in = None
     for position, value in enumerate(values):
         if type(value) is not np.ndarray and (value is not None or position < needed):
-            return _converted(lazy, names, values, out, needed)
-    return values
+            if not isinstance(value, StandIn):
+                return _converted(lazy, names, values, out, needed)
+            stand_in = value if stand_in is None else stand_in
+    return values if stand_in is None else WithStandIn.of(values, stand_in)
 
 
 def _converted(

@@ -34,9 +34,12 @@ def _is_library(module: str) -> bool:
     return module.partition(".")[0] in ("numkern", "numpy")
 
 
-def caller() -> tuple[FrameType, int]:
-    """The nearest frame outside numkern and NumPy, and its depth as a `stacklevel` for the function that asks."""
-    frame, level = sys._getframe(1), 1
+def caller(ours: int = 1) -> tuple[FrameType, int]:
+    """The nearest frame outside numkern and NumPy, and its depth as a `stacklevel` for the function that asks.
+
+    `ours` counts frames that are known to be numkern's, from that function's on. Looking at a frame is slow.
+    """
+    frame, level = sys._getframe(ours), ours
     while frame.f_back and _is_library(frame.f_globals.get("__name__", "")):
         frame, level = frame.f_back, level + 1
     return frame, level

@@ -1,7 +1,9 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support import ROOT
 from support.sampling import left_out
 
 from numkern.dispatch.registry import OPS, Op
@@ -24,6 +26,15 @@ def registry(monkeypatch):
     for op, kernels in before.items():
         op.kernels, op.version = kernels, op.version + 1
     Op.edits += 1
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """A copy of the package, to edit or to lock."""
+    shutil.copytree(ROOT / "api", package := tmp_path / "site/numkern")
+    for part in ("dispatch", "fusion", "kernels"):
+        shutil.copytree(ROOT / part, package / part)
+    return package
 
 
 def pytest_collection_modifyitems(config, items):

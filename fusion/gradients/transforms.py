@@ -204,9 +204,7 @@ def _value_and_gradient(
     pullback = Pullback(trace)
     result = pullback.forward(of_chosen, *(args[position] for position in positions))
     loss = _loss_in(trace, result, has_aux)
-    found = pullback(
-        trace, [(loss, views.broadcast_to(constant(np.ones((), loss.dtype)), loss.shape))], deferred_gradients
-    )
+    found = pullback(trace, [(loss, views.reshape(constant(np.ones((), loss.dtype)), loss.shape))], deferred_gradients)
     return result, found[0] if isinstance(argnums, int) else found
 
 

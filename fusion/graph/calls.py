@@ -55,5 +55,5 @@ def results_of(
     y = node.result
     if out is not None and beta:
         y = operations.ufunc(np.add, y, operations.ufunc(np.multiply, out, beta if beta.imag else beta.real))
-    others = [each and Value(node, position) for position, each in enumerate(node.types)][1:]
+    others = [each and Value(node, position) for position, each in enumerate(node.types)][1:] if op.bundle else []
     return [activated(y, activation) if activation and apart else y, *others]

@@ -55,11 +55,11 @@ _inherited: ContextVar[Source | None] = ContextVar("numkern source", default=Non
 _numbers = itertools.count()
 
 
-def current_source() -> Source:
-    """The user's line that is being traced, differentiated or rewritten."""
+def current_source(ours: int = 0) -> Source:
+    """The user's line that is being traced, differentiated or rewritten. `ours` calls above the asker are not."""
     if source := _inherited.get():
         return source
-    frame, _ = caller()
+    frame, _ = caller(ours + 2)
     return Source(frame.f_code.co_filename, frame.f_lineno)
 
 
@@ -69,8 +69,8 @@ class on_behalf_of:
     It is used in a trace or a compilation, whose context ends with them if Ctrl-C skips `__exit__`.
     """
 
-    def __init__(self, node: "Node | None" = None) -> None:
-        self._source = node.source if node else current_source()
+    def __init__(self, node: "Node | None" = None, ours: int = 0) -> None:
+        self._source = node.source if node else current_source(ours + 1)
 
     def __enter__(self) -> None:
         self._token = _inherited.set(self._source)
@@ -97,7 +97,7 @@ class Node:
         source: Source | None = None,
     ) -> None:
         self.op, self.inputs, self.settings, self.types = op, tuple(inputs), settings, types
-        self.source = source or current_source()
+        self.source = source or _inherited.get() or current_source(2)
         self.number = next(_numbers)  # nodes run in this order, as far as their inputs allow
 
     @property
@@ -176,7 +176,7 @@ def ancestors(values: Iterable[Value], known: Iterable[Value] = ()) -> list[Node
 
 def structure_of(inputs: Sequence[Value], outputs: Sequence[Value]) -> tuple[Hashable, list[Value]]:
     """A key that is equal for traces that differ in their constants alone, and those constants."""
-    names: dict[Any, Any] = {None: None, **{value: i for i, value in enumerate(inputs)}}
+    names: dict[Any, int] = {value: i for i, value in enumerate(inputs)}
     described: list[Any] = []
     constants = []
     for node in ancestors(outputs, known=inputs):

@@ -19,6 +19,7 @@ from numkern.fusion.graph.nodes import Node, Type, Value, constant, refusal
 from numkern.kernels.core.specs import Spec, working_dtype
 
 _REMEMBERED = 4096
+_FITS_ANY_FLOAT = 60_000
 _COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 
 
@@ -89,6 +90,8 @@ def _as_value(operand: Operand, dtype: np.dtype) -> Value:
         return operand.value
     if isinstance(operand, Varying):
         return operand.as_value(dtype)
+    if not isinstance(operand, complex) and abs(operand) < _FITS_ANY_FLOAT:  # which saves setting NumPy's error state
+        return constant(np.asarray(operand, dtype))
     with np.errstate(over="ignore"):
         return constant(np.asarray(operand, dtype))
 
@@ -146,11 +149,12 @@ def clip(x: Value, low: Operand | None, high: Operand | None) -> Value:
         low = None if low is not None and type(low) is int and low <= np.iinfo(x.dtype).min else low
         high = None if high is not None and type(high) is int and high >= np.iinfo(x.dtype).max else high
     x = astype(x, common_dtype(x, *(bound for bound in (low, high) if bound is not None)))
-    for bound, beyond in ((low, np.less), (high, np.greater)):
-        if bound is not None:
-            bound = astype(_as_value(bound, x.dtype), x.dtype)
+    for given, beyond in ((low, np.less), (high, np.greater)):
+        if given is not None:
+            bound = astype(_as_value(given, x.dtype), x.dtype)
+            number = given if isinstance(given, Varying) else bound.number
             replaces = ufunc(beyond, x, bound)
-            if x.dtype.kind in "fc" and (bound.number is None or np.isnan(bound.number)):
+            if x.dtype.kind in "fc" and (number is None or number != number):
                 replaces = ufunc(np.logical_or, replaces, ufunc(np.not_equal, bound, bound))
             x = where(replaces, bound, x)
     return x

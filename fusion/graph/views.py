@@ -80,6 +80,8 @@ def stop_gradient(x: Value) -> Value:
 
 
 def reshape(x: Value, shape: Any) -> Value:
+    if shape is x.shape:
+        return x
     try:
         shape = _phantom(x.shape).reshape(shape).shape
     except ValueError:

@@ -52,7 +52,7 @@ class Programs:
         is_number = [not value.shape and value.number is not None for value in constants]
         captured = [value for value, number in zip(constants, is_number, strict=True) if not number]
         looks = tuple([(a.shape, a.strides, a.dtype) for a in (*arrays, *(v.node.settings for v in constants))])
-        key = (structure, looks, tuple(is_number), in_any_order, device, circumstances())
+        key: Hashable = (structure, looks, tuple(is_number), in_any_order, device, circumstances())
         numbers = list(itertools.compress(constants, is_number))
         now = tuple([value.node.settings.tobytes() for value in numbers])
         first = self._cache.get(key)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numkern.dispatch.byte_cache import ByteCache
-from numkern.fusion.graph.nodes import CONSTANT, INPUT, ancestors, refusal
+from numkern.fusion.graph.nodes import CONSTANT, Node, Value, ancestors, refusal
 from numkern.fusion.running.cache import MOST_BYTES, circumstances
 from numkern.fusion.running.compiler import compiled
 from numkern.fusion.running.program import Program
@@ -29,12 +29,22 @@ class _Traced:
     def __init__(self, recording: Recording, arithmetic: Arithmetic) -> None:
         self.recording, self.arithmetic = recording, arithmetic
         nodes = ancestors(recording.outputs)
-        self.outline = [(node.op, node.settings, node.types) for node in nodes if node.op not in (CONSTANT, INPUT)]
+        self.outline = _outline(nodes, recording.inputs)
         constants = holdings_of(node.settings for node in nodes if node.op is CONSTANT)
         self._holdings = {id(self): (len(nodes) + 1) * _NODE_BYTES, **constants}
 
     def holdings(self) -> dict[int, int]:
         return self._holdings
+
+
+def _outline(nodes: Sequence[Node], arrays: Sequence[Value]) -> list[Hashable]:
+    """What is done to the arrays among the arguments. NumPy itself does the rest if the numbers are plain."""
+    followers, outline = {array.node for array in arrays}, list[Hashable]()
+    for node in nodes:
+        if any(value.node in followers for value in node.given):
+            followers.add(node)
+            outline.append((node.op, node.settings, node.types))
+    return outline
 
 
 class Ready(NamedTuple):

@@ -81,7 +81,7 @@ class Arithmetic:
         return [np.asarray(values[position], dtype) for position, dtype in self._inputs]
 
 
-def _operator(function: Callable[..., Any], *, reflected: bool = False) -> Callable[..., Any]:
+def _operator(function: Any, *, reflected: bool = False) -> Callable[..., Any]:
     def method(self: "Changing", *others: Any) -> Any:
         order = -1 if reflected else 1
         if all(isinstance(other, _NUMBERS) for other in others):
@@ -93,7 +93,7 @@ def _operator(function: Callable[..., Any], *, reflected: bool = False) -> Calla
     return method
 
 
-def _of_value(function: Callable[..., Any]) -> Callable[..., Any]:
+def _of_value(function: Any) -> Callable[..., Any]:
     return lambda self, *args, **kwargs: function(self._plain(), *args, **kwargs)
 
 
@@ -134,7 +134,8 @@ class Changing(Varying):
 
     __float__, __int__, __complex__, __index__ = map(_of_value, (float, int, complex, operator.index))
     __round__, __trunc__, __floor__, __ceil__ = map(_of_value, (round, math.trunc, math.floor, math.ceil))
-    __hash__, __repr__, __str__, __format__, __array__ = map(_of_value, (hash, repr, str, format, np.array))
+    __hash__, __repr__, __format__ = map(_of_value, (hash, repr, format))
+    __str__, __array__ = _of_value(str), _of_value(np.array)
     __divmod__, __rdivmod__ = _of_value(divmod), _of_value(lambda number, other: divmod(other, number))
     __reduce_ex__ = _of_value(lambda number, protocol: (type(number), (number,)))
 
@@ -168,4 +169,4 @@ class Changing(Varying):
     __rshift__, __rrshift__ = _operators(operator.rshift)
     __neg__, __pos__, __abs__, __invert__ = map(_operator, (operator.neg, operator.pos, abs, operator.invert))
     __lt__, __le__, __gt__, __ge__ = map(_operator, (operator.lt, operator.le, operator.gt, operator.ge))
-    __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)  # type: ignore[assignment]
+    __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)

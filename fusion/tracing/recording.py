@@ -16,7 +16,7 @@ from numkern.fusion.tracing.tracer import Tracer, value_of
 from numkern.kernels.core.devices import Device
 from numkern.kernels.core.specs import Spec
 
-_PLAIN = (bool, int, float, complex, str, bytes, np.generic, np.dtype, type(None))
+_RETURNABLE = (Tracer, bool, int, float, complex, str, bytes, np.generic, np.dtype, type(None))
 
 
 def is_array(leaf: Any) -> bool:
@@ -77,7 +77,7 @@ class Results(NamedTuple):
     def of(cls, trace: Trace, returned: Any) -> Self:
         leaves, tree = trees.flatten(returned)
         for position, leaf in enumerate(leaves):
-            if not (isinstance(leaf, (Tracer, *_PLAIN)) or is_array(leaf) or trees.in_extras(tree)[position]):
+            if not (isinstance(leaf, _RETURNABLE) or is_array(leaf) or trees.in_extras(tree)[position]):
                 fits = "arrays, numbers and strings, in containers such as dicts, lists, tuples and dataclasses"
                 raise refusal(f"a traced function returned a {type(leaf).__name__}, but may return only {fits}")
         return cls(tree, [value_of(trace, x) if isinstance(x, Tracer) or is_array(x) else x for x in leaves])
@@ -91,7 +91,7 @@ class Results(NamedTuple):
     def values(self) -> list[Value]:
         return [place for place in self.places if isinstance(place, Value)]
 
-    def filled(self, arrays: Iterable[np.ndarray], numbers: Sequence[Any] = ()) -> Any:
+    def filled(self, arrays: Iterable[Any], numbers: Sequence[Any] = ()) -> Any:
         arrays = iter(arrays)
         leaves = [
             next(arrays) if type(p) is Value else p.among(numbers) if type(p) is Changing else p for p in self.places

@@ -25,7 +25,7 @@ _PYTHON_NUMBERS = (bool, int, float, complex)
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}  # for NumPy's functions; `numpy_functions.py` fills it
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Memory:
     """What an array shares with its views."""
 
@@ -44,7 +44,7 @@ def _operator(function: np.ufunc, *, reflected: bool = False) -> Callable[..., "
         given = (*other, self) if reflected else (self, *other)
         operands = [operand_of(self.trace, each) for each in given]
         result = computed(self.trace, operations.ufunc(function, *operands))
-        result.is_weak = result.dtype.kind in "fc" and not any(isinstance(each, Value) for each in operands)
+        result.is_weak = Value not in map(type, operands) and result.dtype.kind in "fc"
         if self.number:
             numbers = [each.number if isinstance(each, Tracer) else each for each in given]
             result.number = known_result(function, numbers)
@@ -357,19 +357,21 @@ class Tracer(StandIn):
 
     def take_over(self, op: Op, arrays: Sequence[Any], settings: Any, out: Any) -> Any:
         self.trace.has_user_ops |= op.from_user
-        with on_behalf_of():
+        with on_behalf_of(ours=2):  # `dispatch`, and the public function
             return self._called_op(op, arrays, settings, out)
 
     def _called_op(self, op: Op, arrays: Sequence[Any], settings: Any, out: Any) -> Any:
-        operands = [None if array is None else operand_of(self.trace, array) for array in arrays]
-        dtype = any(isinstance(each, Weak) for each in operands) and operations.common_dtype(*filter(None, operands))
-        inputs: list[Any] = [operations.astype(x.value, dtype) if isinstance(x, Weak) else x for x in operands]
+        inputs: list[Any] = [None if array is None else operand_of(self.trace, array) for array in arrays]
+        if Weak in map(type, inputs):
+            dtype = operations.common_dtype(*filter(None, inputs))
+            inputs = [operations.astype(x.value, dtype) if isinstance(x, Weak) else x for x in inputs]
         old = None if out is None else value_of(self.trace, _writable(self.trace, out))
         values = calls.results_of(op, inputs, settings, old, self.trace.differentiating > 0)
         if out is not None and values[0]:
             return _overwritten(out, values[0])
-        results = [value and Tracer(self.trace, value) for value in values]
-        return op.bundle(results) if op.bundle else results[0]
+        if op.bundle:
+            return op.bundle([value and Tracer(self.trace, value) for value in values])
+        return values[0] and Tracer(self.trace, values[0])
 
 
 def computed(trace: Trace, value: Value) -> Tracer:
@@ -408,10 +410,8 @@ def _overwritten(out: Any, value: Value) -> Tracer:
 
 
 def operand_of(trace: Trace, given: Any) -> Operand:
-    if given.__class__ in _PYTHON_NUMBERS:
-        return given
     if not isinstance(given, Tracer):
-        return trace.capture(given)
+        return given if given.__class__ in _PYTHON_NUMBERS else trace.capture(given)
     value = given.value
     if given.trace is not trace:
         raise refusal("these arrays were traced in different calls")

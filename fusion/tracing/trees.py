@@ -20,7 +20,7 @@ def flatten(
 ) -> tuple[list[Any], Tree | None]:
     """`parts` gathers the leaves and the containers, each of those after its items."""
     walk = _Walk(opens, [] if parts is None else parts)
-    return walk.leaves, walk.visit(value, 0)
+    return walk.leaves, walk.visit([value], 0)[0]
 
 
 class _Walk:
@@ -28,31 +28,34 @@ class _Walk:
         self.leaves: list[Any] = []
         self._opens, self._parts, self._count = opens, parts, 0
 
-    def visit(self, item: Any, depth: int) -> Tree | None:
-        tree = None
-        if self._opens(item):
-            if depth > MOST_DEPTH:
-                raise ValueError(f"containers nest more than {MOST_DEPTH} deep here, or one holds itself")
-            form, items = opened(item)
-            self._count += len(items)
-            if self._count > MOST_ITEMS:
-                raise ValueError(f"containers hold more than {MOST_ITEMS} items here; put numbers in arrays")
-            tree = Tree(form, tuple([self.visit(each, depth + 1) for each in items]))
-        else:
-            self.leaves.append(item)
-        self._parts.append(item)
-        return tree
+    def visit(self, items: list[Any], depth: int) -> tuple[Tree | None, ...]:
+        trees: list[Tree | None] = []
+        for item in items:
+            if self._opens(item):
+                if depth > MOST_DEPTH:
+                    raise ValueError(f"containers nest more than {MOST_DEPTH} deep here, or one holds itself")
+                form, inner = opened(item)
+                self._count += len(inner)
+                if self._count > MOST_ITEMS:
+                    raise ValueError(f"containers hold more than {MOST_ITEMS} items here; put numbers in arrays")
+                trees.append(Tree(form, self.visit(inner, depth + 1)))
+            else:
+                trees.append(None)
+                self.leaves.append(item)
+            self._parts.append(item)
+        return tuple(trees)
 
 
 def unflatten(tree: Tree | None, leaves: Iterable[Any], parts: list[Any] | None = None) -> Any:
-    return _filled(tree, iter(leaves), parts)
+    return _filled((tree,), iter(leaves), [] if parts is None else parts)[0]
 
 
-def _filled(tree: Tree | None, leaves: Iterator[Any], parts: list[Any] | None) -> Any:
-    part = next(leaves) if tree is None else assembled(tree.form, [_filled(each, leaves, parts) for each in tree.items])
-    if parts is not None:
-        parts.append(part)
-    return part
+def _filled(trees: Iterable[Tree | None], leaves: Iterator[Any], parts: list[Any]) -> list[Any]:
+    items = []
+    for tree in trees:
+        items.append(item := next(leaves) if tree is None else assembled(tree.form, _filled(tree.items, leaves, parts)))
+        parts.append(item)
+    return items
 
 
 def mapped(function: Callable[[Any], Any], value: Any, opens: Callable[[Any], bool] = is_container) -> Any:
@@ -73,7 +76,10 @@ def in_extras(tree: Tree | None, inherited: bool = False) -> list[bool]:
     if tree is None:
         return [inherited]
     first = len(tree.items) - (0 if tree.form.is_record else len(tree.form.names))
-    return [flag for i, item in enumerate(tree.items) for flag in in_extras(item, inherited or i >= first)]
+    flags = []
+    for i, item in enumerate(tree.items):
+        flags += [inherited or i >= first] if item is None else in_extras(item, inherited or i >= first)
+    return flags
 
 
 def _by_label(form: Form, items: Iterable[Any]) -> dict[Any, Any]:

@@ -25,17 +25,17 @@ def file_name(name: str, sources: bytes) -> str:
     return f"{name}-{sources.hex()[:32]}.bin"
 
 
-def _suits_the_host() -> bool:
+def suits_the_host() -> bool:
     level = LEVELS.get(host.SHAPE)
     return bool(level and not host.CHECKED and set(level.features.split(",")) <= set(host.CPU_FEATURES.split(",")))
 
 
 def is_in_use() -> bool:
-    return _suits_the_host() and (FOLDER / host.SHAPE).is_dir()
+    return suits_the_host() and (FOLDER / host.SHAPE).is_dir()
 
 
 def load(name: str, sources: bytes) -> tuple[Path, bytes] | None:
     """None if there is no whole file for this processor, or if the source has been edited since it was made."""
     path = FOLDER / host.SHAPE / file_name(name, sources)
-    payload = cache.payload_in(path.read_bytes()) if _suits_the_host() and path.is_file() else None
+    payload = cache.payload_in(path.read_bytes()) if suits_the_host() and path.is_file() else None
     return (path, payload) if payload else None

@@ -27,7 +27,7 @@ class Spec(NamedTuple):
     dtype: np.dtype
 
     @classmethod
-    def of(cls, array: np.ndarray) -> Self:
+    def of(cls, array: np.ndarray | Place) -> Self:
         return cls(array.shape, array.strides, array.dtype)
 
     @classmethod
@@ -105,7 +105,7 @@ def compact(array: np.ndarray) -> np.ndarray:
 def read_only(array: np.ndarray) -> np.ndarray:
     """For a new array whose values are final. Only such arrays may be shared, or be built into a tape."""
     if isinstance(array, np.ndarray):
-        array.flags.writeable = False
+        array.setflags(write=False)
     return array
 
 

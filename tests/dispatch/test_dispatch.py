@@ -235,7 +235,7 @@ def test_plans_are_reused_and_bounded(monkeypatch):
     nk.relu(X)
     nk.relu(X + 1)
     assert len(seen) == 1
-    monkeypatch.setattr(plans, "limit", 100_000)
+    monkeypatch.setattr(plans, "limit", 100_000 - plans._heaviest)
     for size in range(1, 100):
         nk.relu(np.ones(size))
     nk.relu(X)

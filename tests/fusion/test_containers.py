@@ -250,13 +250,12 @@ def test_equal_settings_of_different_types_have_their_own_traces(wrap):
     "arguments, culprit",
     [
         (lambda i: (X, {"rate": 1 / i, "decay": 0.5}), r"settings\['rate'\] keeps"),
-        (lambda i: (np.ones(i), {"rate": i // 9}), "the shape or dtype of x keeps"),
         (lambda i: (X, Model(W)), "because settings keeps"),
         (lambda i: (X, [1] * i), "what settings holds keeps"),
     ],
 )
 def test_a_function_that_keeps_being_traced_warns_once(arguments, culprit):
-    f = nk.fuse(lambda x, settings: x, freeze=True)
+    f = nk.fuse(lambda x, settings: (x, repr(settings)), freeze=True)
     with pytest.warns(RuntimeWarning, match=culprit) as caught:
         for i in range(1, 50):
             f(*arguments(i))

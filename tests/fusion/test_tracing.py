@@ -10,8 +10,8 @@ import pytest
 from support import FORMS, assert_close, check_fused, ops_of, random
 
 import numkern as nk
-from numkern.fusion import fused
 from numkern.fusion.running import cache as programs
+from numkern.fusion.running import frozen
 
 X, Y = random((3, 4, 5)), random((4, 5), seed=1)
 IMAGES, W = random((2, 8, 9, 9)), random((8, 8, 3, 3), seed=1) / 8
@@ -227,8 +227,8 @@ def test_threads_share_a_function(freeze):
 @pytest.mark.filterwarnings("ignore:.*traced again and again")
 @pytest.mark.parametrize("freeze", [False, True])
 def test_the_cache_of_traces_is_bounded(freeze, monkeypatch):
-    monkeypatch.setattr(programs, "MOST_PROGRAMS", 4)
-    monkeypatch.setattr(fused, "MOST_FROZEN_TRACES", 4)
+    for module in (programs, frozen):
+        monkeypatch.setattr(module, "MOST_BYTES", 50_000)
     w = random((200, 200))
     f = nk.fuse(lambda x: nk.relu(x @ w), freeze=freeze)
 
@@ -245,7 +245,7 @@ def test_the_cache_of_traces_is_bounded(freeze, monkeypatch):
     finally:
         tracemalloc.stop()
     assert late - early < 4 * w.nbytes
-    assert (f._traces if freeze else f._programs._cell).cache_info().currsize == 4
+    assert len((f._traces.cache if freeze else f._programs._cache)._entries) < 20
 
 
 def test_a_changing_number_does_not_compile_each_time(monkeypatch):

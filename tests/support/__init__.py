@@ -19,6 +19,7 @@ from support import oracles
 ROOT = Path(__file__).parents[2]
 SUM = "assert (nk.global_pool(np.ones((64, 64, 999), 'f'), mode='sum') == 999).all()"  # a call that uses threads
 TOLERANCES = {2: 2e-3, 4: 1e-5, 8: 1e-13}  # by the size of a real number, relative to the largest output
+NO_COMPILER = "from numkern.kernels.compiler.simd import compiler; del compiler.typed"
 
 
 def random(shape, dtype=np.float32, seed=0):

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 import textwrap
@@ -10,7 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import ROOT, blocks_in, run_python
+from support import NO_COMPILER, ROOT, blocks_in, run_python
 
 from numkern.cli.main import main
 from numkern.kernels.compiler import cache
@@ -18,16 +17,6 @@ from numkern.kernels.compiler.simd import host
 
 # The kernel that is quickest to compile.
 CALL = "assert nk.global_pool(np.ones((1, 1, 99), 'f'), mode='sum') == 99"
-NO_COMPILER = "from numkern.kernels.compiler.simd import compiler; del compiler.typed"
-
-
-@pytest.fixture
-def installed(tmp_path):
-    """A copy of the package, to edit or to lock."""
-    shutil.copytree(ROOT / "api", package := tmp_path / "site/numkern")
-    for part in ("dispatch", "fusion", "kernels"):
-        shutil.copytree(ROOT / part, package / part)
-    return package
 
 
 @pytest.fixture
@@ -43,7 +32,7 @@ def test_it_is_reused_and_survives_damage(folder):
         return {path: path.stat().st_mtime_ns for path in folder.iterdir()}
 
     first = files()
-    assert len(first) == 2 and files() == first
+    assert len(first) == 3 and files() == first
     damaged = next(folder.glob("launch*"))
     damaged.write_bytes(damaged.read_bytes()[:-9])
     assert {path for path, time in files().items() if time != first[path]} == {damaged}
@@ -57,10 +46,33 @@ def test_a_damaged_file_is_made_again(folder, damage):
     assert entry.load_or_make(lambda: b"new code") == entry.load() == b"new code"
 
 
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
+@pytest.mark.parametrize("patience, on_terminal, lines", [(0.01, True, 1), (0.01, False, 0), (99, True, 0)])
+def test_a_long_compilation_says_so_once_and_only_on_a_terminal(folder, patience, on_terminal, lines):
+    code = f"import numpy as np, numkern as nk; nk.kernels.compiler.notice._patience = {patience}; {CALL}"
+    ours, theirs = os.openpty() if on_terminal else os.pipe()
+    for _ in range(2):  # the second finds the cache filled
+        assert not subprocess.check_output([sys.executable, "-c", code], stderr=theirs)
+    os.write(theirs, b"end\n")
+    with open(ours) as output:
+        said = list(iter(output.readline, "end\n"))
+    assert len(said) == lines and all("compiling" in line for line in said)
+
+
+def test_rare_paths_compile_only_when_a_call_needs_them(folder):
+    def names_after(code):
+        run_python(code)
+        return {path.name.partition(".float")[0] for path in folder.glob("*.float32-*")}
+
+    usual = names_after("nk.relu(np.ones(9, 'f'))")
+    assert usual == {"pointwise.map", "epilogue.finish", "matrix.copy"}
+    assert names_after("assert nk.tanh(np.zeros(1, 'f2')) == 0") - usual == {"epilogue.activate", "matrix.convert"}
+
+
 def test_four_processes_compile_at_once(folder):
     with ThreadPoolExecutor(4) as starters:
         list(starters.map(run_python, [CALL] * 4))
-    assert len(list(folder.iterdir())) == 2
+    assert len(list(folder.iterdir())) == 3
     run_python(f"{NO_COMPILER}; {CALL}")
 
 
@@ -183,14 +195,14 @@ def test_warm_fills_an_empty_cache_that_other_users_can_read(folder, capsys):
         assert main(["warm", "reduce.fold", "--dtype", "float16"]) == 0
     finally:
         os.umask(mask)
-    assert "4 programs" in capsys.readouterr().out
+    assert "6 programs" in capsys.readouterr().out
     assert all(path.stat().st_mode & 0o066 == 0o044 for path in (folder, *folder.iterdir()))
     run_python(f"{NO_COMPILER}; {CALL}; nk.global_pool(np.ones((9, 9, 10**5), 'f2'))", NUMKERN_THREADS="2")
 
 
 @pytest.mark.skipif("+avx2" not in host.CPU_FEATURES, reason="needs AVX2")
 def test_a_cache_for_a_named_cpu_serves_another_model(folder, monkeypatch):
-    (recipe,) = blocks_in("docs/embedding.md", "sh")
+    (recipe,) = blocks_in("docs/compiling.md", "sh")
     for name, value in re.findall(r"(\w+)=(\S+)", recipe):
         monkeypatch.setenv(name, value)
     assert main(["warm", "reduce.fold", "--dtype", "float32"]) == 0

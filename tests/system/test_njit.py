@@ -75,7 +75,7 @@ def test_settings_that_are_known_only_at_run_time():
         nk.pool(y, y.shape[2:], mode="mean", out=out[1:])
         return (
             y.reshape(len(y), -1),
-            nk.cross_entropy(y[:, :, 0, 0], np.arange(len(y))) + 1,
+            nk.cross_entropy(y[:, :, 0, 0], np.arange(len(y))) * np.float32(2),
             nk.linalg.slogdet(w[0, 0]).sign,
         )
 
@@ -146,8 +146,8 @@ def test_a_frozen_function_that_has_never_been_called(function, args):
 
 
 def test_a_fused_function_as_an_argument():
-    apply, x = numba.njit(lambda f, x: f(x) + 1), random(3)
-    assert_same([apply(nk.fuse(f), x) for f in (np.negative, np.sum)], [1 - x, nk.fuse(np.sum)(x) + 1.0])
+    apply, x = numba.njit(lambda f, x: -f(x)), random(3)
+    assert_same([apply(nk.fuse(f), x) for f in (np.negative, np.sum)], [x, -nk.fuse(np.sum)(x)])
 
 
 def test_a_function_that_insists_on_its_sizes_needs_one_call_first():

@@ -15,7 +15,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numkern.kernels.compiler.simd.builtins import RANGE  # noqa: F401  (the module defines its words)
 from numkern.kernels.compiler.simd.contexts import target
 from numkern.kernels.compiler.simd.passes import Lowering, typed
-from numkern.kernels.compiler.simd.primitive import FINE, I32, WORD, Code, Primitive, Value, primitive
+from numkern.kernels.compiler.simd.primitive import ADDRESS, FINE, I32, WORD, Code, Primitive, Value, primitive
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -108,19 +108,40 @@ class Translation(NamedTuple):
     cells: list[str]  # through which it calls other programs
 
 
-@global_compiler_lock
-def translated(function: Callable[..., None], args: Sequence[Any]) -> Translation:
-    """A program whose `ENTRY` calls the function, and returns its status."""
-    target().refresh()
-    main = _fragment(function, tuple(args)).function
-    reached = [main]
-    for each in reached:
-        reached += [used for used in getattr(each, "uses", ()) if used not in reached]
-    entry = ir.Function(ir.Module(), main.ftype, ENTRY)
+def _plain_entry(module: ir.Module, main: ir.Function) -> None:
+    entry = ir.Function(module, main.ftype, ENTRY)
     builder = ir.IRBuilder(entry.append_basic_block())
     builder.ret(builder.call(main, entry.args))
+
+
+def python_entry(module: ir.Module, main: ir.Function) -> None:
+    """A function of CPython's stable ABI, which takes two ints and any further objects, and releases the GIL.
+
+    `main` gets those ints, the address of the objects' addresses and their number.
+    """
+    entry = ir.Function(module, ir.FunctionType(ADDRESS, [ADDRESS, ADDRESS.as_pointer(), WORD]), ENTRY)
+    code, (_, args, count) = Code(None, builder := ir.IRBuilder(entry.append_basic_block())), entry.args
+    ints = [code.call("PyLong_AsLongLong", WORD, builder.load(builder.gep(args, [WORD(i)]))) for i in range(2)]
+    thread = code.call("PyEval_SaveThread", ADDRESS)
+    status = builder.call(
+        main, [*ints, builder.ptrtoint(builder.gep(args, [WORD(2)]), WORD), builder.sub(count, WORD(2))]
+    )
+    code.call("PyEval_RestoreThread", ir.VoidType(), thread)
+    builder.ret(code.call("PyLong_FromLongLong", ADDRESS, builder.sext(status, WORD)))
+
+
+@global_compiler_lock
+def translated(
+    function: Callable[..., None], args: Sequence[Any], add_entry: Callable[[Any, Any], None] = _plain_entry
+) -> Translation:
+    """A program whose `ENTRY` calls the function, and returns its status."""
+    target().refresh()
+    reached = [_fragment(function, tuple(args)).function]
+    for each in reached:
+        reached += [used for used in getattr(each, "uses", ()) if used not in reached]
+    add_entry(entry := ir.Module(), reached[0])
     declared = [each for each in _module.functions if not hasattr(each, "uses")]
     text = "\n".join(
-        getattr(each, "text", None) or str(each) for each in (entry, *reached, *declared, *_module.metadata)
+        getattr(each, "text", None) or str(each) for each in (*entry.functions, *reached, *declared, *_module.metadata)
     )
     return Translation(text, [each.name for each in reached if isinstance(each, ir.GlobalVariable)])

@@ -1,13 +1,19 @@
 """From LLVM's IR to an object file, and from that into memory. Such a file needs nothing of Python, NumPy or Numba."""
 
-from collections.abc import Mapping
+import ctypes
+from collections.abc import Callable, Mapping
 
 import llvmlite.binding as llvm
 
 from numkern.kernels.compiler.simd import host
 from numkern.kernels.compiler.simd.compiler import ENTRY
 
-_engines: list[llvm.ExecutionEngine] = []  # they own the loaded code
+_METH_FASTCALL = 0x80
+
+
+def _keep_for_ever(owner: object) -> None:
+    """Even while Python shuts down, since the pool's threads are then still in their code."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
 
 
 def _machine() -> llvm.TargetMachine:
@@ -47,7 +53,18 @@ def loaded(code: bytes, symbols: Mapping[str, int]) -> int:
     for name, address in symbols.items():
         llvm.add_symbol(name, address)
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
-    _engines.append(engine)
+    _keep_for_ever(engine)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine.get_function_address(ENTRY)
+
+
+class _Method(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+def as_builtin(name: bytes, address: int) -> Callable[..., int]:
+    """For a `python_entry`. A call through ctypes would take a microsecond longer."""
+    _keep_for_ever(method := _Method(name, address, _METH_FASTCALL, None))
+    new = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCFunction_NewEx", ctypes.pythonapi))
+    return new(ctypes.addressof(method), None, None)

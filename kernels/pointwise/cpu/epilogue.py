@@ -125,10 +125,14 @@ def _mapping(activation: Callable[..., Vector]) -> Callable[..., None]:
 
     @inline
     def apply(slope: float, values: Matrix, result: Matrix, rows: int, columns: int, like: Floats) -> None:
+        whole = columns & -lanes(like) if values.column else 0
         for row in range(rows):
-            for column in range(0, columns, lanes(like)):
+            source, target = row_of(values, row, like), row_of(result, row, like)
+            for column in range(0, whole, lanes(like)):
+                store(target + column, function(load(source + column), slope, slope))
+            for column in range(whole, columns, lanes(like)):
                 activated = function(vector_at(values, row, column, columns - column, like), slope, slope)
-                store(row_of(result, row, like) + column, activated, columns - column)
+                store(target + column, activated, columns - column)
 
     return apply
 

@@ -19,7 +19,6 @@ from numkern.kernels.runtime.cpu.interrupts import FLAG_BYTES, LONG_CYCLES, inte
 from numkern.kernels.runtime.cpu.launcher import (
     FIRST_ENTRY,
     FRAME_BYTES,
-    ITEMS,
     MAX_ARGUMENTS,
     Argument,
     argument_at,
@@ -102,12 +101,11 @@ class Job:
             start = self._start or self._first_start()
         if self.workers > 1:
             runner.ready(self.workers)
-        bases = (scratch, *arrays)
         if self.cycles > LONG_CYCLES:
             flags = scratch[FRAME_BYTES + self.workers * COUNTER_BYTES :: self._size][: self.workers]
-            failed = interruptibly(lambda: launcher.go()(start, FIRST_ENTRY, id(bases) + ITEMS, len(bases)), flags)
+            failed = interruptibly(lambda: launcher.go()(start, FIRST_ENTRY, scratch, *arrays), flags)
         else:
-            failed = launcher.go()(start, FIRST_ENTRY, id(bases) + ITEMS, len(bases))
+            failed = launcher.go()(start, FIRST_ENTRY, scratch, *arrays)
         if failed:
             raise IndexError(FAILURE)
         give_back(scratch)

@@ -1,9 +1,8 @@
 """The one program that Python calls. It goes through a table of *entries*, most of which launch a kernel.
 
-An entry's arrays are given as a *base* and an offset. The bases are the items of a tuple, whose first is the scratch.
+An entry's arrays are given as a *base* and an offset. The bases are the call's arrays, whose first is the scratch.
 """
 
-import ctypes
 import functools
 import os
 from collections.abc import Callable, Sequence
@@ -20,9 +19,10 @@ from numkern.kernels.compiler.simd import (
     as_table,
     inline,
     keep_pointer,
+    machine_code,
     pass_on,
 )
-from numkern.kernels.compiler.simd.compiler import translated
+from numkern.kernels.compiler.simd.compiler import python_entry, translated
 from numkern.kernels.compiler.simd.pointer import BYTES, bytes_at
 from numkern.kernels.compiler.simd.threads import call_address, leave, peek, spill, unspill
 from numkern.kernels.runtime.cpu import programs
@@ -33,7 +33,6 @@ from numkern.kernels.runtime.cpu.tasks import COUNTER_BYTES, deal
 MAX_ARGUMENTS = 13  # the plan and the arrays
 FRAME_BYTES = 128 * POINTER_WORDS  # a launch's scratch starts with its arguments
 NO_BASE = -1  # the offset is an address
-ITEMS = tuple.__basicsize__  # from a tuple's address to its items
 
 # An entry is its kind, three numbers, the number of its arrays, and four words for each of those.
 END, CLEAR, PAUSE = range(3)  # any other kind is a kernel's address
@@ -116,13 +115,13 @@ _SOURCES = source_digest(__name__)
 
 
 def program() -> programs.Program:
-    return programs.program("launch", _SOURCES, lambda: translated(_go, [types.int64] * 4))
+    return programs.program("launch", _SOURCES, lambda: translated(_go, [types.int64] * 4, python_entry))
 
 
 @functools.cache
-def go() -> Callable[[int, int, int, int], int]:
-    """It releases the GIL, and returns 0 at the end, a position after a pause, or a negative number on failure."""
-    return ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 4)(program().address)
+def go() -> Callable[..., int]:
+    """It takes a table's address, a position and the bases. It gives 0, a pause's position, or -1 on failure."""
+    return machine_code.as_builtin(b"launch", program().address)
 
 
 class Argument(NamedTuple):

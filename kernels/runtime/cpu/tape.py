@@ -13,7 +13,7 @@ from numkern.kernels.core.specs import Spec
 from numkern.kernels.runtime.cpu import launcher
 from numkern.kernels.runtime.cpu.interrupts import LONG_CYCLES
 from numkern.kernels.runtime.cpu.job import FAILURE, Job
-from numkern.kernels.runtime.cpu.launcher import CLEAR, FIRST_ENTRY, ITEMS, PAUSE, Argument, argument_at, entry, runner
+from numkern.kernels.runtime.cpu.launcher import CLEAR, FIRST_ENTRY, PAUSE, Argument, argument_at, entry, runner
 from numkern.kernels.runtime.cpu.scratch import LINE, borrow, give_back
 
 SCRATCH = 0  # the base that holds the temporary arrays, and then the launches' scratch
@@ -118,7 +118,7 @@ class Tape:
         if self._workers > 1:
             runner.ready(self._workers)
         go, position = launcher.go(), FIRST_ENTRY
-        while position := go(self._start, position, id(bases) + ITEMS, len(bases)):
+        while position := go(self._start, position, *bases):
             if position < 0:
                 raise IndexError(FAILURE)
             function, places, position = self._pauses[position]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from numkern.kernels.compiler import cache, toolchain
+from numkern.kernels.compiler import cache, notice, toolchain
 from numkern.kernels.compiler.cuda.memory import WIDEST, Floats, Sums, Table
 from numkern.kernels.compiler.cuda.primitive import DOUBLE, FLOAT, HALF, INT, ArrayArgument
 from numkern.kernels.compiler.cuda.record import PlanArgument, size_of, to_bytes
@@ -51,6 +51,7 @@ class Build:
         return self.entry(f"compute{target}").load_or_make(lambda: compile().encode()).decode()
 
     def assembled(self, capability: int) -> toolchain.Assembled:
+        @notice.compiling()
         def assemble() -> bytes:
             return marshal.dumps(tuple(toolchain.assembled(self.ptx(capability), capability)))
 
