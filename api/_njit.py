@@ -18,7 +18,7 @@ from numkern.fusion.tracing import trees
 from numkern.fusion.tracing.context import Trace
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.kernels.compiler.njit.calls import PythonFunction
-from numkern.kernels.compiler.njit.results import type_for
+from numkern.kernels.compiler.njit.results import scalar_types, type_for, with_scalars
 
 _TRIAL_SIZES = (240, 1, 2, 3, 4)  # of every axis. The first divides well, and is left over after many strides
 
@@ -39,7 +39,7 @@ def _example(kind: Any, size: int) -> Any:
     if isinstance(kind, types.List | types.ListType):
         return [_example(kind.dtype, size)]
     if isinstance(kind, types.Number | types.Boolean):
-        return as_dtype(kind).type(1).item()
+        return with_scalars(as_dtype(kind).type(1).item(), scalar_types(kind))
     return "" if isinstance(kind, types.UnicodeType) else None
 
 
@@ -64,7 +64,9 @@ def _of_op(op: Callable[..., Any], args: Sequence[Any], keywords: dict[str, Any]
         examples: dict[str, Any] = {}
         for name, kind in signature.bind(*args, **keywords).arguments.items():
             is_needed = signature.parameters[name].default is inspect.Parameter.empty
-            is_size = all(type(leaf) is int for leaf in trees.flatten(_example(kind, 1))[0])
+            is_size = all(
+                type(leaf) is int or isinstance(leaf, np.integer) for leaf in trees.flatten(_example(kind, 1))[0]
+            )
             if is_size and name != "axis":
                 examples |= {name: _example(types.unliteral(kind), 1)} if is_needed else {}
             elif (

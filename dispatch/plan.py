@@ -31,11 +31,11 @@ class FallbackWarning(RuntimeWarning):
 
 @functools.lru_cache(4096)
 def _is_library(module: str) -> bool:
-    return module.partition(".")[0] in ("numkern", "numpy")
+    return module.partition(".")[0] in ("numkern", "numpy", "scipy", "cupy")
 
 
 def caller(ours: int = 1) -> tuple[FrameType, int]:
-    """The nearest frame outside numkern and NumPy, and its depth as a `stacklevel` for the function that asks.
+    """The nearest frame outside numkern and the array libraries, and its depth as the asker's `stacklevel`.
 
     `ours` counts frames that are known to be numkern's, from that function's on. Looking at a frame is slow.
     """

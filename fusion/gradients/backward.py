@@ -1,15 +1,17 @@
 """Walks a trace backwards, and adds the nodes that compute gradients."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from numkern.dispatch.fused.assembly import SLICE_GRAD, SLICE_GRAD_ONTO
 from numkern.dispatch.registry import Op
-from numkern.fusion.gradients import pointwise, pool, products, recurrent, shapes  # noqa: F401  (for their rules)
-from numkern.fusion.gradients.rules import RULES, Forward, zeros
+from numkern.fusion.gradients import linalg, pointwise, pool, products, recurrent, shapes  # noqa: F401  (for their rules)
+from numkern.fusion.gradients.rules import RULES, Forward, Partial, zeros
 from numkern.fusion.graph import operations, views
+from numkern.fusion.graph.assembly import assembled
 from numkern.fusion.graph.nodes import (
     Deferred,
     Node,
@@ -25,8 +27,10 @@ from numkern.fusion.tracing.context import Trace
 from numkern.fusion.tracing.tracer import Tracer, value_of
 from numkern.kernels.core.devices import Device
 from numkern.kernels.core.specs import working_dtype
+from numkern.kernels.index.assembly import lie_apart
 
 _LONG_SUM = 3  # from this many terms on, a float16 gradient is added up in float32
+_VERY_LONG_SUM = 200  # and from this many overlapping parts on, any gradient in float64
 
 
 def is_differentiable(array: Any) -> bool:
@@ -42,6 +46,7 @@ def gradients(trace: Trace, seeds: Sequence[tuple[Value, Value]], arguments: Seq
             nodes.append(node)
     cotangents: dict[Value, Value] = {}
     terms: Counter[Value] = Counter()
+    partials: defaultdict[Value, list[Partial]] = defaultdict(list)
 
     def add(value: Value, gradient: Value) -> None:
         total, terms[value] = cotangents.get(value), terms[value] + 1
@@ -51,6 +56,8 @@ def gradients(trace: Trace, seeds: Sequence[tuple[Value, Value]], arguments: Seq
         cotangents[value] = operations.ufunc(np.add, total, gradient) if total else gradient
 
     def cotangent_of(value: Value) -> Value | None:
+        if value in partials:
+            cotangents[value] = _with_partials(cotangents.get(value), partials.pop(value), value.type)
         return operations.astype(cotangents[value], value.dtype) if value in cotangents else None
 
     for result, cotangent in seeds:
@@ -61,9 +68,20 @@ def gradients(trace: Trace, seeds: Sequence[tuple[Value, Value]], arguments: Seq
         if any(given):
             with on_behalf_of(node):
                 for value, gradient in zip(node.inputs, _input_gradients(trace, node, given), strict=True):
-                    if value in varying and gradient is not None:
+                    if value in varying and isinstance(gradient, Partial):
+                        partials[value].append(gradient)
+                    elif value in varying and gradient is not None:
                         add(value, value_of(trace, gradient))
     return [cotangent_of(argument) or zeros(argument.type) for argument in arguments]
+
+
+def _with_partials(total: Value | None, partials: Sequence[Partial], type: Type) -> Value:
+    is_long = len(partials) >= _LONG_SUM and not lie_apart([each.part for each in partials])
+    dtype = np.result_type(working_dtype(type.dtype) if is_long else type.dtype, (total or type).dtype)
+    dtype = np.promote_types(dtype, np.float64) if is_long and len(partials) >= _VERY_LONG_SUM else dtype
+    pieces = [(part, operations.astype(values, dtype)) for part, values in partials]
+    base = total and operations.astype(total, dtype)
+    return assembled(SLICE_GRAD_ONTO if base else SLICE_GRAD, type.shape, pieces, base, adds=True)
 
 
 def _expanded(inputs: Sequence[Value], device: Device) -> list[Value]:
@@ -105,9 +123,7 @@ def needed_later(
 def _input_gradients(trace: Trace, node: Node, cotangents: list[Value | None]) -> Sequence[Any]:
     rule = node.op.gradient if isinstance(node.op, Op) else RULES.get(node.op)
     if rule is None:
-        raise refusal(
-            f"{node.name} has no gradient; gradients are first order, and cannot pass through linalg or a gradient op"
-        )
+        raise refusal(f"{node.name} has no gradient; gradients are first order, and cannot pass through a gradient op")
     results = [type and Value(node, position) for position, type in enumerate(node.types)]
     traced = ([value and Tracer(trace, value) for value in values] for values in (node.inputs, results, cotangents))
     return rule(Forward(node, *traced))

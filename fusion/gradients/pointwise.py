@@ -35,6 +35,7 @@ _UNARY: dict[str, Callable[[Any, Any, Any], Any]] = {
     "arcsin": lambda dy, x, y: dy / np.sqrt((1 - x) * (1 + x)),
     "arccos": lambda dy, x, y: -dy / np.sqrt((1 - x) * (1 + x)),
     "arctan": lambda dy, x, y: dy / (1 + x * x),
+    "erf": lambda dy, x, y: dy * (2 / math.sqrt(math.pi)) * np.exp(-x * x),
     "sinh": lambda dy, x, y: dy * np.cosh(x),
     "cosh": lambda dy, x, y: dy * np.sinh(x),
     "arcsinh": lambda dy, x, y: dy / (np.cosh(y) if x.dtype.kind == "c" else np.hypot(x, 1)),
@@ -105,7 +106,7 @@ def _operands(f: Forward) -> list[Tracer]:
 def _by_formula(f: Forward) -> list[Any]:
     """float16 would overflow on the way, and its y has too few digits, so that is computed again in float32."""
     operands = list(map(wide, _operands(f)))
-    y = getattr(np, f.node.name)(*operands) if f.y.dtype == np.float16 else f.y
+    y = getattr(np, f.node.name)(*operands) if f.y.dtype == np.float16 and hasattr(np, f.node.name) else f.y
     given = wide(f.dy), *(each.conj() for each in (*operands, y))
     return [_UNARY[f.node.name](*given)] if len(operands) == 1 else list(_BINARY[f.node.name](*given))
 

@@ -39,7 +39,14 @@ class Forward(NamedTuple):
         return outcome_of(self.node.op, [*specs, None], self.settings).problem
 
 
-# It gives a gradient or None for each input. That may still be broadcast, or have another dtype.
+class Partial(NamedTuple):
+    """A gradient that is zero outside a part. Those of one value are added into one array."""
+
+    part: tuple[range, ...]
+    values: Value
+
+
+# It gives a gradient, a `Partial` or None for each input. A gradient may be broadcast, or of another dtype.
 Rule = Callable[[Forward], Sequence[Any]]
 RULES: dict[Any, Rule] = {}  # of functions and views. An op holds its own
 
@@ -61,7 +68,7 @@ def apply(op: Op, arrays: Sequence[Any], settings: Any) -> Any:
     trace = trace_among(*arrays)
     node = operations.call(op, [None if array is None else array.value for array in arrays], settings)
     results = [Tracer(trace, value) for value in node.results]
-    return results if op.bundle else results[0]
+    return results if op.bundle and (len(results) > 1 or op.bundle is tuple) else results[0]
 
 
 def wide(array: Tracer) -> Tracer:

@@ -6,15 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from numkern.dispatch.fused.indexing import CUMSUM, GATHER, SCATTER_ADD, ScatterSettings
-from numkern.dispatch.fused.numpy_ops import MAX, MEAN, MIN, PAD, PAD_GRAD, SLICE_GRAD, SUM, EmbedSettings
+from numkern.dispatch.fused.assembly import ASSEMBLIES, SLICE_GRAD_ONTO
+from numkern.dispatch.fused.copies import REORDER, ReorderSettings
+from numkern.dispatch.fused.indexing import CUMSUM, GATHER, SCATTER_ADD, GatherSettings, ScatterSettings
+from numkern.dispatch.fused.library import PROD
+from numkern.dispatch.fused.reductions import MAX, MEAN, MIN, SUM
 from numkern.dispatch.ops.pieces import CONCAT, SPLIT, ConcatSettings
-from numkern.fusion.gradients.rules import Forward, apply, gradient_of, wide
+from numkern.fusion.gradients.rules import Forward, Partial, apply, gradient_of, wide
+from numkern.fusion.graph import views
+from numkern.fusion.graph.assembly import assembled
+from numkern.fusion.graph.nodes import constant
 from numkern.fusion.graph.views import BROADCAST, IDENTITY, RESHAPE, SLICE, STOP_GRADIENT, TRANSPOSE
 from numkern.fusion.tracing.tracer import Tracer
 
 
-@gradient_of(IDENTITY, BROADCAST)
+@gradient_of(IDENTITY, BROADCAST, REORDER)
 def _passing(f: Forward) -> list[Any]:
     return [f.dy]
 
@@ -31,7 +37,7 @@ def _transpose(f: Forward) -> list[Any]:
 
 @gradient_of(SLICE)
 def _slice(f: Forward) -> list[Any]:
-    return [apply(SLICE_GRAD, [f.dy], EmbedSettings(f.inputs[0].shape, f.settings))]
+    return [Partial(f.settings, f.dy.value)]
 
 
 def spread(dy: Tracer, shape: tuple[int, ...], axes: tuple[int, ...], *, mean: bool) -> Any:
@@ -56,6 +62,38 @@ def _extreme(f: Forward) -> list[Any]:
     return [np.where(wins, dy / wins.sum(axes, dy.dtype, keepdims=True), 0)]
 
 
+@gradient_of(PROD)
+def _prod(f: Forward) -> list[Any]:
+    """The product of the others. Beside a zero, dividing would not give it."""
+    x, axes = wide(f.inputs[0]).conj(), f.settings.axis
+    is_zero: Any = x == 0
+    factors: Any = np.where(is_zero, 1, x)
+    others = np.where(
+        is_zero.sum(axes, np.float32, keepdims=True) > is_zero, 0, factors.prod(axes, keepdims=True) / factors
+    )
+    return [np.expand_dims(f.dy, axes) * others]
+
+
+@gradient_of(*ASSEMBLIES)
+def _assembly(f: Forward) -> list[Any]:
+    shape, parts, adds = f.settings
+    pieces = [Tracer(f.dy.trace, views.sliced(f.dy.value, part)) for part in parts]
+    if len(f.inputs) == len(parts) or adds:
+        return [f.dy] * (len(f.inputs) - len(parts)) + pieces
+    # They are copied out first, so that the base's gradient can be cleared in place however many assignments there are.
+    copies = [apply(REORDER, [piece], ReorderSettings(tuple(range(len(shape))))) for piece in pieces]
+    zero = constant(np.zeros((), f.dy.dtype))
+    return [
+        Tracer(f.dy.trace, assembled(SLICE_GRAD_ONTO, shape, [(part, zero) for part in parts], f.dy.value)),
+        *copies,
+    ]
+
+
+@gradient_of(SCATTER_ADD)
+def _scatter_add(f: Forward) -> list[Any]:
+    return [apply(GATHER, (f.dy, f.inputs[1]), GatherSettings(f.settings.axis, checked=False)), None]
+
+
 @gradient_of(GATHER)
 def _gather(f: Forward) -> list[Any]:
     (x, indices), axis = f.inputs, f.settings.axis
@@ -71,14 +109,6 @@ def _cumsum(f: Forward) -> list[Any]:
 @gradient_of(STOP_GRADIENT)
 def _stopping(f: Forward) -> list[Any]:
     return [None]
-
-
-@gradient_of(PAD)
-def _pad(f: Forward) -> list[Any]:
-    shape = f.inputs[0].shape
-    if f.settings.mode != "constant":
-        return [apply(PAD_GRAD, [f.dy], f.settings._replace(shape=shape))]
-    return [f.dy[*(slice(first, first + size) for size, (first, _) in zip(shape, f.settings.widths, strict=True))]]
 
 
 @gradient_of(CONCAT)

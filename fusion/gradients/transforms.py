@@ -172,10 +172,10 @@ def vjp(f: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, Callable[[Any]
     kept = computed[len(outputs) :]
 
     def pull_back(cotangent: Any) -> tuple[Any, ...]:
-        back = Trace(device=device).run(
+        back = (trace := Trace(device=device)).run(
             lambda trace: backward_pass(trace, _seeds(trace, recording.results, cotangent, True))
         )
-        return back.filled(_run(device, saved, kept, back.values))
+        return back.filled(_run(device, saved, kept, back.values + trace.effects))
 
     return recording.finished(computed, parts), pull_back
 

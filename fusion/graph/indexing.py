@@ -27,10 +27,10 @@ def take_along_axis(x: Value, indices: Value, axis: int | None = -1, *, checked:
     return operations.call(GATHER, (x, operations.astype(indices, np.int64)), GatherSettings(axis, checked)).result
 
 
-def take(x: Value, indices: Value, axis: int | None = None) -> Value:
+def take(x: Value, indices: Value, axis: int | None = None, *, checked: bool = True) -> Value:
     x, axis = _along(x, axis)
     in_line = [math.prod(indices.shape) if other == axis else 1 for other in range(len(x.shape))]
-    taken = take_along_axis(x, views.reshape(indices, in_line), axis)
+    taken = take_along_axis(x, views.reshape(indices, in_line), axis, checked=checked)
     return views.reshape(taken, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
 

@@ -80,7 +80,9 @@ class on_behalf_of:
 
 
 def refusal(problem: str) -> TypeError:
-    return TypeError(f"{current_source()}: {problem}")
+    error = TypeError(f"{current_source()}: {problem}")
+    vars(error)["is_refusal"] = True
+    return error
 
 
 class Node:

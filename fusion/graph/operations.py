@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from numkern.dispatch.call import outcome_of
-from numkern.dispatch.fused.numpy_ops import MAX, MEAN, MIN, PAD, PAD_MODES, SUM, PadSettings, ReduceSettings
+from numkern.dispatch.fused.reductions import MAX, MEAN, MIN, SUM, ReduceSettings
 from numkern.dispatch.ops.gemm import GEMM, GemmSettings
 from numkern.dispatch.ops.rules import broadcast_shapes
 from numkern.dispatch.registry import Op
@@ -114,7 +114,7 @@ def ufunc(function: np.ufunc, *operands: Operand) -> Value:
     if function is np.matmul:
         return matmul(*(_as_value(operand, common_dtype(operand)) for operand in operands))
     if function.nout != 1 or function.signature or getattr(np, function.__name__, None) is not function:
-        raise refusal(f"the ufunc {function.__name__} cannot be traced")
+        raise refusal(f"the ufunc {function.__name__} cannot be traced; write it with others, or use nk.define_op")
     if function in _COMPARISONS:
         operands = (_comparable(*operands), _comparable(*operands[::-1]))
     return pointwise(function.__name__, operands, function.resolve_dtypes((*map(_kind_of, operands), None)))
@@ -188,7 +188,7 @@ def _reduced_dtype(op: Op, dtype: np.dtype) -> np.dtype:
 def reduced(op: Op, x: Value, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False) -> Value:
     """`sum`, `mean`, `max` or `min`, with NumPy's arguments."""
     if out is not None:
-        raise refusal(f"a traced {op.name} takes no out")
+        raise refusal(f"a traced {op.name} takes no out; use what it returns")
     rank = len(x.shape)
     axes = tuple(range(rank) if axis is None else sorted(np.lib.array_utils.normalize_axis_tuple(axis, rank)))
     x, dtype = (x, _reduced_dtype(op, x.dtype)) if dtype is None else (astype(x, dtype), np.dtype(dtype))
@@ -214,23 +214,4 @@ def variance(
     squares = ufunc(np.square, ufunc(np.absolute, centred) if x.dtype.kind == "c" else centred)
     summed = total(squares, axis, None, out, keepdims)
     count = math.prod(x.shape) // max(math.prod(summed.shape), 1)
-    return astype(ufunc(np.divide, summed, max(count - ddof, 0)), dtype)
-
-
-def pad(x: Value, pad_width: Any, mode: Any = "constant", **more: Any) -> Value:
-    values = more.pop("constant_values", 0) if mode == "constant" else 0
-    if mode not in PAD_MODES or more:
-        raise refusal(f"a traced np.pad takes the modes {', '.join(PAD_MODES)}, and no option but constant_values")
-    if isinstance(pad_width, dict):  # by axis, as from NumPy 2.4 on
-        given = {np.lib.array_utils.normalize_axis_index(axis, len(x.shape)): each for axis, each in pad_width.items()}
-        pad_width = [np.broadcast_to(given.get(axis, 0), 2).tolist() for axis in range(len(x.shape))]
-    widths = np.broadcast_to(pad_width, (len(x.shape), 2))
-    if widths.dtype.kind not in "iu" or (widths < 0).any():
-        raise ValueError(f"pad_width is {pad_width!r}, but must hold whole numbers from 0 up")
-    if mode != "constant" and any(size == 0 and any(pair) for size, pair in zip(x.shape, widths, strict=True)):
-        raise ValueError(f"mode is {mode!r}, but an empty axis has nothing to pad with")
-    shape = tuple(map(int, x.shape + widths.sum(1)))
-    # NumPy converts the values as it would for a whole array. As bytes, -0.0 differs from 0.0 and NaN equals itself.
-    pairs = np.broadcast_to(values, widths.shape)
-    converted = [np.pad(np.empty(0, x.dtype.newbyteorder("=")), 1, constant_values=pair).tobytes() for pair in pairs]
-    return call(PAD, [x], PadSettings(shape, tuple(map(tuple, widths.tolist())), mode, tuple(converted))).result
+    return astype(ufunc(np.divide, summed, max(count - float(ddof), 0)), dtype)

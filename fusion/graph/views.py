@@ -1,6 +1,5 @@
 """Operations that look at the same memory in another way."""
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from numkern.dispatch.fused.numpy_ops import slice_of
 from numkern.fusion.graph.guessing import is_guessing
-from numkern.fusion.graph.nodes import Node, Shape, Type, Value, refusal
+from numkern.fusion.graph.nodes import Node, Shape, Type, Value
 from numkern.kernels.core.specs import Spec
+from numkern.kernels.index import assembly
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +43,6 @@ def _reshaped_array(x: np.ndarray, shape: Shape) -> np.ndarray:
     return x.reshape(shape) if spec is None else spec.view(x)
 
 
-def _sliced(x: Spec, ranges: Sequence[range]) -> Spec:
-    steps = (stride * (each.step if len(each) > 1 else 1) for stride, each in zip(x.strides, ranges, strict=True))
-    return Spec(tuple(map(len, ranges)), tuple(steps), x.dtype)
-
-
 def _start_of_slice(x: Spec, ranges: Sequence[range]) -> int:
     return sum(stride * each.start for stride, each in zip(x.strides, ranges, strict=True)) if all(ranges) else 0
 
@@ -56,7 +50,12 @@ def _start_of_slice(x: Spec, ranges: Sequence[range]) -> int:
 RESHAPE = View("reshape", _reshaped_array, reshaped)
 TRANSPOSE = View("transpose", lambda x, axes: x.transpose(axes), Spec.pick)
 BROADCAST = View("broadcast_to", np.broadcast_to, Spec.broadcast)
-SLICE = View("slice", lambda x, ranges: x[tuple(map(slice_of, ranges))] if ranges else x, _sliced, _start_of_slice)
+SLICE = View(
+    "slice",
+    lambda x, ranges: x[tuple(map(assembly.slice_of, ranges))] if ranges else x,
+    assembly.sliced,
+    _start_of_slice,
+)
 # It sets a value apart as an argument to differentiate for, or says in its settings which memory order a result has.
 IDENTITY = View("identity", lambda x, _: x, lambda x, _: x)
 STOP_GRADIENT = View("stop_gradient", lambda x, _: x, lambda x, _: x)
@@ -113,21 +112,35 @@ def sliced(x: Value, ranges: Sequence[range]) -> Value:
     return x if whole else _view(SLICE, x, tuple(ranges), tuple(map(len, ranges)))
 
 
-def index(x: Value, key: Any) -> Value:
-    items = key if isinstance(key, tuple) else (key,)
-    for item in items:
-        if not (item is None or item is ... or isinstance(item, slice | int | np.integer)) or isinstance(item, bool):
-            raise refusal(
-                f"a traced array takes only ints, slices, None and ... as indices, not a {type(item).__name__}; "
-                "`take` and np.take_along_axis take arrays of them"
-            )
-    shape = np.shape(_phantom(x.shape)[items])
+def items_of(key: Any) -> tuple[Any, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
+def is_basic(item: Any) -> bool:
+    """Whether indexing by it gives a view."""
+    return item is None or item is ... or (isinstance(item, slice | int | np.integer) and not isinstance(item, bool))
+
+
+def part_at(shape: Shape, key: Any) -> tuple[tuple[range, ...], Shape]:
+    """What a basic index takes along each axis, and the shape that it gives."""
+    items = items_of(key)
+    taken = np.shape(_phantom(shape)[items])
     taking = [item for item in items if item is not None]
     gap = taking.index(...) if ... in taking else len(taking)
-    taking[gap : gap + 1] = [slice(None)] * (len(x.shape) - len(taking) + (gap < len(taking)))
-    ranges = [
+    taking[gap : gap + 1] = [slice(None)] * (len(shape) - len(taking) + (gap < len(taking)))
+    ranges = (
         range(size)[item] if isinstance(item, slice) else range(first := operator.index(item) % size, first + 1)
-        for item, size in zip(taking, x.shape, strict=True)
-    ]
-    assert math.prod(map(len, ranges)) == math.prod(shape)
+        for item, size in zip(taking, shape, strict=True)
+    )
+    return tuple(ranges), taken
+
+
+def index(x: Value, key: Any) -> Value:
+    ranges, shape = part_at(x.shape, key)
     return reshape(sliced(x, ranges), shape)
+
+
+def keeps_axes(node: Node) -> bool:
+    """Whether a reshape only adds or removes axes of length 1. That is a view in any memory order."""
+    before, after = ([size for size in each.shape if size != 1] for each in (node.input(0), node.result))
+    return before == after

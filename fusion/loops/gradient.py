@@ -9,7 +9,7 @@ from numkern.dispatch.registry import Op
 from numkern.fusion.gradients.backward import gradients, is_differentiable, needed_later
 from numkern.fusion.gradients.rules import Forward, zeros
 from numkern.fusion.graph import operations, views
-from numkern.fusion.graph.nodes import Node, Type, Value, placeholder
+from numkern.fusion.graph.nodes import Node, Type, Value, placeholder, refusal
 from numkern.fusion.loops.running import loop_op
 from numkern.fusion.loops.scan import Carry, Loop
 from numkern.fusion.tracing.context import Trace
@@ -40,7 +40,11 @@ def _arguments(loop: Loop) -> list[Value]:
 
 
 def _step_gradients(trace: Trace, loop: Loop, seeds: list[tuple[Value, Value]]) -> list[Value]:
-    return list(map(views.identity, gradients(trace, seeds, _arguments(loop))))
+    effects = [*trace.effects]
+    found = gradients(trace, seeds, _arguments(loop))
+    if trace.effects != effects:
+        raise refusal("a gradient rule cannot print inside lstm_custom; print in its transform instead")
+    return list(map(views.identity, found))
 
 
 def _backward_pass(trace: Trace, node: Node, cotangents: list[Value | None]) -> tuple[Loop, list[Value]]:

@@ -57,18 +57,21 @@ def lstm_custom(arrays: Sequence[Any], transform: Transform, params: Any, state:
 
     gates, weights = _stand_in(trace, projected[0]), _stand_in(trace, w_hh)
     is_real, before = None if real is None else _stand_in(trace, real), [_stand_in(trace, each) for each in initial]
+    effects, trace.effects = trace.effects, []
     output, *after = trace.in_loop(
         lambda: _step(lambda h, old: transform(h, old, params), tree, gates, weights, is_real, before)
     )
-    runs = []
+    runs, printed, trace.effects = [], trace.effects, effects
     for direction, (_, backwards) in enumerate(problem.flips):
         carries = [Carry(a.value, b, c[direction].value) for a, b, c in zip(before, after, initial, strict=True)]
         sequences = {gates.value: projected[direction].value} | ({} if is_real is None else {is_real.value: real.value})
-        loop = Loop(carries, sequences, {weights.value: w_hh[direction].value}, [output], len(x), backwards)
-        runs.append([Tracer(trace, value) for value in looped(trace, _LOOP, loop)])
+        loop = Loop(carries, sequences, {weights.value: w_hh[direction].value}, [output, *printed], len(x), backwards)
+        results = looped(trace, _LOOP, loop)
+        runs.append([Tracer(trace, value) for value in results[: len(carries) + 1]])
+        trace.effects += results[len(carries) + 1 :]
 
     *finals, outputs = zip(*runs, strict=True)
-    h, c, *leaves = (_stacked(each) if stack else each[0] for each in finals)
+    h, c, *leaves = (np.stack(each) if stack else each[0] for each in finals)
     y = outputs[0] if len(outputs) == 1 else np.concatenate(outputs, 2)
     y, h, c, *leaves = (each.astype(dtype, copy=False) if each.dtype == wide else each for each in (y, h, c, *leaves))
     return CustomResult(y, h, c, trees.unflatten(tree, leaves))
@@ -96,14 +99,6 @@ def _traced(trace: Trace, array: Any) -> Any:
 def _stand_in(trace: Trace, whole: Tracer) -> Any:
     """For one step of a sequence, or for one direction's part."""
     return Tracer(trace, placeholder(Type(whole.shape[1:], whole.dtype)), is_argument=True)
-
-
-def _stacked(directions: Sequence[Any]) -> Any:
-    """Unlike `concat`, this keeps integers as they are."""
-    if len(directions) == 1:
-        return directions[0][None]
-    first, second = (np.pad(each[None], [(i, 1 - i), *[(0, 0)] * each.ndim]) for i, each in enumerate(directions))
-    return first + second
 
 
 def _state_leaf(trace: Trace, leaf: Any, wide: np.dtype, stack: tuple[int, ...], batch: int | None) -> Tracer:

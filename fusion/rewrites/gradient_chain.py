@@ -1,7 +1,7 @@
 """The gradients of an activation, a bias and a convolution as one step."""
 
 from numkern.dispatch.fused.conv_backward import GRADIENT_CHAIN, BackwardSettings
-from numkern.dispatch.fused.numpy_ops import SUM, ReduceSettings
+from numkern.dispatch.fused.reductions import SUM, ReduceSettings
 from numkern.dispatch.ops.conv import CONV_GRAD_INPUT, CONV_GRAD_WEIGHT
 from numkern.dispatch.ops.rules import layout_of
 from numkern.fusion.graph import operations

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from numkern.dispatch.fused.map_reduce import MAP_REDUCE, MapReduceSettings
-from numkern.dispatch.fused.numpy_ops import REDUCTIONS
+from numkern.dispatch.fused.reductions import REDUCTIONS
 from numkern.fusion.graph import operations, views
 from numkern.fusion.graph.graph import Graph
 from numkern.fusion.graph.nodes import Node, Shape, Value
@@ -35,8 +35,7 @@ def _squeezed(shape: Shape) -> list[int]:
 
 
 def _is_transparent(node: Node) -> bool:
-    is_squeeze = node.op is views.RESHAPE and _squeezed(node.result.shape) == _squeezed(node.input(0).shape)
-    return is_squeeze or node.op is views.BROADCAST
+    return node.op is views.BROADCAST or (node.op is views.RESHAPE and views.keeps_axes(node))
 
 
 def _origin(value: Value) -> tuple[Value, list[int]]:

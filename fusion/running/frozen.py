@@ -37,13 +37,25 @@ class _Traced:
         return self._holdings
 
 
-def _outline(nodes: Sequence[Node], arrays: Sequence[Value]) -> list[Hashable]:
+class _Outline(NamedTuple):
     """What is done to the arrays among the arguments. NumPy itself does the rest if the numbers are plain."""
-    followers, outline = {array.node for array in arrays}, list[Hashable]()
+
+    steps: list[Hashable]
+    numbers: dict[tuple[int, int], Hashable]  # the constant ones, by their step and their place in it
+
+    def agrees_with(self, plain: "_Outline | None") -> bool:
+        return plain is not None and self.steps == plain.steps and self.numbers.items() <= plain.numbers.items()
+
+
+def _outline(nodes: Sequence[Node], arrays: Sequence[Value]) -> _Outline:
+    followers, outline = {array.node for array in arrays}, _Outline([], {})
     for node in nodes:
         if any(value.node in followers for value in node.given):
             followers.add(node)
-            outline.append((node.op, node.settings, node.types))
+            for place, value in enumerate(node.given):
+                if value.number is not None:
+                    outline.numbers[len(outline.steps), place] = exactly(value.number)
+            outline.steps.append((node.op, node.settings, node.types))
     return outline
 
 
@@ -62,10 +74,10 @@ class _Numbers:
         self.first = first
         self.changed: frozenset[int] = frozenset()
         self.settings: frozenset[int] = frozenset()  # the function needs their values
-        self.outline: Any = None  # of the latest trace with plain numbers
+        self.outline: _Outline | None = None  # of the latest trace with plain numbers
 
     def holdings(self) -> dict[int, int]:
-        return {id(self): _NODE_BYTES + 100 * len(self.outline or ())}
+        return {id(self): _NODE_BYTES + 200 * len(self.outline.steps if self.outline else ())}
 
 
 class Traces:
@@ -111,9 +123,9 @@ class Traces:
                 known.settings |= {inputs[position] for position in arithmetic.needed}
                 continue
             # Some code can tell a stand-in from a number, so it must have done the same with both.
-            if not (traced and traced.outline == known.outline):
+            if not (traced and traced.outline.agrees_with(known.outline)):
                 plain = self._plain(known, values, arguments)
-                if not (traced and traced.outline == plain.outline):
+                if not (traced and traced.outline.agrees_with(plain.outline)):
                     known.settings |= set(inputs)
                     break
             if repeated := arithmetic.repeated(given):
@@ -151,11 +163,10 @@ class Traces:
 
 
 def _ranks_of(arguments: Any) -> Hashable:
-    leaves = trees.flatten(arguments, is_opened)[0]
-    return tuple(
-        (x.ndim, x.dtype) if isinstance(x, np.ndarray) else x if isinstance(x, bool | str) else x is None
-        for x in leaves
-    )
+    def rank_of(x: Any) -> Any:
+        return (x.ndim, x.dtype) if isinstance(x, np.ndarray) else x if isinstance(x, bool | str) else type(x)
+
+    return tuple(map(rank_of, trees.flatten(arguments, is_opened)[0]))
 
 
 def _replayable(edits: list[Edit]) -> None:

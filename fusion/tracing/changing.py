@@ -60,7 +60,11 @@ class Arithmetic:
         earlier = tuple(_Earlier(each._position) if type(each) is Changing else each for each in operands)
         self._steps.append(_Step(function, earlier, type(value)))
         sources = frozenset().union(*(each._sources for each in changing))
-        return Changing(self, self._count + len(self._steps) - 1, value, sources)
+        result = Changing(self, self._count + len(self._steps) - 1, value, sources)
+        if isinstance(value, bool | np.bool_):  # `is True` would not recognise a stand-in, so this counts as a branch
+            self._branches[result._position] = bool(value)
+            return value
+        return result
 
     def repeated(self, given: Sequence[Any]) -> tuple[list[Any], list[np.ndarray]] | None:
         """All values, and the arrays for `inputs`. None if the function would not do the same with these numbers."""

@@ -34,6 +34,7 @@ class Trace:
         self.differentiating = 0  # the number of functions under way whose gradients will be asked for
         self.has_user_ops = False
         self.inputs: list[Value] = []
+        self.effects: list[Value] = []  # the results of steps that must run although nothing reads them
         self.given: set[int] = set()  # the ids of all that the call's arguments hold
         self.captures, self.accumulators = Captures(snapshots), Accumulators()
 
@@ -47,8 +48,10 @@ class Trace:
         scope = self.scope
         try:
             result = contextvars.copy_context().run(in_context)
-        except BaseException:
+        except BaseException as error:
             self.accumulators.restore()
+            if isinstance(error, ValueError) and hasattr(error.__cause__, "is_refusal"):  # NumPy has put its own on top
+                raise error.__cause__ or error from None
             raise
         finally:
             scope.is_open = False

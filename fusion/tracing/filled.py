@@ -1,7 +1,8 @@
-"""What `np.zeros_like` and `np.ones_like` give for a traced array."""
+"""What `np.zeros_like` and its like give for a traced array."""
 
 import gc
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,32 +11,69 @@ import numpy as np
 from numkern.dispatch.arrays import OnGpu, StandIn
 from numkern.dispatch.call import dispatch
 from numkern.dispatch.registry import Op
+from numkern.fusion.graph import views
+from numkern.fusion.graph.nodes import Value, constant, refusal
 from numkern.fusion.tracing import containers, trees
 from numkern.fusion.tracing.context import Trace
+from numkern.fusion.tracing.tracer import Convertible, Tracer, writable
 from numkern.kernels.core.devices import CPU
 
 
-class Filled(StandIn, np.lib.mixins.NDArrayOperatorsMixin):
+class Filled(Convertible, np.lib.mixins.NDArrayOperatorsMixin):
     """It acts as the array that it holds, until traced values are written into it. Then it turns into a tracer.
 
-    A plain array could not, so its other names would go on showing zeros.
+    A plain array could not, so its other names would go on showing zeros. Its slices are such stand-ins too.
     """
 
     __array_priority__ = 100
 
-    def __init__(self, trace: Trace, shape: tuple[int, ...], value: int, dtype: Any) -> None:
-        self.trace, self.scope = trace, trace.scope
-        with trace.device.selected():
-            self._array = trace.device.xp.full(shape, value, dtype)
+    def __init__(self, trace: Trace, array: np.ndarray, origin: "tuple[Filled, Any] | None" = None) -> None:
+        self.trace, self.scope, self._array = trace, origin[0].scope if origin else trace.scope, array
+        self._origin = origin  # what it is a slice of, and by which index
+        self._slices: weakref.WeakValueDictionary[int, Filled] = weakref.WeakValueDictionary()
 
     def values(self) -> np.ndarray:
         return self._array
 
-    def has_views(self) -> bool:
+    def turn_into_tracer(self) -> None:
+        if self._origin:
+            self._origin[0].turn_into_tracer()
+            return
+        trace, family = self.trace, [self]
+        for member in family:
+            family += member._slices.values()
+        origins = [member._origin for member in family[1:]]
+        for member in family[1:]:
+            del member._array
+        if self._has_views():
+            raise refusal("writing into an array that has been reshaped or transposed cannot be traced; write first")
+        value = _value_of(trace, self._array)
+        for member, origin in zip(family, (None, *origins), strict=True):
+            tracer = origin[0][origin[1]] if origin else Tracer(trace, value)
+            member.__class__, member.__dict__ = Tracer, vars(tracer)  # type: ignore[assignment]
+
+    def _has_views(self) -> bool:
         self.trace.captures.release(self._array)
         if sys.getrefcount(self._array) > 2:
             gc.collect()  # a view may be garbage already
         return sys.getrefcount(self._array) > 2
+
+    def __getitem__(self, key: Any) -> Any:
+        items = views.items_of(key)
+        if _traced_among(items) is not None:
+            return Tracer(self.trace, self.trace.capture(self._array))[key]
+        part = self._array[key]
+        if not (all(map(views.is_basic, items)) and part.ndim):
+            return part
+        view = Filled(self.trace, part, (self, key))
+        self._slices[id(view)] = view
+        return view
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        if _traced_among([*views.items_of(key), *trees.flatten(values, containers.is_plain)[0]]) is None:
+            self._array[key] = values.values() if isinstance(values, Filled) else values
+        else:
+            writable(self.trace, self)[key] = values
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_array"), name)
@@ -63,6 +101,15 @@ class Filled(StandIn, np.lib.mixins.NDArrayOperatorsMixin):
         return _on_values(call, list(arrays), out)
 
 
+def _value_of(trace: Trace, array: np.ndarray) -> Value:
+    """Mostly it still holds one number throughout. On a GPU, to look would be to wait."""
+    if isinstance(array, np.ndarray) and array.size:
+        bits = array.reshape(-1, 1).view(np.uint8)
+        if not bits.any() or (bits == bits[0]).all():
+            return views.broadcast_to(constant(np.array(array.flat[0])), array.shape)
+    return trace.capture(array)
+
+
 def _traced_among(values: Sequence[Any]) -> Any:
     return next((each for each in values if isinstance(each, StandIn) and not isinstance(each, Filled)), None)
 
@@ -84,6 +131,6 @@ def _forwarded(name: str) -> Callable[..., Any]:
 # Python looks for these on the class.
 for _name in (
     *("array", "copy", "deepcopy", "reduce_ex", "repr", "str", "format"),
-    *("len", "iter", "contains", "getitem", "setitem", "bool", "int", "float", "complex", "index"),
+    *("len", "iter", "contains", "bool", "int", "float", "complex", "index"),
 ):
     setattr(Filled, f"__{_name}__", _forwarded(f"__{_name}__"))

@@ -8,7 +8,7 @@ import numpy as np
 
 from numkern.dispatch.arrays import StandIn, as_array, device_of, mixed_devices
 from numkern.fusion.graph.nodes import Value, on_behalf_of, refusal
-from numkern.fusion.tracing import containers, numpy_functions, trees  # noqa: F401  (numpy_functions fills a table)
+from numkern.fusion.tracing import containers, functions, trees  # noqa: F401  (functions fills the tracer's tables)
 from numkern.fusion.tracing.changing import Changing
 from numkern.fusion.tracing.context import Trace, active
 from numkern.fusion.tracing.edits import Edit, Loan, apply_edits, check_edits
@@ -109,11 +109,12 @@ class Recording(NamedTuple):
     inputs: list[Value]
     results: Results
     edits: Results | None  # to the containers among its arguments
+    effects: list[Value]
     device: Device
 
     @property
     def outputs(self) -> list[Value]:
-        return self.results.values + (self.edits.values if self.edits else [])
+        return self.results.values + (self.edits.values if self.edits else []) + self.effects
 
     def finished(self, outputs: Sequence[np.ndarray], parts: Sequence[Any], numbers: Sequence[Any] = ()) -> Any:
         """The call's results, once its edits have been made."""
@@ -172,5 +173,7 @@ def recorded(
         edits = loan.edits()
     check(edits)
     loan.refuse_shared(f, edits)
-    recording = Recording(trace.inputs, results, Results.of_any(trace, edits) if edits else None, trace.device)
+    recording = Recording(
+        trace.inputs, results, Results.of_any(trace, edits) if edits else None, [*trace.effects], trace.device
+    )
     return Call(recording, arrays, loan.parts)

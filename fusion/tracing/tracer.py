@@ -10,19 +10,20 @@ from typing import Any, NoReturn
 import numpy as np
 
 from numkern.dispatch.arrays import StandIn
-from numkern.dispatch.fused.numpy_ops import MAX, MIN
 from numkern.dispatch.registry import Op
-from numkern.fusion.graph import calls, indexing, operations, views
-from numkern.fusion.graph.nodes import Shape, Source, Value, constant, current_source, on_behalf_of, refusal
+from numkern.fusion.graph import assembly, calls, operations, views
+from numkern.fusion.graph.nodes import Node, Shape, Source, Value, constant, current_source, on_behalf_of, refusal
 from numkern.fusion.graph.operations import Operand, Weak
 from numkern.fusion.tracing.accumulators import is_rebound
+from numkern.fusion.tracing.advice import instead_of
 from numkern.fusion.tracing.context import Scope, Trace
-from numkern.fusion.tracing.filled import Filled
 from numkern.fusion.tracing.known import KnownNumber, known_result
 
 _PYTHON_NUMBERS = (bool, int, float, complex)
+_PRINTING = '; to see them when the function runs, write nk.debug_print("{}", x)'
 
-FUNCTIONS: dict[Any, Callable[..., Any]] = {}  # for NumPy's functions; `numpy_functions.py` fills it
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}  # for NumPy's functions; `functions/` fills it
+METHODS: dict[str, Callable[..., Any]] = {}  # and for the further methods of its arrays and its ufuncs
 
 
 @dataclass(eq=False, slots=True)
@@ -30,9 +31,19 @@ class Memory:
     """What an array shares with its views."""
 
     scope: Scope
+    whole: Value | None  # its values now. None once a view that cannot be followed back has changed them
     is_argument: bool = False
     writes: int = 0
     last_write: Source | None = None
+
+
+class Convertible(StandIn):
+    """It has values, until traced ones are written into it."""
+
+    scope: Scope
+
+    def turn_into_tracer(self) -> None:
+        raise NotImplementedError
 
 
 class _Untraceable(TypeError, AttributeError):
@@ -74,7 +85,8 @@ def _called(name: str, function: Callable[..., Any], args: Sequence[Any], kwargs
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next is None:  # the arguments did not bind
             reason = str(error).partition("() ")[2]
-            raise refusal(f"{name} cannot be traced with these arguments: it {reason}") from error
+            advice = instead_of(reason.rpartition(" ")[2].strip("'"), "leave that out")
+            raise refusal(f"{name} cannot be traced with these arguments: it {reason}; {advice}") from error
         raise
 
 
@@ -92,16 +104,22 @@ class Tracer(StandIn):
     number: KnownNumber | None = None
     is_read_only = False
     order: tuple[int, ...] | None = None  # of an argument's axes in memory
+    _path: tuple[Node, ...] | None = ()  # the views that lead here from its memory. None if NumPy might copy on the way
 
     def __init__(self, trace: Trace, value: Value, *, is_argument: bool = False) -> None:
-        self.trace, self._value, self._memory, self._writes = trace, value, Memory(trace.scope, is_argument), 0
+        self.trace, self._value, self._memory, self._writes = trace, value, Memory(trace.scope, value, is_argument), 0
 
     @property
     def value(self) -> Value:
         if not self._memory.scope.is_open:
             raise refusal("this array was traced in a call that has ended; return it from the function instead")
         if self._writes != self._memory.writes:
-            raise refusal(f"this array was changed through a view at {self._memory.last_write}, which cannot be traced")
+            if self._memory.whole is None or self._path is None:
+                raise refusal(
+                    f"this array was changed at {self._memory.last_write}, with a reshape between the two; whether "
+                    "that is a view depends on the memory order, so reshape it again or use the changed array"
+                )
+            self._value, self._writes = assembly.seen_through(self._memory.whole, self._path), self._memory.writes
         return self._value
 
     @property
@@ -129,6 +147,12 @@ class Tracer(StandIn):
     def __repr__(self) -> str:
         return f"traced {self._value.type}"
 
+    def __str__(self) -> str:
+        return f"{self!r} (nk.debug_print shows its values)"
+
+    def __format__(self, how: str) -> str:
+        return _needs_values("formatting", _PRINTING)(self) if how else str(self)
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len() of an array without axes")
@@ -141,7 +165,14 @@ class Tracer(StandIn):
         view = self._new(function, *args, **kwargs)
         if not self.is_scalar:
             view._memory, view._writes, view.is_read_only = self._memory, self._writes, self.is_read_only
+            view._path = _path_between(self._path, self._value, view._value)
         return view
+
+    def is_view_like(self, other: "Tracer") -> bool:
+        """Whether both are known to be the same part of the same memory."""
+        if self._memory is not other._memory or self._path is None or other._path is None:
+            return False
+        return [(step.op, step.settings) for step in self._path] == [(step.op, step.settings) for step in other._path]
 
     def _new(self, function: Callable[..., Value], *args: Any, **kwargs: Any) -> "Tracer":
         new = Tracer(self.trace, function(self.value, *args, **kwargs))
@@ -149,8 +180,10 @@ class Tracer(StandIn):
         return new
 
     def __getitem__(self, key: Any) -> "Tracer":
-        part = self._view(views.index, key)
-        if part.shape or any(item is ... for item in (key if isinstance(key, tuple) else (key,))):
+        if not all(map(views.is_basic, items := views.items_of(key))):
+            return METHODS["__getitem__"](self, items)
+        part = self._view(views.index, items)
+        if part.shape or any(item is ... for item in items):
             part.is_scalar = False
             return part
         return computed(self.trace, part.value)
@@ -158,7 +191,7 @@ class Tracer(StandIn):
     @_method
     def reshape(self, *shape: Any, order: str = "C") -> "Tracer":
         if order != "C":
-            raise refusal("a traced array is reshaped in C order only")
+            raise refusal("a traced array is reshaped in C order only; for order='F', use x.T.reshape(shape[::-1]).T")
         return self._view(views.reshape, shape[0] if len(shape) == 1 else shape)
 
     @_method
@@ -227,50 +260,6 @@ class Tracer(StandIn):
         view.is_scalar, view.is_read_only = False, True
         return view
 
-    @_method
-    def sum(self, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False) -> "Tracer":
-        return computed(self.trace, operations.total(self.value, axis, dtype, out, keepdims))
-
-    @_method
-    def mean(self, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False) -> "Tracer":
-        return computed(self.trace, operations.mean(self.value, axis, dtype, out, keepdims))
-
-    @_method
-    def max(self, axis: Any = None, out: None = None, keepdims: bool = False) -> "Tracer":
-        return computed(self.trace, operations.reduced(MAX, self.value, axis, None, out, keepdims))
-
-    @_method
-    def min(self, axis: Any = None, out: None = None, keepdims: bool = False) -> "Tracer":
-        return computed(self.trace, operations.reduced(MIN, self.value, axis, None, out, keepdims))
-
-    @_method
-    def var(
-        self, axis: Any = None, dtype: Any = None, out: None = None, ddof: float = 0, keepdims: bool = False
-    ) -> "Tracer":
-        return computed(self.trace, operations.variance(self.value, axis, dtype, out, ddof, keepdims))
-
-    @_method
-    def std(
-        self, axis: Any = None, dtype: Any = None, out: None = None, ddof: float = 0, keepdims: bool = False
-    ) -> "Tracer":
-        """The root's infinite slope at 0 is kept from constant data, whose gradient is 0."""
-        var: Any = self.var(axis, dtype, out, ddof, keepdims)
-        return np.sqrt(np.where(var == 0, 0, var))  # type: ignore[return-value]
-
-    @_method
-    def cumsum(self, axis: int | None = None, dtype: Any = None) -> "Tracer":
-        return Tracer(self.trace, indexing.cumsum(self.value, axis, dtype))
-
-    @_method
-    def take(self, indices: Any, axis: int | None = None, *, mode: str = "raise") -> "Tracer":
-        if mode != "raise":
-            raise refusal(f"take cannot be traced with mode={mode!r}; use np.clip or % on the indices")
-        return computed(self.trace, indexing.take(self.value, indices_of(self.trace, indices), axis))
-
-    @_method
-    def clip(self, min: Any = None, max: Any = None) -> "Tracer":
-        return FUNCTIONS[np.clip](self, min, max)
-
     __add__, __radd__, __iadd__ = _operators(np.add)
     __sub__, __rsub__, __isub__ = _operators(np.subtract)
     __mul__, __rmul__, __imul__ = _operators(np.multiply)
@@ -299,8 +288,12 @@ class Tracer(StandIn):
     def __int__(self) -> int:
         return int(float(self))
 
-    __complex__ = __index__ = item = tolist = _needs_values("a Python number")
-    __array__ = __dlpack__ = _needs_values("converting to a NumPy array")
+    __complex__ = __index__ = item = tolist = _needs_values("a Python number", f"; compute with the array{_PRINTING}")
+    __array__ = __dlpack__ = _needs_values(
+        "converting to a NumPy array",
+        ". To index a plain array, write nk.take(table, ids); to assign to a part of one, make it with "
+        "np.zeros(shape, like=x); to make one of several, use np.stack",
+    )
 
     def _power(self, exponent: Any, out: Any = None) -> Any:
         """NumPy's operator takes short cuts that its ufunc does not, and some of their values differ."""
@@ -315,19 +308,30 @@ class Tracer(StandIn):
     def __ipow__(self, exponent: Any) -> Any:
         return self._power(exponent, None if self.is_scalar else self)
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise refusal("assigning to a part of a traced array cannot be traced; use np.where, np.pad or concat")
+    def __round__(self, decimals: int = 0) -> "Tracer":
+        return METHODS["round"](self, decimals)
 
-    def __getattr__(self, name: str) -> NoReturn:
+    def __setitem__(self, key: Any, values: Any) -> None:
+        METHODS["__setitem__"](writable(self.trace, self), views.items_of(key), values)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in METHODS and hasattr(np.ndarray, name):
+            return lambda *args, **kwargs: _called(name, METHODS[name], (self, *args), kwargs)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"a traced array has no attribute {name!r}")
-        raise _Untraceable(*refusal(f".{name} cannot be traced").args)
+        raise _Untraceable(*refusal(f".{name} cannot be traced; {instead_of(name)}").args)
 
     def __array_ufunc__(self, function: np.ufunc, method: str, *inputs: Any, out: Any = None, **more: Any) -> "Tracer":
-        if method != "__call__" or more:
-            what = f"with {min(more)}=" if method == "__call__" else f"as .{method}"
-            raise refusal(f"np.{function.__name__} cannot be traced {what}")
-        result = operations.ufunc(function, *[operand_of(self.trace, each) for each in inputs])
+        if method != "__call__":
+            if f"ufunc.{method}" not in METHODS or out is not None:
+                raise refusal(f"np.{function.__name__} cannot be traced as .{method}; {instead_of(method)}")
+            return _called(f"np.{function.__name__}.{method}", METHODS[f"ufunc.{method}"], (function, *inputs), more)
+        if special := METHODS.get(f"ufunc.{function.__name__}"):
+            result = _called(function.__name__, special, (function, *inputs), more).value
+        elif more:
+            raise refusal(f"np.{function.__name__} cannot be traced with {min(more)}=; {instead_of(min(more))}")
+        else:
+            result = operations.ufunc(function, *[operand_of(self.trace, each) for each in inputs])
         if out is None:
             return computed(self.trace, result)
         if type(out[0]) is np.ndarray and inputs[0] is out[0]:
@@ -337,22 +341,26 @@ class Tracer(StandIn):
                 successor = Tracer(self.trace, self.trace.capture(out[0]))
                 self.trace.accumulators.note(successor, out[0])
                 out = (successor,)
-        target = _writable(self.trace, out[0])
+        target = writable(self.trace, out[0])
         if not np.can_cast(result.dtype, target.dtype, "same_kind"):
             raise refusal(f"the result of {function.__name__} is {result.dtype}, which cannot go into {target.dtype}")
-        return _overwritten(target, views.broadcast_to(operations.astype(result, target.dtype), target.shape))
+        return overwritten(target, views.broadcast_to(operations.astype(result, target.dtype), target.shape))
 
     def __cupy_override_elementwise_kernel__(self, kernel: Any, *inputs: Any, **more: Any) -> "Tracer":
         """CuPy's ufuncs are traced as NumPy's of the same name."""
         name = kernel.name.removeprefix("cupy_")
         is_in_numpy = name == "where" or isinstance(getattr(np, name, None), np.ufunc)
         if not (kernel.name.startswith("cupy_") and is_in_numpy):
-            raise refusal(f"CuPy's {name} cannot be traced")
+            raise refusal(
+                f"CuPy's {name} cannot be traced; call NumPy's function of that name, which takes CuPy's arrays too"
+            )
         return getattr(np, name)(*inputs, **more)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if function not in FUNCTIONS:
-            raise refusal(f"{function.__module__}.{function.__name__} cannot be traced")
+            raise refusal(
+                f"{function.__module__}.{function.__name__} cannot be traced; {instead_of(function.__name__)}"
+            )
         return _called(f"np.{function.__name__}", FUNCTIONS[function], args, kwargs)
 
     def take_over(self, op: Op, arrays: Sequence[Any], settings: Any, out: Any) -> Any:
@@ -365,10 +373,10 @@ class Tracer(StandIn):
         if Weak in map(type, inputs):
             dtype = operations.common_dtype(*filter(None, inputs))
             inputs = [operations.astype(x.value, dtype) if isinstance(x, Weak) else x for x in inputs]
-        old = None if out is None else value_of(self.trace, _writable(self.trace, out))
+        old = None if out is None else value_of(self.trace, writable(self.trace, out))
         values = calls.results_of(op, inputs, settings, old, self.trace.differentiating > 0)
         if out is not None and values[0]:
-            return _overwritten(out, values[0])
+            return overwritten(out, values[0])
         if op.bundle:
             return op.bundle([value and Tracer(self.trace, value) for value in values])
         return values[0] and Tracer(self.trace, values[0])
@@ -381,15 +389,13 @@ def computed(trace: Trace, value: Value) -> Tracer:
     return tracer
 
 
-def _writable(trace: Trace, out: Any) -> Any:
-    if isinstance(out, Filled) and out.scope is trace.scope:
-        if out.has_views():
-            raise refusal("writing into an array that has views cannot be traced")
-        return out
+def writable(trace: Trace, out: Any) -> Any:
+    if isinstance(out, Convertible) and out.scope is trace.scope:
+        out.turn_into_tracer()
     if not isinstance(out, StandIn):
         raise refusal(
             "a traced function cannot write into an argument or an array from outside, and into a plain array of its "
-            "own only by `+=` on its one name; make it with np.zeros_like(a traced array), or return a new array"
+            "own only by `+=` on its one name; make it with np.zeros(shape, like=a traced array), or return a new array"
         )
     if not isinstance(out, Tracer) or out._memory.is_argument or out._memory.scope is not trace.scope:
         raise refusal("a traced function cannot write into an argument or an array from outside; return a new array")
@@ -398,15 +404,26 @@ def _writable(trace: Trace, out: Any) -> Any:
     return out
 
 
-def _overwritten(out: Any, value: Value) -> Tracer:
-    if isinstance(out, Filled):
-        trace = out.trace
-        vars(out).clear()
-        out.__class__ = Tracer  # type: ignore[assignment]
-        Tracer.__init__(out, trace, value)  # type: ignore[arg-type]
-    out._value, out._memory.last_write = value, current_source()
-    out._writes = out._memory.writes = out._memory.writes + 1
+def overwritten(out: Any, value: Value) -> Tracer:
+    memory = out._memory
+    memory.writes, memory.last_write = memory.writes + 1, current_source()
+    if out._path is None:
+        memory.whole, out._path, out._memory = None, (), Memory(memory.scope, value)
+    else:
+        memory.whole = assembly.written_through(memory.whole, out._path, value)
+    out._value, out._writes = value, out._memory.writes
     return out
+
+
+def _path_between(start: tuple[Node, ...] | None, parent: Value, view: Value) -> tuple[Node, ...] | None:
+    steps: list[Node] = []
+    while view != parent:
+        node = view.node
+        if not isinstance(node.op, views.View) or (node.op is views.RESHAPE and not views.keeps_axes(node)):
+            return None
+        steps.insert(0, node)
+        view = node.input(0)
+    return None if start is None else (*start, *steps)
 
 
 def operand_of(trace: Trace, given: Any) -> Operand:
@@ -425,13 +442,30 @@ def value_of(trace: Trace, given: Any) -> Value:
     return operand if isinstance(operand, Value) else trace.capture(operand)
 
 
+def on_device(trace: Trace, array: np.ndarray) -> Tracer:
+    """A table that was made on the CPU for this trace."""
+    with trace.device.selected():
+        return Tracer(trace, trace.capture(trace.device.xp.asarray(array) if array.ndim else array))
+
+
 def indices_of(trace: Trace, given: Any) -> Value:
     """Python's ints, alone or in lists, stay integers, and go with the arrays of any device."""
-    if isinstance(given, int | list | tuple | range) and not isinstance(given, bool):
-        given = np.asarray(given, None if np.size(given) else np.int64)
-        with trace.device.selected():
-            given = trace.device.xp.asarray(given) if given.ndim else given
+    if isinstance(given, list | tuple) and any(isinstance(each, Tracer) for each in given):
+        given = np.stack([Tracer(trace, indices_of(trace, each)) for each in given])
+    if type(given) in (int, list, tuple, range, np.ndarray) or isinstance(given, np.generic):
+        given = on_device(trace, np.asarray(given, None if np.size(given) or hasattr(given, "dtype") else np.int64))
     return value_of(trace, given)
+
+
+def traced(*values: Any) -> list[Any]:
+    """As tracers, if one of them is. A Python number gets its default dtype."""
+    trace = trace_among(*values)
+    return [
+        each
+        if isinstance(each, Tracer)
+        else Tracer(trace, trace.capture(np.asarray(each) if type(each) is int else each))
+        for each in values
+    ]
 
 
 def trace_among(*values: Any) -> Trace:

@@ -21,6 +21,7 @@ on_arrays = Translator(
     {
         where: np.where,
         exponential.exp_of_negative: np.exp,
+        special.erf: _special("erf"),
         special.normal_cdf: _special("ndtr"),
         special.sigmoid: _special("expit"),
         special.tanh: np.tanh,

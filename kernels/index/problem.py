@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from numkern.kernels.core.specs import Spec
 
+Part = tuple[range, ...]  # of an array, along each of its axes
+
 
 class Pieces(NamedTuple):
     """Arrays that lie one after the other along an axis of a whole."""
@@ -40,3 +42,13 @@ class Scan(NamedTuple):
 
     x: Spec
     y: Spec
+
+
+class Assembly(NamedTuple):
+    """y starts as `base`, or else as zeros. Each piece in turn then replaces its part of y, or is added to it."""
+
+    y: Spec
+    base: Spec | None
+    pieces: tuple[Spec, ...]
+    parts: tuple[Part, ...]
+    adds: bool

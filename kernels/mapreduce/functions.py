@@ -28,7 +28,7 @@ from numkern.kernels.compiler.simd import (
     where,
 )
 from numkern.kernels.compiler.simd.exponential import exp, log
-from numkern.kernels.compiler.simd.special import tanh
+from numkern.kernels.compiler.simd.special import erf, tanh
 from numkern.kernels.pointwise import activations
 
 Family = dict[str, Callable[..., Vector]]
@@ -84,7 +84,7 @@ FAMILIES: dict[str, Family] = {
     "rounding": _ROUNDING,
     "integers": {name: integer_function(name) for name in integers.FUNCTIONS},
     "powers": _of(powers, "power exp2 expm1 log1p log2 log10 cbrt hypot logaddexp"),
-    "hyperbolic": _of(powers, "sinh cosh arcsinh arccosh arctanh"),
+    "hyperbolic": _of(powers, "sinh cosh arcsinh arccosh arctanh") | {"erf": erf},
     "trigonometry": _of(trigonometry, "sin cos tan arcsin arccos arctan arctan2"),
 }
 FUNCTIONS: Family = {name: function for family in FAMILIES.values() for name, function in family.items()}

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from numkern.kernels.compiler.array_words import on_arrays
+from numkern.kernels.compiler.simd.special import erf
 from numkern.kernels.core.conversions import WIDER, assign, converted, next_after, unflushed
 from numkern.kernels.core.specs import Prepared, quietly, working_dtype, xp_of
 from numkern.kernels.mapreduce.problem import FOLDS, Formula, MapReduce, Reduce
@@ -15,7 +16,13 @@ _BLOCK = 16384
 
 
 _ACTIVATIONS = {name: on_arrays(each) for name, each in (activations.FUNCTIONS | activations.GRADIENTS).items()}
-FUNCTIONS: dict[str, Callable[..., Any]] = {**_ACTIVATIONS, "astype": lambda x: x, "imag": np.imag, "where": np.where}
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **_ACTIVATIONS,
+    "erf": on_arrays(erf),
+    "astype": lambda x: x,
+    "imag": np.imag,
+    "where": np.where,
+}
 
 
 def _converted(values: Any, dtype: np.dtype) -> Any:

@@ -338,7 +338,7 @@ lib = SimpleNamespace(
     )
 )
 special = SimpleNamespace(
-    **{name: functools.partial(_apply, getattr(scipy.special, name)) for name in ("expit", "ndtr", "softmax")}
+    **{name: functools.partial(_apply, getattr(scipy.special, name)) for name in ("erf", "expit", "ndtr", "softmax")}
 )
 ndimage = SimpleNamespace(correlate=functools.partial(_apply, scipy.ndimage.correlate))
 linalg = SimpleNamespace(

@@ -268,3 +268,17 @@ def test_compiling_takes_steps_in_proportion_to_a_values_readers(function):
     """They are counted, since a time would depend on the machine."""
     few, many = (len(python_calls(nk.explain, nk.fuse(function), X[:, :3], n)) for n in (170, 510))
     assert many < 3.5 * few
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, t: x + 1 if (t > 2) is True else x - 1,
+        lambda x, t: x * (2 if type(t) is int else 3),
+        lambda x, t: x.var(ddof=np.int64(t)),
+    ],
+)
+def test_code_that_can_tell_a_stand_in_gets_the_number(function):
+    frozen = nk.fuse(function, freeze=True)
+    for t in range(1, 6):
+        assert_close(frozen(X, t), function(X, t))

@@ -132,7 +132,7 @@ def test_constant_data_gives_std_a_gradient_of_zero(dtype):
         (lambda x: np.var(x, correction=1), "correction"),
         (lambda x: x.std(mean=0), "mean"),
         (lambda x: x.max(initial=9), "initial"),
-        (lambda x: x.take([7], mode="clip"), "mode"),
+        (lambda x: x.take([1], out=None), "out"),
         (lambda x: x.astype("f", order="F"), "order"),
         (lambda x: np.concatenate([x, x], casting="no"), "casting"),
         (lambda x: divmod(x, 2), "divmod"),

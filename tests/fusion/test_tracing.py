@@ -79,27 +79,20 @@ def test_results_lie_as_unfused_ones_do(form):
     assert nk.fuse(f)(x).strides == f(x).strides
 
 
-def assigning(x):
-    y = x + 1
-    y[0] = 0
-
-
-def changing_a_viewed_array(x):
-    view = (y := x + 1)[0]
-    y += 1
-    return view
-
-
 UNTRACEABLE = {
     "branching": (lambda x: x if x.sum() > 0 else -x, "branching"),
     "float": (lambda x: float(x.sum()), "a Python number"),
     "asarray": (lambda x: np.asarray(x), "converting to a NumPy array"),
-    "function": (lambda x: np.sort(x), "sort cannot be traced"),
-    "method": (lambda x: x.argmax(), "argmax cannot be traced"),
-    "ufunc_method": (lambda x: np.add.accumulate(x), "as .accumulate"),
+    "function": (lambda x: np.median(x), "median cannot be traced; use np.sort"),
+    "method": (lambda x: x.nonzero(), "nonzero cannot be traced; .*np.where"),
+    "ufunc_method": (lambda x: np.add.reduceat(x, [0]), "as .reduceat"),
     "ufunc_option": (lambda x: np.add(x, 1, where=True), "with where="),
-    "mask": (lambda x: x[x > 0], "as indices"),
-    "index_list": (lambda x: x[[0, 1]], "as indices"),
+    "mask": (lambda x: x[x > 0], "traced mask.*np.where"),
+    "unique": (lambda x: np.unique(x), "depend on values; np.sort"),
+    "plain_table": (lambda x: X[x.argmax(0)], r"nk.take\(table, ids\)"),
+    "format": (lambda x: f"{x.sum():.2f}", "debug_print"),
+    "inside_numpy": (lambda x: np.array([x, x]), "np.stack"),
+    "solve": (lambda x: np.linalg.solve(x, x), "nk.linalg"),
     "pad_mode": (lambda x: np.pad(x, 1, "median"), "takes the modes"),
     "out_is_an_argument": (lambda x: nk.relu(x, out=x), "cannot write into an argument"),
     "out_views_an_argument": (lambda x: np.negative(x[0], out=x[1]), "cannot write into an argument"),
@@ -113,13 +106,9 @@ def test_untraceable_code_is_named_by_its_line(f, message):
         nk.fuse(f)(X.copy())
 
 
-@pytest.mark.parametrize(
-    "f, message",
-    [(assigning, "assigning"), (changing_a_viewed_array, "through a view"), (lambda x: {x.shape}, "returned a set")],
-)
-def test_other_refusals(f, message):
-    with pytest.raises(TypeError, match=message):
-        nk.fuse(f)(X)
+def test_a_set_cannot_be_returned():
+    with pytest.raises(TypeError, match="returned a set"):
+        nk.fuse(lambda x: {x.shape})(X)
 
 
 def test_a_traced_array_dies_with_its_call():

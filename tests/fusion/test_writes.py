@@ -182,10 +182,13 @@ def into_a_row(make, x):
     return total
 
 
-@pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+@pytest.mark.parametrize("name", MAKERS)
 @pytest.mark.parametrize("f", [beside_a_view, into_a_row])
-def test_an_accumulator_with_views_is_refused(f, make):
-    assert_refused_there(f, make, X)
+def test_an_accumulator_with_views_works_or_is_refused(f, name):
+    if name == "zeros_like":
+        check_fused(lambda x: f(MAKERS[name], x), X)
+    else:
+        assert_refused_there(f, MAKERS[name], X)
 
 
 def test_zeros_like_is_an_array_until_it_takes_traced_values():

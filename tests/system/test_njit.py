@@ -230,3 +230,29 @@ def test_a_caller_can_be_cached(tmp_path):
         print(*outer(np.diag([-2.0, 3])), len(outer.stats.cache_hits))
     """
     assert [run_python(code, tmp_path).stdout for _ in range(2)] == ["-1.0 3.0 0\n", "-1.0 3.0 1\n"]
+
+
+def test_keywords_hold_inside_try():
+    frozen = nk.fuse(lambda x, scale=1.0, shift=0.0: x * scale + shift, freeze=True)
+
+    def both(x, c):
+        try:
+            return nk.layer_norm(x, shift=c), frozen(x, shift=10.0), nk.gemm(x, x.T, alpha=2.0)
+        except Exception:
+            return x, x, x
+
+    x, c = random(2, 3), random(3)
+    assert_same(numba.njit(both)(x, c), both(x, c))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.float32])
+def test_scalars_keep_their_dtypes(dtype):
+    frozen = nk.fuse(lambda x, n, pair: (x * (n * n), x * pair[1]), freeze=True)
+
+    def call(x, numbers):
+        return frozen(x, numbers[0], (1, numbers[0]))
+
+    x, numbers = np.arange(3, dtype=np.int8), np.array([200], dtype)
+    with np.errstate(over="ignore"):
+        expected = call(x, numbers)
+        assert_same(numba.njit(call)(x, numbers), expected)

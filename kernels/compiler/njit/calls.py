@@ -12,8 +12,9 @@ from numba.core import callconv, cgutils, serialize
 from numba.core.imputils import lower_builtin
 from numba.extending import NativeValue, models, register_model, unbox
 
+from numkern.kernels.compiler.njit import keywords as _keywords  # noqa: F401  (for its correction)
 from numkern.kernels.compiler.njit.loops import mark_as_able_to_fail, raise_at
-from numkern.kernels.compiler.njit.results import conformed
+from numkern.kernels.compiler.njit.results import conformed, scalar_types, with_scalars
 
 ResultType = Callable[[Any, Sequence[Any], dict[str, Any]], Any]  # takes the function, and its arguments' types
 
@@ -26,11 +27,13 @@ class _Callee(NamedTuple):
     function: Callable[..., Any]
     keywords: tuple[str, ...]  # of the last arguments
     result: Any  # its type
+    scalars: Any  # the arguments' `scalar_types`
 
     def __call__(self, *args: Any) -> Any:
         """The result in a tuple, or the address of an exception."""
         first = len(args) - len(self.keywords)
         try:
+            args = with_scalars(args, self.scalars)
             result = self.function(*args[:first], **dict(zip(self.keywords, args[first:], strict=True)))
             return (conformed(result, self.result, self.function),)
         except BaseException as error:
@@ -83,7 +86,8 @@ class PythonFunction(types.Callable, types.Dummy):
             given = _Parameters(
                 [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in (*names, *keywords)]
             )
-            given.callee, given.has_state = _Callee(self._function, tuple(keywords), result), self._has_state
+            scalars = scalar_types(types.Tuple([*args, *keywords.values()]))
+            given.callee, given.has_state = _Callee(self._function, tuple(keywords), result, scalars), self._has_state
             self._signatures[key] = result(*map(types.unliteral, (*args, *keywords.values()))).replace(pysig=given)
         return self._signatures[key]
 

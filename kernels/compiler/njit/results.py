@@ -1,4 +1,4 @@
-"""Results as `@njit` code gets them: arrays in C order, numbers for those without axes, and tuples for lists."""
+"""Values on their way to and from `@njit` code, which gets arrays in C order, 0-d ones as numbers, and no lists."""
 
 import functools
 from collections.abc import Callable
@@ -11,6 +11,24 @@ from numba.core.errors import TypingError
 from numba.np.numpy_support import as_dtype
 
 _dtype_of = functools.cache(as_dtype)
+
+
+def scalar_types(kind: Any) -> Any:
+    """NumPy's type for a number that Python has none for, which boxing would lose; a tuple of such; or None."""
+    if isinstance(kind, types.BaseTuple):
+        found = tuple(map(scalar_types, kind))
+        return found if any(found) else None
+    kind = types.unliteral(kind.type if isinstance(kind, types.Optional) else kind)
+    is_own = isinstance(kind, types.Number) and kind not in (types.int64, types.float64, types.complex128)
+    return as_dtype(kind).type if is_own else None
+
+
+def with_scalars(value: Any, scalars: Any) -> Any:
+    if scalars is None or value is None:
+        return value
+    if isinstance(scalars, tuple):
+        return getattr(value, "_make", tuple)(map(with_scalars, value, scalars))
+    return scalars(value)
 
 
 def type_for(example: Any) -> Any:

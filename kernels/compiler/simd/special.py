@@ -1,4 +1,4 @@
-"""The sigmoid, tanh and the normal distribution, on vectors. Each passes NaN through."""
+"""The sigmoid, tanh, erf and the normal distribution, on vectors. Each passes NaN through."""
 
 import math
 from typing import Any
@@ -10,6 +10,7 @@ from numkern.kernels.compiler.simd.exponential import exp_of_negative, split_any
 
 _SQRT_HALF = math.sqrt(0.5)
 _ERFC_SCALE = 3.0
+_SERIES_END = 0.875
 _SATURATED = 20.0  # from here on, tanh rounds to 1
 
 
@@ -27,6 +28,11 @@ def _fit_erfc(info: "np.finfo[Any]") -> list[float]:
 
 
 _scaled_erfc = polynomial(_fit_erfc)
+_erf_over_x = polynomial(  # in x²
+    lambda info: [
+        2 / math.sqrt(math.pi) * (-1) ** n / math.factorial(n) / (2 * n + 1) for n in range(info.bits // 4 + 2)
+    ]
+)
 
 
 @inline
@@ -47,3 +53,10 @@ def normal_cdf(x: Vector) -> Vector:
     t = _ERFC_SCALE / (_ERFC_SCALE + _SQRT_HALF * abs(x))
     tail = 0.5 * t * _scaled_erfc(2.0 * t - 1.0) * exp_of_negative(-0.5 * x * x)
     return where(x < 0.0, tail, 1.0 - tail)
+
+
+@inline
+def erf(x: Vector) -> Vector:
+    """Near 0, a difference from the normal distribution would lose its digits."""
+    near = where(abs(x) < _SERIES_END, x, 0.0)
+    return where(abs(x) < _SERIES_END, near * _erf_over_x(near * near), 2.0 * normal_cdf(x / _SQRT_HALF) - 1.0)

@@ -1,0 +1,68 @@
+"""Steps that NumPy or CuPy does for a fused function as it would for a plain one, and printing."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numkern.dispatch.ops.rules import result_spec
+from numkern.dispatch.registry import GENERAL, Kernel, Op, Outcome
+from numkern.kernels.core.conversions import assign, unflushed
+from numkern.kernels.core.specs import Prepared, Spec, quietly, xp_of
+from numkern.kernels.runtime.cuda.launch import is_cupy
+
+
+class LibrarySettings(NamedTuple):
+    shape: tuple[int, ...]  # of the result
+    dtype: np.dtype
+    axis: Any = None
+
+
+def _rule(x: Spec, out: Spec | None, settings: LibrarySettings) -> Outcome:
+    return Outcome(result_spec(settings.shape, settings.dtype, out), settings)
+
+
+def _by_library(name: str, compute: Callable[[Any, LibrarySettings], Any]) -> Op:
+    op = Op(name, ("x",), _rule, contracts=True, public=False)
+    op.add_reference(lambda settings: Prepared(quietly(lambda y, x: assign(y, compute(unflushed(x), settings)))))
+    return op
+
+
+def _last_positions(places: Any, settings: LibrarySettings) -> Any:
+    """For each element of the result, the last position that names it, or -1."""
+    xp = xp_of(places)
+    found = xp.full(settings.shape, -1, settings.dtype)
+    xp.maximum.at(found, places, xp.arange(len(places), dtype=settings.dtype))
+    return found
+
+
+ARGMAX = _by_library("argmax", lambda x, settings: x.argmax(settings.axis))
+ARGMIN = _by_library("argmin", lambda x, settings: x.argmin(settings.axis))
+ARGSORT = _by_library("argsort", lambda x, settings: xp_of(x).argsort(x, settings.axis, kind="stable"))
+PROD = _by_library("prod", lambda x, settings: x.prod(settings.axis, x.dtype))
+LAST_POSITIONS = _by_library("last_positions", _last_positions)
+
+
+class PrintSettings(NamedTuple):
+    text: str
+    words: tuple[str | None, ...]  # for each argument. An array's is None
+    number: int  # among the trace's prints, so that no two are taken for one
+
+
+def show(text: str, values: Any) -> None:
+    print(text.format(*(each.get() if is_cupy(each) else each for each in values)), flush=True)
+
+
+def _print(settings: PrintSettings, done: np.ndarray, *arrays: np.ndarray) -> None:
+    given = iter(arrays)
+    show(settings.text, [next(given) if word is None else word for word in settings.words])
+
+
+def _print_rule(*arguments: Any) -> Outcome:
+    *_, out, settings = arguments
+    return Outcome(result_spec((), np.dtype(bool), out), settings)
+
+
+# Its result has no meaning, but makes the step one that the program's outputs need.
+PRINT = Op("debug_print", ("arrays",), _print_rule, variadic=True, verdicts=(Exception,), public=False)
+PRINT.add(Kernel("print", GENERAL, lambda call: Prepared(lambda *arrays: _print(call.problem, *arrays))))

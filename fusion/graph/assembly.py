@@ -1,0 +1,135 @@
+"""Makes the nodes that put an array together from pieces: joining, padding and assignment."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from numkern.dispatch.fused.assembly import ASSIGN, JOIN, PAD, AssemblySettings
+from numkern.dispatch.ops.pieces import CONCAT, ConcatSettings
+from numkern.dispatch.registry import Op
+from numkern.fusion.graph import operations, views
+from numkern.fusion.graph.nodes import Node, Shape, Value, constant, refusal
+from numkern.kernels.core.padding import NUMPY_MODES, source_indices
+from numkern.kernels.core.windows import Axis
+from numkern.kernels.index.problem import Part
+
+_PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+_CONV_MODES = {theirs: ours for ours, theirs in NUMPY_MODES.items()}
+_MOST_PIECES = 64  # that several axes' padding may multiply to in one step
+
+Pieces = Sequence[tuple[Part, Value]]  # each broadcasts to its part
+
+
+def assembled(op: Op, shape: Shape, pieces: Pieces, base: Value | None = None, *, adds: bool = False) -> Value:
+    """All have one dtype."""
+    arrays = [views.broadcast_to(piece, tuple(map(len, part))) for part, piece in pieces]
+    settings = AssemblySettings(shape, tuple([part for part, _ in pieces]), adds)
+    return operations.call(op, [base, *arrays] if base else arrays, settings).result
+
+
+def concatenate(arrays: Sequence[Value], axis: int) -> Value:
+    joined, dtype = operations.call(CONCAT, arrays, ConcatSettings(axis)).result, operations.common_dtype(*arrays)
+    if joined.dtype == dtype:
+        return joined
+    axis, whole = axis % len(joined.shape), tuple(map(range, joined.shape))  # `concat` would make integers float64
+    ends = itertools.pairwise(itertools.accumulate((array.shape[axis] for array in arrays), initial=0))
+    parts = [(*whole[:axis], range(*pair), *whole[axis + 1 :]) for pair in ends]
+    return assembled(
+        JOIN, joined.shape, [(part, operations.astype(x, dtype)) for part, x in zip(parts, arrays, strict=True)]
+    )
+
+
+def with_part(x: Value, part: Part, piece: Value) -> Value:
+    """x with that in place of the part."""
+    if part == tuple(map(range, x.shape)):
+        return views.broadcast_to(piece, x.shape)
+    return assembled(ASSIGN, x.shape, [(part, piece)], operations.astype(x, x.dtype))
+
+
+def written_through(whole: Value, path: Sequence[Node], view: Value) -> Value:
+    """What `whole` becomes if its view, to which those slices, transposes and reshapes lead, gets these values."""
+    if not path:
+        return view
+    step, *rest = path
+    part = written_through(seen_through(whole, [step]), rest, view)
+    if step.op is views.SLICE:
+        return with_part(whole, step.settings, part)
+    if step.op is views.TRANSPOSE:
+        return views.transpose_as(np.transpose, part, np.argsort(step.settings))
+    return views.reshape(part, whole.shape)
+
+
+def seen_through(whole: Value, path: Sequence[Node]) -> Value:
+    for step in path:
+        whole = Node(step.op, (whole,), step.settings, step.types).result
+    return whole
+
+
+def _widths(shape: Shape, pad_width: Any) -> list[list[int]]:
+    if isinstance(pad_width, dict):  # by axis, as from NumPy 2.4 on
+        given = {normalize_axis_index(axis, len(shape)): each for axis, each in pad_width.items()}
+        pad_width = [np.broadcast_to(given.get(axis, 0), 2).tolist() for axis in range(len(shape))]
+    widths = np.broadcast_to(pad_width, (len(shape), 2))
+    if widths.dtype.kind not in "iu" or (widths < 0).any():
+        raise ValueError(f"pad_width is {pad_width!r}, but must hold whole numbers from 0 up")
+    return widths.tolist()
+
+
+def _with_constants(x: Value, widths: list[list[int]], values: Any) -> Value:
+    """A later axis's padding takes the corners."""
+    shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
+    inside = tuple(range(before, before + size) for size, (before, _) in zip(x.shape, widths, strict=True))
+    pieces = [(inside, x)]
+    for axis, pair in enumerate(np.broadcast_to(values, (len(shape), 2))):
+        converted = np.pad(np.empty(0, x.dtype), 1, constant_values=pair)  # as NumPy would for a whole array
+        for side, border in enumerate((range(inside[axis].start), range(inside[axis].stop, shape[axis]))):
+            if border:
+                pieces.append(
+                    ((*map(range, shape[:axis]), border, *inside[axis + 1 :]), constant(converted[side, ...]))
+                )
+    return assembled(PAD, shape, pieces)
+
+
+def _runs(size: int, before: int, after: int, mode: str) -> list[tuple[range, range]]:
+    """The stretches of a padded axis, each with the elements that it copies, or with the one that it repeats."""
+    runs, first = [], 0
+    sources = source_indices(Axis(size), mode, np.arange(-before, size + after)) if before or after else np.arange(size)
+    steps = np.diff(sources)
+    for end in (before, before + size, len(sources)):
+        while first < end:
+            step = int(steps[first]) if first + 1 < end and abs(steps[first]) <= 1 else 1
+            length = 1 + int(np.argmax(np.append(steps[first : end - 1] != step, True)))
+            start = int(sources[first])
+            runs.append((range(first, first + length), range(start, start + (step * length or 1), step or 1)))
+            first += length
+    return runs or [(range(0), range(0))]
+
+
+def _with_copies(x: Value, widths: list[list[int]], mode: str) -> Value:
+    chosen: list[list[tuple[range, range]]] = []
+    left = [*widths]
+    for axis, size in enumerate(x.shape):
+        runs, count = _runs(size, widths[axis][0], widths[axis][1], mode), np.prod([len(each) for each in chosen])
+        fits = count == 1 or count * len(runs) <= _MOST_PIECES
+        chosen.append(runs if fits else _runs(size, 0, 0, mode))
+        left[axis] = [0, 0] if fits else widths[axis]
+    blocks = (zip(*block, strict=True) for block in itertools.product(*chosen))
+    y = assembled(
+        PAD, tuple(runs[-1][0].stop for runs in chosen), [(part, views.sliced(x, source)) for part, source in blocks]
+    )
+    return _with_copies(y, left, mode) if np.any(left) else y
+
+
+def pad(x: Value, pad_width: Any, mode: Any = "constant", **more: Any) -> Value:
+    values = more.pop("constant_values", 0) if mode == "constant" else 0
+    if mode not in _PAD_MODES or more:
+        raise refusal(f"a traced np.pad takes the modes {', '.join(_PAD_MODES)}, and no option but constant_values")
+    x, widths = operations.astype(x, x.dtype), _widths(x.shape, pad_width)
+    if mode == "constant" or not x.shape:
+        return _with_constants(x, widths, values)
+    if any(size == 0 and any(pair) for size, pair in zip(x.shape, widths, strict=True)):
+        raise ValueError(f"mode is {mode!r}, but an empty axis has nothing to pad with")
+    return _with_copies(x, widths, _CONV_MODES.get(mode, mode))
