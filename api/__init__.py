@@ -4,14 +4,42 @@ from numkern import _njit, linalg
 from numkern._conv import conv, conv_backward, conv_grad_input, conv_grad_weight, conv_transpose
 from numkern._fusion import define_op, explain, fuse, rewrite, value_and_grad, vjp
 from numkern._gemm import gemm, linear
-from numkern._norm import batch_norm, batch_norm_grad, batch_norm_train, group_norm, layer_norm, lrn, lrn_grad
+from numkern._layers import attention, dropout, resize, take
+from numkern._losses import binary_cross_entropy, cross_entropy, ctc_decode, ctc_loss
+from numkern._norm import (
+    batch_norm,
+    batch_norm_grad,
+    batch_norm_train,
+    group_norm,
+    instance_norm,
+    layer_norm,
+    lrn,
+    lrn_grad,
+    rms_norm,
+)
 from numkern._pieces import concat, split
-from numkern._pointwise import add, gelu, hardswish, relu, relu6, relu_grad, sigmoid, silu, tanh
+from numkern._pointwise import (
+    add,
+    elu,
+    erf,
+    gelu,
+    hardsigmoid,
+    hardswish,
+    mish,
+    relu,
+    relu6,
+    relu_grad,
+    sigmoid,
+    silu,
+    softplus,
+    tanh,
+)
 from numkern._pool import global_pool, pool, pool_grad
 from numkern._recurrent import gru, lstm, lstm_cell, lstm_custom, mdlstm
 from numkern._register import register
-from numkern._softmax import cross_entropy, log_softmax, softmax
+from numkern._softmax import log_softmax, softmax
 from numkern._sparse import block_gemv, block_ger
+from numkern._tracing import debug_print, stop_gradient
 from numkern.dispatch.options import options
 from numkern.dispatch.plan import FallbackWarning
 from numkern.dispatch.registry import OPS as _OPS
@@ -21,9 +49,11 @@ __version__ = "0.1.0"
 __all__ = [
     "FallbackWarning",
     "add",
+    "attention",
     "batch_norm",
     "batch_norm_grad",
     "batch_norm_train",
+    "binary_cross_entropy",
     "block_gemv",
     "block_ger",
     "concat",
@@ -33,7 +63,13 @@ __all__ = [
     "conv_grad_weight",
     "conv_transpose",
     "cross_entropy",
+    "ctc_decode",
+    "ctc_loss",
+    "debug_print",
     "define_op",
+    "dropout",
+    "elu",
+    "erf",
     "explain",
     "fuse",
     "gelu",
@@ -41,7 +77,9 @@ __all__ = [
     "global_pool",
     "group_norm",
     "gru",
+    "hardsigmoid",
     "hardswish",
+    "instance_norm",
     "layer_norm",
     "linalg",
     "linear",
@@ -52,6 +90,7 @@ __all__ = [
     "lstm_cell",
     "lstm_custom",
     "mdlstm",
+    "mish",
     "options",
     "pool",
     "pool_grad",
@@ -59,11 +98,16 @@ __all__ = [
     "relu",
     "relu6",
     "relu_grad",
+    "resize",
     "rewrite",
+    "rms_norm",
     "sigmoid",
     "silu",
     "softmax",
+    "softplus",
     "split",
+    "stop_gradient",
+    "take",
     "tanh",
     "value_and_grad",
     "vjp",

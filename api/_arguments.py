@@ -16,6 +16,9 @@ from numkern.dispatch.arrays import (
 )
 from numkern.dispatch.ops.epilogue import Activation
 from numkern.dispatch.ops.windows import Padding, PerAxis
+from numkern.fusion.graph.operations import Varying
+from numkern.fusion.tracing.context import active
+from numkern.fusion.tracing.tracer import Tracer
 
 _MOST_AXES = 64  # as in NumPy
 _brief = reprlib.Repr()
@@ -36,6 +39,13 @@ def integer(name: str, value: Any, fits: str = "an int") -> int:
     except TypeError:
         pass
     raise TypeError(f"{name} has the value {_shown(value)}, but must be {fits}")
+
+
+def whole_numbers(value: Any) -> Any:
+    """For an array argument of integers. A Python int would otherwise take the dtype of the floats beside it."""
+    if isinstance(value, Varying) and (trace := active.get()):
+        return Tracer(trace, value.as_value())
+    return np.asarray(value)[()] if type(value) is int else value
 
 
 def _is_sequence(value: Any) -> bool:
@@ -93,6 +103,10 @@ def real(name: str, value: Any) -> float:
     if isinstance(scalar, complex):
         raise TypeError(f"{name} is {_shown(value)}, but must be a real number")
     return float(scalar)
+
+
+def reals(name: str, value: Any) -> float | tuple[float, ...]:
+    return tuple([real(name, each) for each in _entries(name, value)]) if _is_sequence(value) else real(name, value)
 
 
 def flag(name: str, value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Batch, layer and group norm, and local response normalisation."""
+"""Batch, layer, RMS, group and instance norm, and local response normalisation."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,14 @@ from numkern.dispatch.ops.norm import (
     Normalised,
     TrainSettings,
 )
-from numkern.fusion.composites import norms
+from numkern.dispatch.ops.sample_norm import (
+    GROUP_NORM,
+    INSTANCE_NORM,
+    LAYER_NORM,
+    RMS_NORM,
+    AxisSettings,
+    GroupSettings,
+)
 
 
 def _batch_norm_settings(eps: float, mode: str, layout: str | None) -> BatchNormSettings:
@@ -97,8 +104,16 @@ def layer_norm(
 
     `scale` and `shift` have the shape of those axes, in x's order.
     """
-    settings = norms.LayerNormSettings(check.per_axis("axis", axis), check.real("eps", eps))
-    return dispatch(norms.layer_norm, check.arrays(norms.layer_norm.arrays, (x, scale, shift), optional=2), settings)
+    settings = AxisSettings(check.per_axis("axis", axis), check.real("eps", eps))
+    return dispatch(LAYER_NORM, check.arrays(LAYER_NORM.arrays, (x, scale, shift), optional=2), settings)
+
+
+def rms_norm(
+    x: ArrayLike, scale: ArrayLike | None = None, *, axis: int | Sequence[int] = -1, eps: float = 1e-6
+) -> np.ndarray:
+    """`x / sqrt(mean(x²) + eps) * scale`, with the mean over one or several axes, whose shape `scale` has."""
+    settings = AxisSettings(check.per_axis("axis", axis), check.real("eps", eps))
+    return dispatch(RMS_NORM, check.arrays(RMS_NORM.arrays, (x, scale), optional=1), settings)
 
 
 def group_norm(
@@ -111,8 +126,21 @@ def group_norm(
     layout: str | None = None,
 ) -> np.ndarray:
     """Normalises each sample over each of `groups` equal runs of channels, and then scales and shifts each channel."""
-    settings = norms.GroupNormSettings(check.integer("groups", groups), check.real("eps", eps), check.layout(layout))
-    return dispatch(norms.group_norm, check.arrays(norms.group_norm.arrays, (x, scale, shift), optional=2), settings)
+    settings = GroupSettings(check.integer("groups", groups), check.real("eps", eps), check.layout(layout))
+    return dispatch(GROUP_NORM, check.arrays(GROUP_NORM.arrays, (x, scale, shift), optional=2), settings)
+
+
+def instance_norm(
+    x: ArrayLike,
+    scale: ArrayLike | None = None,
+    shift: ArrayLike | None = None,
+    *,
+    eps: float = 1e-5,
+    layout: str | None = None,
+) -> np.ndarray:
+    """`group_norm` with a group for each channel."""
+    settings = GroupSettings(None, check.real("eps", eps), check.layout(layout))
+    return dispatch(INSTANCE_NORM, check.arrays(INSTANCE_NORM.arrays, (x, scale, shift), optional=2), settings)
 
 
 def _lrn_settings(size: int, alpha: float, beta: float, k: float, layout: str | None) -> LrnSettings:

@@ -6,20 +6,21 @@ from numpy.typing import ArrayLike
 from numkern import _arguments as check
 from numkern.dispatch.call import dispatch
 from numkern.dispatch.ops.pointwise import ACTIVATION, ADD, RELU_GRAD, NoSettings, ReluSettings
+from numkern.dispatch.registry import Op
+from numkern.fusion.composites import activations
 
 _NO_SETTINGS = NoSettings()
 
 
 def _activate(
-    name: str, x: ArrayLike, out: np.ndarray | None, settings: ReluSettings | NoSettings = _NO_SETTINGS
+    op: Op, x: ArrayLike, out: np.ndarray | None, settings: ReluSettings | NoSettings = _NO_SETTINGS
 ) -> np.ndarray:
-    op = ACTIVATION[name]
     return dispatch(op, check.arrays(op.arrays, (x,), out), settings, out)
 
 
 def relu(x: ArrayLike, slope: float = 0.0, *, out: np.ndarray | None = None) -> np.ndarray:
     """x where it is positive, and `slope * x` elsewhere."""
-    return _activate("relu", x, out, ReluSettings(check.real("slope", slope)))
+    return _activate(ACTIVATION["relu"], x, out, ReluSettings(check.real("slope", slope)))
 
 
 def relu_grad(dy: ArrayLike, x: ArrayLike, slope: float = 0.0, *, out: np.ndarray | None = None) -> np.ndarray:
@@ -30,32 +31,57 @@ def relu_grad(dy: ArrayLike, x: ArrayLike, slope: float = 0.0, *, out: np.ndarra
 
 def relu6(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
     """x clipped to the range from 0 to 6."""
-    return _activate("relu6", x, out)
+    return _activate(ACTIVATION["relu6"], x, out)
 
 
 def sigmoid(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
     """`1 / (1 + exp(-x))`."""
-    return _activate("sigmoid", x, out)
+    return _activate(ACTIVATION["sigmoid"], x, out)
 
 
 def tanh(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
     """The hyperbolic tangent."""
-    return _activate("tanh", x, out)
+    return _activate(ACTIVATION["tanh"], x, out)
 
 
-def gelu(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
-    """`x * (1 + erf(x / sqrt(2))) / 2`."""
-    return _activate("gelu", x, out)
+def gelu(x: ArrayLike, *, approximate: bool = False, out: np.ndarray | None = None) -> np.ndarray:
+    """`x * (1 + erf(x / sqrt(2))) / 2`. With `approximate`, the erf is `tanh(sqrt(2 / pi) * (x + 0.044715 x³))`."""
+    return _activate(activations.gelu_tanh if check.flag("approximate", approximate) else ACTIVATION["gelu"], x, out)
 
 
 def silu(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
     """`x * sigmoid(x)`."""
-    return _activate("silu", x, out)
+    return _activate(ACTIVATION["silu"], x, out)
 
 
 def hardswish(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
     """`x * relu6(x + 3) / 6`."""
-    return _activate("hardswish", x, out)
+    return _activate(ACTIVATION["hardswish"], x, out)
+
+
+def hardsigmoid(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
+    """`relu6(x + 3) / 6`."""
+    return _activate(activations.hardsigmoid, x, out)
+
+
+def elu(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
+    """x where it is positive, and `exp(x) - 1` elsewhere."""
+    return _activate(activations.elu, x, out)
+
+
+def softplus(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
+    """`log(1 + exp(x))`, and x itself above 20."""
+    return _activate(activations.softplus, x, out)
+
+
+def mish(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
+    """`x * tanh(softplus(x))`."""
+    return _activate(activations.mish, x, out)
+
+
+def erf(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
+    """The error function."""
+    return _activate(activations.erf, x, out)
 
 
 def add(a: ArrayLike, b: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:

@@ -1,11 +1,11 @@
-"""Softmax and cross entropy."""
+"""Softmax."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from numkern import _arguments as check
 from numkern.dispatch.call import dispatch
-from numkern.dispatch.ops.softmax import CROSS_ENTROPY, LOG_SOFTMAX, SOFTMAX, CrossEntropySettings, SoftmaxSettings
+from numkern.dispatch.ops.softmax import LOG_SOFTMAX, SOFTMAX, SoftmaxSettings
 
 
 def softmax(x: ArrayLike, axis: int = -1) -> np.ndarray:
@@ -16,21 +16,3 @@ def softmax(x: ArrayLike, axis: int = -1) -> np.ndarray:
 def log_softmax(x: ArrayLike, axis: int = -1) -> np.ndarray:
     """The logarithm of `softmax`, accurate also where that underflows."""
     return dispatch(LOG_SOFTMAX, check.arrays(LOG_SOFTMAX.arrays, (x,)), SoftmaxSettings(check.integer("axis", axis)))
-
-
-def cross_entropy(
-    logits: ArrayLike, labels: ArrayLike, *, axis: int = -1, ignore_index: int = -100, reduction: str = "mean"
-) -> np.ndarray:
-    """The negative log-softmax of each label's logit.
-
-    Args:
-        logits: The classes lie along `axis`.
-        labels: Class numbers, with the shape of `logits` less that axis.
-        axis: The axis of the classes.
-        ignore_index: A label that adds nothing to the loss and is not counted by the mean.
-        reduction: "mean", "sum", or "none" for each label's own loss.
-    """
-    axis, ignore_index = check.integer("axis", axis), check.integer("ignore_index", ignore_index)
-    settings = CrossEntropySettings(axis, ignore_index, check.word("reduction", reduction))
-    arrays = check.arrays(CROSS_ENTROPY.arrays, (logits, np.asarray(labels)[()] if type(labels) is int else labels))
-    return dispatch(CROSS_ENTROPY, arrays, settings)

@@ -17,9 +17,12 @@ from numkern.kernels.sparse import cuda as sparse
 _TRANSPOSED = ("conv_transpose", "conv_grad_input", "conv_backward")
 _CONVS = ("conv", "conv_grad_weight", *_TRANSPOSED)
 _RECURRENT = ("lstm", "lstm_cell", "gru", "mdlstm")
-_PRODUCTS = (*_CONVS, "gemm", "linear", *_RECURRENT)
-_NORMS = ("batch_norm", "batch_norm_train", "batch_norm_grad", "layer_norm", "group_norm", "lrn", "lrn_grad")
-_COMPOSITES = (*_NORMS, "softmax", "log_softmax", "cross_entropy", "relu_grad", "fuse")
+_PRODUCTS = (*_CONVS, "gemm", "linear", "attention", *_RECURRENT)
+_SAMPLE_NORMS = ("layer_norm", "rms_norm", "group_norm", "instance_norm")
+_NORMS = ("batch_norm", "batch_norm_train", "batch_norm_grad", *_SAMPLE_NORMS, "lrn", "lrn_grad")
+_ACTIVATIONS = ("gelu", "erf", "softplus", "elu", "hardsigmoid", "mish", "relu_grad", "softmax", "log_softmax")
+_LOOK_UPS = ("cross_entropy", "ctc_loss", "ctc_decode", "resize", "take", "fuse")
+_COMPOSITES = (*_NORMS, *_ACTIVATIONS, *_LOOK_UPS, "binary_cross_entropy", "attention", "dropout")
 
 # "fuse" stands for the steps that only fused functions have. Any op may also copy an input into another memory order.
 _SERVES: list[tuple[Kernel, tuple[str, ...]]] = [
@@ -38,11 +41,11 @@ _SERVES: list[tuple[Kernel, tuple[str, ...]]] = [
     (sparse.block_gemv, ("block_gemv",)),
     (sparse.block_ger, ("block_ger",)),
     *((variant.builds, _COMPOSITES) for variant in (chain.COMMON, chain.GENERAL)),
-    *(({dtype: build}, ("cross_entropy",) * (dtype.itemsize > 2) + ("fuse",)) for dtype, build in index.gather.items()),
+    *(({dtype: build}, _LOOK_UPS if dtype.itemsize > 2 else ("take", "fuse")) for dtype, build in index.gather.items()),
     (index.scatter_add, ("fuse",)),
     (index.scan, ("fuse",)),
-    (copies.copy, ("concat", "split", "fuse")),
-    (copies.transpose, ("concat", "split", "fuse")),
+    (copies.copy, ("concat", "split", "attention", "ctc_loss", "fuse")),
+    (copies.transpose, ("concat", "split", "attention", "ctc_loss", "fuse")),
 ]
 
 BUILDS: dict[Build, tuple[str, ...]] = {build: ops for kernel, ops in _SERVES for build in kernel.values()}

@@ -3,6 +3,7 @@
 import fnmatch
 from dataclasses import replace
 
+from numkern.benchmarks.cases import layers
 from numkern.benchmarks.cases.families import (
     Case,
     Network,
@@ -145,6 +146,7 @@ CASES: list[Case | Network] = [
             (256, 16, 4, 100, 72),
         )
     ),
+    *layers.CASES,
     *(Network(depth, batch) for depth in (18, 50) for batch in (8, 1)),
     TRAINING,
     *(TinyNetwork(8, 4, training) for training in (False, True)),

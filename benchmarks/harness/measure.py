@@ -13,6 +13,7 @@ import numkern as nk
 from numkern.benchmarks import peers
 from numkern.benchmarks.cases import resnet, tiny
 from numkern.benchmarks.cases.families import LINALG, Case, Network
+from numkern.benchmarks.cases.layers import LOSSES, Layer
 from numkern.benchmarks.harness.peaks import copy_of, multiply_adds
 from numkern.benchmarks.harness.timing import Guard, Run, best_seconds
 from numkern.fusion.tracing.trees import flatten
@@ -49,6 +50,8 @@ def _with_gradients(op: str, *arrays: Any) -> Any:
 
 
 def our_run(case: Case | Network, arrays: list[Any]) -> functools.partial[Any]:
+    if isinstance(case, Layer):
+        return functools.partial(case.ours(), *arrays)
     if isinstance(case, Case) and case.training:
         return functools.partial(nk.fuse(functools.partial(_with_gradients, case.op)), *arrays)
     if isinstance(case, Case):
@@ -78,6 +81,8 @@ def check_agreement(
     case: Case | Network, our_results: Any, peer: str, their_results: Any, tolerance: float = _TOLERANCE
 ) -> None:
     tolerance, norm = (_GRADIENT_TOLERANCE, 2) if case.group == "training" else (tolerance, np.inf)
+    if case.group == "ctc":  # PyTorch sums the paths' logarithms in float32
+        tolerance = 2e-3
     tolerance = max(tolerance, 2 * float(np.finfo(case.dtype).eps))
     for pair in zip(_arrays_in(our_results), _arrays_in(their_results), strict=False):  # a peer may give fewer
         ours, theirs = map(_on_host, pair)
@@ -114,10 +119,11 @@ def compare(
     seconds = timed(runs)
     time, peer_seconds = seconds[OURS], {peer: seconds[peer] for peer in others if peer in seconds}
     rate, peak = (case.flops or traffic) / time / 1e9, peak_work / seconds[_PEAK] / 1e9 if _PEAK in seconds else None
+    is_one_op = isinstance(case, Case) and case.op not in LOSSES
     return Result(
         case.name,
         case.group,
-        nk.explain(call.func, *call.args, **call.keywords).steps[0].kernel if isinstance(case, Case) else FUSED,
+        nk.explain(call.func, *call.args, **call.keywords).steps[0].kernel if is_one_op else FUSED,
         time,
         rate,
         "GFLOP/s" if case.flops else "GB/s",

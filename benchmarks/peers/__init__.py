@@ -12,9 +12,10 @@ import scipy.fft
 import scipy.linalg  # its BLAS must be loaded before it can be limited
 
 from numkern.benchmarks.cases.families import LINALG, Case, Network
+from numkern.benchmarks.cases.layers import Layer
 from numkern.benchmarks.cases.tiny import TinyNetwork
 from numkern.benchmarks.harness.timing import Run
-from numkern.benchmarks.peers import networks, sparse, tiny
+from numkern.benchmarks.peers import layers, networks, sparse, tiny
 from numkern.benchmarks.peers.pytorch import pytorch_run
 
 
@@ -102,11 +103,16 @@ class Peer(NamedTuple):
     op: Callable[[Case, list[Any]], Run | None] | None = None
     network: Callable[[Network, list[Any]], Run | None] | None = None
     tiny: Callable[[TinyNetwork, list[Any]], Run | None] | None = None
+    layer: Callable[[Layer, list[Any]], Run | None] | None = None
 
 
 _PEERS = {
-    "PyTorch": Peer(("torch",), pytorch_run, networks.pytorch_run, tiny.pytorch_run),
-    "PyTorch NHWC": Peer(("torch",), network=functools.partial(networks.pytorch_run, channels_last=True)),
+    "PyTorch": Peer(("torch",), pytorch_run, networks.pytorch_run, tiny.pytorch_run, layers.pytorch_run),
+    "PyTorch NHWC": Peer(
+        ("torch",),
+        network=functools.partial(networks.pytorch_run, channels_last=True),
+        layer=functools.partial(layers.pytorch_run, channels_last=True),
+    ),
     "ONNX Runtime": Peer(("onnxruntime", "onnx"), network=networks.onnx_runtime_run),
     "OpenVINO": Peer(("openvino", "onnx"), network=networks.openvino_run),
     "SciPy": Peer(("scipy",), scipy_run),
@@ -132,6 +138,8 @@ def runs_of(case: Case | Network, arrays: list[Any], names: Iterable[str] | None
     """Of those peers, or of all that are installed."""
 
     def run_of(peer: Peer) -> Run | None:
+        if isinstance(case, Layer):
+            return peer.layer and peer.layer(case, arrays)
         if isinstance(case, TinyNetwork):
             return peer.tiny and peer.tiny(case, arrays)
         return (

@@ -8,7 +8,7 @@ import numpy as np
 
 from numkern.dispatch.ops.recurrent_kernels import with_sweeps
 from numkern.dispatch.ops.rules import promote, result_spec
-from numkern.dispatch.registry import Call, Op, Outcome
+from numkern.dispatch.registry import SAVING, Call, Op, Outcome
 from numkern.kernels.core.specs import Spec, working_dtype
 from numkern.kernels.recurrent.cells import DESIGNS
 from numkern.kernels.recurrent.problem import Recurrence
@@ -179,9 +179,6 @@ def _completed(names: tuple[str, ...], rule: Callable[..., Outcome], saving: boo
         for blocks in (design.saved, design.kept)
     ]
     return Outcome(outcome.result, problem, outcome.layout, (*outcome.more_results, *(saved if saving else ())))
-
-
-SAVING: dict[Op, Op] = {}  # their results end with the gates and the kept state
 
 
 def _recurrent(name: str, arrays: tuple[str, ...], rule: Callable[..., Outcome], bundle: Any, check: Any) -> Op:

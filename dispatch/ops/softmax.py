@@ -34,7 +34,9 @@ def _cross_entropy_rule(logits: Spec, labels: Spec, out: Spec | None, settings: 
     check_choice("reduction", settings.reduction, ("mean", "sum", "none"))
     classes_last = logits.pick([*(other for other in range(len(logits.shape)) if other != axis), axis])
     if labels.dtype.kind not in "iu" and labels.size:
-        raise TypeError(f"labels has dtype {labels.dtype}, but must hold integer class numbers")
+        raise TypeError(
+            f"labels has dtype {labels.dtype}, but must hold integer class numbers, or have the logits' shape"
+        )
     if labels.shape != classes_last.shape[:-1]:
         raise ValueError(
             f"labels has shape {labels.shape}, but logits of shape {logits.shape} need {classes_last.shape[:-1]}"
@@ -45,7 +47,7 @@ def _cross_entropy_rule(logits: Spec, labels: Spec, out: Spec | None, settings: 
     return Outcome(loss, CrossEntropy(classes_last, dtype, settings.ignore_index, settings.reduction))
 
 
-def _check_labels(call: Call, logits: np.ndarray, labels: np.ndarray) -> None:
+def check_labels(call: Call, logits: np.ndarray, labels: np.ndarray) -> None:
     classes, ignored = call.problem.logits.shape[-1], call.problem.ignore_index
     if call.device == "cuda":  # CuPy cannot compare a narrow int with a number outside its range
         labels = labels.astype(np.int64, copy=False)
@@ -60,5 +62,5 @@ LOG_SOFTMAX = Op("log_softmax", ("x",), functools.partial(_softmax_rule, True))
 for _op in (SOFTMAX, LOG_SOFTMAX):
     _op.add_tuned("simd", softmax.prepare)
 
-CROSS_ENTROPY = Op("cross_entropy", ("logits", "labels"), _cross_entropy_rule, check_values=_check_labels)
+CROSS_ENTROPY = Op("cross_entropy", ("logits", "labels"), _cross_entropy_rule, check_values=check_labels)
 CROSS_ENTROPY.add_tuned("simd", softmax.prepare_cross_entropy, requires=(has_elements,))

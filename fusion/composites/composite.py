@@ -14,14 +14,15 @@ from numkern.dispatch.options import Options, exactly
 from numkern.dispatch.registry import GENERAL, LAST_RESORT, OPS, Call, Kernel, Op, Outcome
 from numkern.fusion.gradients.backward import gradients, is_differentiable
 from numkern.fusion.gradients.rules import Forward
-from numkern.fusion.graph import operations, views
-from numkern.fusion.graph.nodes import Value
-from numkern.fusion.planning.layout import lie_alike
+from numkern.fusion.graph import indexing, operations, views
+from numkern.fusion.graph.nodes import Node, Value
 from numkern.fusion.rewrites import custom
+from numkern.fusion.rewrites.inlining import BODIES
 from numkern.fusion.running.compiler import compiled
 from numkern.fusion.running.workspace import SHARED_WORKSPACE_BYTES, Workspace
 from numkern.fusion.tracing.context import Trace
 from numkern.fusion.tracing.tracer import Tracer, value_of
+from numkern.kernels.core.devices import Device
 from numkern.kernels.core.specs import Prepared, Spec, working_dtype
 
 Array = Any  # a traced one, which NumPy's functions take
@@ -42,6 +43,11 @@ class Problem(NamedTuple):
 
 def stop_gradient(x: Array) -> Array:
     return Tracer(x.trace, views.stop_gradient(x.value))
+
+
+def picked(x: Array, indices: Array, axis: int) -> Array:
+    """`np.take_along_axis` for indices that are known to be in range."""
+    return Tracer(x.trace, indexing.take_along_axis(x.value, indices.value, axis, checked=False))
 
 
 def _results(body: Body, trace: Trace, inputs: Sequence[Value | None], dtype: np.dtype, settings: Any) -> list[Any]:
@@ -76,7 +82,7 @@ def _prepare(body: Body, on_reference: bool, call: Call) -> Prepared:
     with exactly(_options(call, on_reference)):
         inputs, outputs = Trace(snapshots=True, device=call.where).run(traced)
         program = compiled(call.where, inputs, specs, outputs)
-    copies = [None if lie_alike(a, b) else prepare_copy(a, b, call) for a, b in zip(dense, results, strict=True)]
+    copies = [None if a.lies_like(b) else prepare_copy(a, b, call) for a, b in zip(dense, results, strict=True)]
 
     def run(*arrays: Any) -> None:
         given = [array for array in arrays if array is not None]
@@ -86,7 +92,7 @@ def _prepare(body: Body, on_reference: bool, call: Call) -> Prepared:
             if copy:
                 copy.run(y, values)
 
-    return Prepared(run, _STEP_BYTES)
+    return Prepared(run, _STEP_BYTES + sum(program.holdings().values()))
 
 
 def _gradient(body: Body, f: Forward) -> list[Any]:
@@ -131,13 +137,22 @@ def _rule(body: Body, names: tuple[str, ...], *arguments: Any) -> Outcome:
     return Outcome(spec, Problem(tuple(specs), spec, settings), getattr(settings, "layout", None))
 
 
-def composite(body: Body) -> Op:
+def _expanded(body: Body, node: Node, device: Device) -> Value:
+    def traced(trace: Trace) -> list[Value]:
+        return _results(body, trace, node.inputs, working_dtype(node.result.dtype), node.settings)
+
+    return operations.astype(Trace(snapshots=True, device=device).run(traced)[0], node.result.dtype)
+
+
+def composite(body: Body, *, inlined: bool = False, **traits: Any) -> Op:
     """A public op with one result, named after the body, which also gives it its checks, shape and gradient.
 
-    The result has the first array's dtype if that is floating, and otherwise the one that all promote to.
+    The result has the first array's dtype if that is floating, and otherwise the one that all promote to. If it is
+    `inlined`, a fused function gets the body's nodes, which can then merge with their neighbours. `traits` are `Op`'s.
     """
-
     names = tuple(inspect.signature(body).parameters)[:-1]
-    op = Op(body.__name__.lstrip("_"), names, functools.partial(_rule, body, names))
+    op = Op(body.__name__.lstrip("_"), names, functools.partial(_rule, body, names), **traits)
     body_of(op, differentiable=True)(body)
+    if inlined:
+        BODIES[op] = functools.partial(_expanded, body)
     return op

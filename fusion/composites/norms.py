@@ -1,13 +1,16 @@
-"""Layer norm and group norm."""
+"""Layer, RMS, group and instance norm."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import functools
+from typing import Any
 
 import numpy as np
 
-from numkern.dispatch.ops.norm import batch_and_channel
-from numkern.dispatch.ops.rules import axis_of, check_eps
-from numkern.fusion.composites.composite import Array, composite, stop_gradient
+from numkern.dispatch.ops.sample_norm import GROUP_NORM, INSTANCE_NORM, LAYER_NORM, NORM_GRAD, RMS_NORM
+from numkern.dispatch.registry import Op
+from numkern.fusion.composites.composite import Array, body_of, stop_gradient
+from numkern.fusion.gradients.rules import Forward, apply, gradient_of
+from numkern.kernels.core.specs import Spec
+from numkern.kernels.norm.problem import Sets
 
 
 def moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
@@ -19,53 +22,55 @@ def moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
     return near - off, np.where(np.isfinite(estimate), estimate + off, estimate), var
 
 
-def _normalised(x: Array, axes: tuple[int, ...], eps: float, scale: Array, shift: Array, along: Sequence[int]) -> Array:
-    """`scale` and `shift` may be None, and otherwise vary `along` those axes."""
-    check_eps(eps)
-    centred, _, var = moments(x, axes)
-    y, shape = centred * (1 / np.sqrt(var + eps)), [size if axis in along else 1 for axis, size in enumerate(x.shape)]
-    y = y if scale is None else y * scale.reshape(shape)
-    return y if shift is None else y + shift.reshape(shape)
-
-
-def _check_shapes(x: Array, shape: tuple[int, ...], **given: Array) -> None:
-    for name, array in given.items():
-        if array is not None and array.shape != shape:
-            raise ValueError(f"{name} has shape {array.shape}, but must have {shape} for x of shape {x.shape}")
-
-
-class LayerNormSettings(NamedTuple):
-    axis: int | tuple[int, ...]
-    eps: float
-
-
-@composite
-def layer_norm(x: Array, scale: Array, shift: Array, settings: LayerNormSettings) -> Array:
-    """Ba, Kiros and Hinton (2016)."""
-    given = settings.axis if isinstance(settings.axis, tuple) else (settings.axis,)
-    axes = tuple(sorted({axis_of(axis, x.shape, "x") for axis in given}))
-    if not axes or len(axes) < len(given):
-        raise ValueError(f"axis is {settings.axis}, but must name at least one axis, and each only once")
-    _check_shapes(x, tuple(x.shape[axis] for axis in axes), scale=scale, shift=shift)
-    return _normalised(x, axes, settings.eps, scale, shift, axes)
-
-
-class GroupNormSettings(NamedTuple):
-    groups: int
-    eps: float
-    layout: str | None
-
-
-@composite
-def group_norm(x: Array, scale: Array, shift: Array, settings: GroupNormSettings) -> Array:
-    """Wu and He (2018)."""
-    batch, channel = batch_and_channel(x, settings.layout, needs_channel=True)
-    assert channel is not None
-    groups, channels = settings.groups, x.shape[channel]
-    if groups < 1 or channels % groups:
-        raise ValueError(f"groups is {groups}, but must divide the {channels} channels of x, of shape {x.shape}")
-    _check_shapes(x, (channels,), scale=scale, shift=shift)
-    grouped = x.reshape(*x.shape[:channel], groups, channels // groups, *x.shape[channel + 1 :])
+def _grouped(x: Array, sets: Sets) -> tuple[Array, tuple[int, ...], list[int]]:
+    """x with an axis for its groups, the axes that a set spans, and the shape in which scale goes with it."""
+    shape = [size if axis in sets.along else 1 for axis, size in enumerate(x.shape)]
+    if not sets.groups:
+        return x, sets.along, shape
+    (channel,), batch = sets.along, sets.batch
+    shape[channel : channel + 1] = split = [sets.groups, x.shape[channel] // sets.groups]
     kept = (channel, None if batch is None else batch + (batch > channel))
-    axes = tuple(axis for axis in range(grouped.ndim) if axis not in kept)
-    return _normalised(grouped, axes, settings.eps, scale, shift, (channel, channel + 1)).reshape(x.shape)
+    axes = tuple(axis for axis in range(x.ndim + 1) if axis not in kept)
+    return x.reshape(*x.shape[:channel], *split, *x.shape[channel + 1 :]), axes, shape
+
+
+def _standardised(x: Array, axes: tuple[int, ...], sets: Sets) -> tuple[Array, Array]:
+    """And the factor that it took."""
+    centred, _, var = moments(x, axes) if sets.centred else (x, None, (x * x).mean(axes, keepdims=True))
+    inverse = 1 / np.sqrt(var + sets.eps)
+    return centred * inverse, inverse
+
+
+def _sets_of(op: Op, x: Array, settings: Any) -> Sets:
+    return op.rule(Spec.dense(x.shape, x.dtype), *[None] * len(op.arrays), settings).problem.sets
+
+
+def _normalised(op: Op, x: Array, scale: Array, shift: Array, settings: Any) -> Array:
+    """Ba, Kiros and Hinton (2016); Ulyanov and others (2016); Wu and He (2018); Zhang and Sennrich (2019)."""
+    sets = _sets_of(op, x, settings)
+    grouped, axes, shape = _grouped(x, sets)
+    y = _standardised(grouped, axes, sets)[0]
+    y = y if scale is None else y * scale.reshape(shape)
+    return (y if shift is None else y + shift.reshape(shape)).reshape(x.shape)
+
+
+for _op in (LAYER_NORM, GROUP_NORM, INSTANCE_NORM):
+    body_of(_op)(functools.partial(_normalised, _op))
+body_of(RMS_NORM)(lambda x, scale, settings: _normalised(RMS_NORM, x, scale, None, settings))
+
+
+@body_of(NORM_GRAD, differentiable=True)
+def _norm_grad(dy: Array, x: Array, scale: Array, sets: Sets) -> tuple[Array, ...]:
+    grouped, axes, shape = _grouped(x, sets)
+    (normal, inverse), dy = _standardised(grouped, axes, sets), dy.reshape(grouped.shape)
+    change = dy if scale is None else dy * scale.reshape(shape)
+    dx = change - normal * (change * normal).mean(axes, keepdims=True)
+    dx = dx - change.mean(axes, keepdims=True) if sets.centred else dx
+    others = tuple(axis for axis in range(x.ndim) if axis not in sets.along)
+    return (dx * inverse).reshape(x.shape), (dy * normal).reshape(x.shape).sum(others), dy.reshape(x.shape).sum(others)
+
+
+@gradient_of(LAYER_NORM, RMS_NORM, GROUP_NORM, INSTANCE_NORM)
+def _norm_gradient(f: Forward) -> list[Any]:
+    """The statistics are taken again, while each set is in the cache."""
+    return apply(NORM_GRAD, (f.dy, *f.inputs[:2]), f.problem.sets)[: len(f.inputs)]

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from numkern.dispatch.ops.softmax import CROSS_ENTROPY, LOG_SOFTMAX, SOFTMAX, CrossEntropySettings, SoftmaxSettings
-from numkern.fusion.composites.composite import Array, AsGiven, body_of
+from numkern.fusion.composites.composite import Array, AsGiven, body_of, picked
 from numkern.fusion.gradients.rules import Forward, apply, gradient_of, wide
-from numkern.fusion.graph import indexing
 from numkern.fusion.tracing.tracer import Tracer
 
 
@@ -38,7 +37,7 @@ def _log_softmax(x: Array, settings: SoftmaxSettings) -> Array:
 def _cross_entropy(logits: Array, labels: AsGiven, settings: CrossEntropySettings) -> Array:
     axis, peak = settings.axis % logits.ndim, _peak(logits, settings.axis)
     classes: Array = np.expand_dims(labels.astype(np.int64), axis)
-    chosen = Tracer(logits.trace, indexing.take_along_axis(logits.value, classes.value, axis, checked=False))
+    chosen = picked(logits, classes, axis)
     counted = classes != settings.ignore_index
     losses = np.where(counted, peak - chosen + _log_total(logits - peak, axis), 0)
     if settings.reduction == "none":

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numkern.dispatch.fused.recurrent import BACK, WITHIN, BackSettings, WithinSettings
-from numkern.dispatch.ops.recurrent import GRU, LSTM, LSTM_CELL, MDLSTM, SAVING
+from numkern.dispatch.ops.recurrent import GRU, LSTM, LSTM_CELL, MDLSTM
+from numkern.dispatch.registry import SAVING
 from numkern.fusion.gradients.rules import Forward, apply, gradient_of
 from numkern.fusion.tracing.tracer import Tracer, value_of
 from numkern.kernels.recurrent.problem import Recurrence

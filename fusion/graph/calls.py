@@ -8,8 +8,7 @@ import numpy as np
 from numkern.dispatch.call import outcome_of
 from numkern.dispatch.ops.epilogue import Activation
 from numkern.dispatch.ops.pointwise import ACTIVATION, NoSettings, ReluSettings
-from numkern.dispatch.ops.recurrent import SAVING
-from numkern.dispatch.registry import Op
+from numkern.dispatch.registry import SAVING, Op
 from numkern.fusion.graph import operations
 from numkern.fusion.graph.nodes import Node, Value
 from numkern.kernels.core.specs import Spec

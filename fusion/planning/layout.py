@@ -79,11 +79,6 @@ def base_of(value: Value) -> Value:
     return value
 
 
-def lie_alike(a: Spec, b: Spec) -> bool:
-    same_steps = (size == 1 or i == j for size, i, j in zip(a.shape, a.strides, b.strides, strict=False))
-    return (a.shape, a.dtype) == (b.shape, b.dtype) and all(same_steps)
-
-
 def _is_rigid(value: Value) -> bool:
     first = value.node.op.rigid_from
     return first is not None and value.position >= first
@@ -147,7 +142,7 @@ class Placement:
         shape, dtype = node.result.type
         given = [wishes[value] for value in node.given if len(value.shape) == len(shape)]
         likes = [Spec.dense(shape, dtype, spec.memory_order()) for spec in given if 0 not in spec.strides]
-        return likes[0] if likes and all(lie_alike(likes[0], other) for other in likes) else None
+        return likes[0] if likes and all(likes[0].lies_like(other) for other in likes) else None
 
     def _is_movable(self, value: Value) -> bool:
         has_out = isinstance(op := value.node.op, Op) and (value.position == 0 or op.out_for_each)
@@ -166,7 +161,7 @@ class Placement:
         # Of an op's further results, statistics and weight gradients lie the same whatever the inputs do.
         is_known = value in self._pinned or len(value.shape) < 2 or value.position in node.op.settled
         if not (
-            self._is_movable(value) or ((is_known or _is_rigid(value)) and lie_alike(self._wishes[value], home.spec))
+            self._is_movable(value) or ((is_known or _is_rigid(value)) and self._wishes[value].lies_like(home.spec))
         ):
             return False
         self.homes[value] = home

@@ -7,7 +7,7 @@ import numpy as np
 
 from numkern.dispatch.registry import Op
 from numkern.fusion.graph.nodes import Node, Value
-from numkern.fusion.planning.layout import Buffer, Placement, base_of, lie_alike
+from numkern.fusion.planning.layout import Buffer, Placement, base_of
 from numkern.fusion.rewrites.engine import Rewriter, planning_step
 from numkern.kernels.runtime.cpu.scratch import LINE
 
@@ -78,7 +78,7 @@ def _candidates(placed: Placement, node: Node) -> list[tuple[Value, Value]]:
 def _fill_alike(placed: Placement, dead: Value, old: Buffer, result: Value, new: Buffer) -> bool:
     spec = placed.specs[result]
     whole = old.nbytes == new.nbytes == spec.size * spec.dtype.itemsize > 0
-    return whole and lie_alike(placed.specs[dead], spec)
+    return whole and placed.specs[dead].lies_like(spec)
 
 
 def _packed(lifetimes: dict[Buffer, Lifetime]) -> dict[Buffer, int]:

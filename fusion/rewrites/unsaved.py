@@ -1,20 +1,19 @@
-"""Stops recurrent steps from saving, and loops from computing, what nothing reads."""
+"""Stops recurrent layers and attention from saving, and loops from computing, what nothing reads."""
 
-from numkern.dispatch.ops.recurrent import SAVING
+from numkern.dispatch.registry import SAVING
 from numkern.fusion.graph import operations
 from numkern.fusion.graph.graph import Graph
 from numkern.fusion.graph.nodes import Node, ancestors
 from numkern.fusion.loops.scan import Loop, ScanSettings
 from numkern.fusion.rewrites.engine import Replacement, rewrite
 
-_PLAIN = {saving: op for op, saving in SAVING.items()}
-
 
 @rewrite("fusion", "simplify")
 def unread_gates(node: Node, graph: Graph) -> Replacement | None:
-    if node.op not in _PLAIN or any(map(graph.readers, node.results[-2:])):
+    plain = next((op for op, saving in SAVING.items() if saving is node.op), None)
+    if plain is None or any(map(graph.readers, node.results[-2:])):
         return None
-    return dict(zip(node.results, operations.call(_PLAIN[node.op], node.inputs, node.settings).results, strict=False))
+    return dict(zip(node.results, operations.call(plain, node.inputs, node.settings).results, strict=False))
 
 
 @rewrite("fusion", "simplify")

@@ -18,6 +18,7 @@ from numkern.fusion.rewrites import (
     epilogue,
     frozen,
     gradient_chain,
+    inlining,
     reductions,
     simplify,
     unsaved,
@@ -56,7 +57,7 @@ def _compiled(graph: Graph, specs: Sequence[Spec], in_any_order: int) -> Program
         for rewrite in theirs:
             rewriter.sweep([rewrite])
         graph.kept = _for_user_kernels(graph, specs)
-    rewriter.repeat([*simplify.FOLDING, *simplify.SHORTCUTS])
+    rewriter.repeat([inlining.inline_composite, *simplify.FOLDING, *simplify.SHORTCUTS])
     rewriter.repeat([*gradient_chain.REWRITES, *epilogue.REWRITES, *batch_norm.REWRITES])
     rewriter.sweep([frozen.fold_batch_norm])
     rewriter.sweep([frozen.pack_weights])

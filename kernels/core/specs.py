@@ -50,6 +50,10 @@ class Spec(NamedTuple):
         dense = Spec.dense(self.shape, self.dtype, order)
         return all(size == 1 or a == b for size, a, b in zip(self.shape, self.strides, dense.strides, strict=True))
 
+    def lies_like(self, other: "Spec") -> bool:
+        same_steps = (size == 1 or i == j for size, i, j in zip(self.shape, self.strides, other.strides, strict=False))
+        return (self.shape, self.dtype) == (other.shape, other.dtype) and all(same_steps)
+
     def dense_order(self) -> tuple[int, ...]:
         """The memory order that a result takes from this array: its own if it is dense, and otherwise C order."""
         plain, own = tuple(range(len(self.shape))), tuple(self.memory_order())

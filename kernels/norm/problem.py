@@ -53,3 +53,24 @@ class Softmax(NamedTuple):
     x: Spec  # (*others, the axis that sums to 1)
     y: Spec
     log: bool
+
+
+class Sets(NamedTuple):
+    """The sets of x's values that are each normalised on their own."""
+
+    along: tuple[int, ...]  # the axes that scale and shift have. Without groups, a set spans just these
+    eps: float
+    centred: bool = True  # otherwise the mean is taken to be 0
+    groups: int | None = None  # of the channels. A set is one of them in one sample
+    batch: int | None = None
+
+
+class SampleNorm(NamedTuple):
+    """Layer, RMS, group or instance norm. With a dy, its gradients."""
+
+    sets: Sets
+    x: Spec
+    y: Spec  # or dx
+    scale: Spec | None
+    shift: Spec | None = None
+    dy: Spec | None = None

@@ -16,7 +16,7 @@ from support.op_table import CASES
 import numkern as nk
 from numkern.dispatch import registry
 from numkern.kernels.compiler import toolchain
-from numkern.kernels.runtime.cpu import job
+from numkern.kernels.runtime.cpu import routines
 from numkern.kernels.runtime.cuda import launch
 
 X, W, B = random((2, 16, 6, 6)), random((16, 16, 3, 3), seed=1) / 12, random(16, seed=2)
@@ -208,7 +208,7 @@ def test_code_in_the_docs_runs(cp):
 
 def test_the_contributors_walk_through(cp, monkeypatch):
     monkeypatch.setattr(registry, "OPS", dict(registry.OPS))
-    monkeypatch.setattr(job, "KERNELS", {})
+    monkeypatch.setattr(routines, "ROUTINES", dict(routines.ROUTINES))
     page, names = "docs/contributing.md", {"__name__": "walk_through"}
     monkeypatch.setitem(sys.modules, "walk_through", types.ModuleType("walk_through"))
     exec("\n".join([*blocks_in(page, "python"), *blocks_in(page, "py")]), names)

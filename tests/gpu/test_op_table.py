@@ -30,7 +30,7 @@ def on_cpu(case, args):
 @pytest.mark.sampled(3)
 def test_floats(cp, case, dtype):
     args = case.args(dtype)
-    assert check_on_gpu(cp, case.op, *args, **case.kwargs).dtype == dtype
+    assert check_on_gpu(cp, case.op, *args, **case.kwargs).dtype == case.dtype_for(dtype)
     is_empty = case.name in ("empty_batch", "no_channels", "only_padding") and case.op != "conv"
     (step,) = nk.explain(getattr(nk, case.op), *to_device(cp, args), **to_device(cp, case.kwargs)).steps
     assert is_empty or ("cuda" in step.tags and step.kernel != "tf32")

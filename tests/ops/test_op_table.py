@@ -22,7 +22,7 @@ def test_every_op_has_cases():
 @each_case
 @each_float
 def test_floats(case, dtype):
-    assert check_every_kernel(case.op, *case.args(dtype), **case.kwargs).dtype == dtype
+    assert check_every_kernel(case.op, *case.args(dtype), **case.kwargs).dtype == case.dtype_for(dtype)
     is_empty = case.name in ("empty_batch", "no_channels", "only_padding") and case.op != "conv"
     assert nk.explain(getattr(nk, case.op), *case.args(dtype), **case.kwargs).steps[0].kernel != "reference" or is_empty
 
@@ -31,12 +31,7 @@ def test_floats(case, dtype):
 @pytest.mark.parametrize("dtype", ["bool", "uint8", ">i4"])
 @pytest.mark.sampled(2)
 def test_integers(case, dtype):
-    keeps_dtype = case.op.endswith("pool") and case.kwargs.get("mode", "max" if case.op == "pool" else "") in (
-        "max",
-        "min",
-    )
-    result = check_every_kernel(case.op, *case.args(dtype), **case.kwargs)
-    assert result.dtype == (np.dtype(dtype).newbyteorder("=") if keeps_dtype else np.float64)
+    assert check_every_kernel(case.op, *case.args(dtype), **case.kwargs).dtype == case.dtype_for(dtype)
 
 
 @pytest.mark.parametrize("case", [c for c in CASES if c.op in TAKE_COMPLEX and "activation" not in c.kwargs], ids=repr)
@@ -50,7 +45,7 @@ def test_complex(case, dtype):
 @pytest.mark.sampled(4)
 def test_inputs_in_any_form(case, form):
     result = check_every_kernel(case.op, *case.args("float32", form), **case.kwargs)
-    assert type(result) is np.ndarray and result.dtype == np.float32 and result.flags.owndata
+    assert type(result) is np.ndarray and result.dtype == case.dtype_for("float32") and result.flags.owndata
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.op in TAKE_OUT], ids=repr)

@@ -14,7 +14,7 @@ import numkern as nk
 from numkern.dispatch.registry import OPS
 from numkern.fusion.tracing.trees import flatten, unflatten
 from numkern.kernels.runtime.cpu import scratch
-from support import oracles
+from support import layer_oracles, oracles
 
 ROOT = Path(__file__).parents[2]
 SUM = "assert (nk.global_pool(np.ones((64, 64, 999), 'f'), mode='sum') == 999).all()"  # a call that uses threads
@@ -69,7 +69,7 @@ def expected_of(op, *args, **kwargs):
     if not kwargs.get("beta"):
         kwargs.pop("out", None)
     with np.errstate(all="ignore"):
-        expected = getattr(oracles, op)(*args, **kwargs)
+        expected = getattr(layer_oracles if hasattr(layer_oracles, op) else oracles, op)(*args, **kwargs)
     return expected if isinstance(expected, tuple) else np.asarray(expected)
 
 

@@ -32,6 +32,16 @@ class Case:
 
         return [make(*each) for each in enumerate(self._args)]
 
+    def dtype_for(self, dtype):
+        """Of its first result."""
+        if self.op == "ctc_decode":
+            return np.dtype(np.int64)
+        mode = self.kwargs.get("mode", "max" if self.op == "pool" else "")
+        keeps = (
+            np.dtype(dtype).kind in "fc" or self.op == "take" or (self.op.endswith("pool") and mode in ("max", "min"))
+        )
+        return np.dtype(dtype if keeps else np.float64).newbyteorder("=")
+
     def gradients(self):
         """The cases of the ops that go backwards through this one."""
         (x, *rest), keep = self._args, ("activation", "alpha") if self.op == "conv" else ()
@@ -59,6 +69,12 @@ RECURRENT = {"lstm", "lstm_cell", "gru", "mdlstm"}
 GAPS = np.random.default_rng(0).random((5, 3)) < 0.6
 LABELS = np.random.default_rng(0).integers(0, 21, (3, 5, 19))
 IN_IDX, OUT_IDX = np.random.default_rng(0).integers(0, 3, (7, 4)), np.random.default_rng(1).integers(0, 2, (7, 3), "u1")
+
+MASK = np.random.default_rng(0).random((2, 1, 21, 30)) < np.linspace(0, 1, 21)[:, None]  # the first row is empty
+ADDED = np.where(MASK[0], random((3, 21, 30)), -np.inf)
+TARGETS = np.array([[1, 1, 2, 3, 3, 3, 4, 1, 2], [2, 2, 4, *[-1] * 6], [0] * 9, [3, 3, 3, *[99] * 6]])
+CTC = TARGETS, np.array([17, 9, 5, 5], "u1"), np.array([9, 3, 0, 3], "i4")
+POINTWISE = ["erf", "softplus", "elu", "hardsigmoid", "mish"]
 
 CASES = [
     Case("conv", "3x3", [2, 19, 11, 13], [70, 19, 3, 3], [70], padding=1),
@@ -187,6 +203,39 @@ CASES = [
     Case("group_norm", "one_group", [3, 5, 40], 1, eps=0.5),
     Case("group_norm", "batch_last", [6, 7, 3], 2, [6], layout="CWN"),
     Case("group_norm", "no_batch", [9, 5, 4], 4, None, [4], layout="HWC"),
+    Case("group_norm", "rank_two", [7, 40], 4, [40], [40]),
+    Case("rms_norm", "rows", [3, 11, 197], [197]),
+    Case("rms_norm", "two_axes", [5, 3, 7], axis=(0, 1), eps=0.1),
+    Case("instance_norm", "nchw", [2, 5, 50, 51], [5], [5]),
+    Case("instance_norm", "nwc", [1, 70, 37], layout="NWC"),
+    *(Case(name, "ragged", [3, 5, 37]) for name in POINTWISE),
+    Case("gelu", "approximate", [3, 5, 37], approximate=True),
+    Case("resize", "nearest", [2, 3, 9, 21], scale=2),
+    Case("resize", "linear_nhwc", [2, 7, 6, 19], (11, 4), mode="linear", layout="NHWC"),
+    Case("resize", "cubic_rgb", [13, 10, 3], scale=(0.7, 2.5), mode="cubic", layout="HWC"),
+    Case("resize", "volume", [1, 2, 3, 4, 5], (5, 1, 8), mode="linear", align_corners=True),
+    Case("resize", "signal", [300], 77, mode="cubic", layout="W"),
+    Case("resize", "empty_batch", [0, 3, 5], 7),
+    Case("attention", "plain", [2, 3, 21, 8], [2, 3, 30, 8], [2, 3, 30, 19]),
+    Case("attention", "causal", [1, 270, 5], [1, 200, 5], [1, 200, 3], causal=True),
+    Case("attention", "grouped", [2, 6, 21, 8], [2, 2, 30, 8], [1, 2, 30, 7], MASK, scale=0.2),
+    Case("attention", "padded_keys", [2, 3, 21, 8], [30, 8], [30, 7], MASK[:, :, 9:10], causal=True),
+    Case("attention", "added", [3, 21, 8], [3, 30, 8], [3, 30, 7], ADDED),
+    Case("attention", "empty_batch", [0, 2, 4, 3], [2, 5, 3], [2, 5, 3]),
+    Case("attention", "no_channels", [4, 3], [0, 3], [0, 2]),
+    Case("dropout", "images", [3, 5, 37], 0.3, 7),
+    Case("dropout", "array_seed", [300], 0.9, np.array(2**63 + 5, "u8")),
+    Case("dropout", "all", [4, 5], 1, -3),
+    Case("take", "rows", [21, 37], LABELS),
+    Case("take", "last", [5, 21], np.int8([-1, 3, 3]), -1),
+    Case("binary_cross_entropy", "mean", [3, 5, 19], LABELS / 20),
+    Case("binary_cross_entropy", "weighted", [5, 3], GAPS, pos_weight=np.arange(3), reduction="none"),
+    Case("cross_entropy", "weighted", [3, 21, 5, 19], LABELS, axis=1, ignore_index=7, weight=np.arange(21)),
+    Case("cross_entropy", "smoothed", [3, 5, 19, 21], LABELS, ignore_index=7, label_smoothing=0.1, reduction="none"),
+    Case("cross_entropy", "probabilities", [3, 5, 19], LABELS / 200 + 0.01, label_smoothing=0.2),
+    Case("ctc_loss", "ragged", [17, 4, 5], *CTC, reduction="none"),
+    Case("ctc_loss", "too_long", [17, 4, 6], TARGETS, CTC[1] - 1, CTC[2], blank=5, zero_infinity=True),
+    Case("ctc_decode", "ragged", [17, 4, 3], CTC[1], blank=1),
     Case("relu_grad", "plain", [3, 5, 37], [3, 5, 37]),
     Case("relu_grad", "leaky", [70, 600], [70, 600], 0.2),
     Case("concat", "channels", [[2, 3, 5, 7], [2, 0, 5, 7], [2, 20, 5, 7]], 1),
@@ -289,6 +338,37 @@ REFUSALS = [
     (Case("group_norm", "no_groups", X, 0), ValueError, "groups is 0"),
     (Case("group_norm", "shift", X, 2, [4], [2]), ValueError, r"shift has shape \(2,\).*\(4,\)"),
     (Case("group_norm", "rank", [4], 2), ValueError, "channel axis"),
+    (Case("rms_norm", "scale", X, [4]), ValueError, r"scale has shape \(4,\).*\(8,\)"),
+    (Case("instance_norm", "no_pixels", [3, 4]), ValueError, "axis of pixels"),
+    (Case("gelu", "approximate", X, approximate="tanh"), TypeError, "approximate is 'tanh'.*True or False"),
+    (Case("resize", "neither", X), ValueError, "either size or scale"),
+    (Case("resize", "both", X, 4, scale=2), ValueError, "either size or scale"),
+    (Case("resize", "size", X, (4, 0)), ValueError, "size"),
+    (Case("resize", "scale", X, scale=0.1), ValueError, "scale is 0.1.*at least one"),
+    (Case("resize", "scales", X, scale=(1, 1, 2)), ValueError, "2 spatial axes"),
+    (Case("resize", "mode", X, 4, mode="bilinear"), ValueError, "'bilinear'.*'linear'"),
+    (Case("resize", "corners", X, 4, align_corners=True), ValueError, "align_corners"),
+    (Case("attention", "features", [5, 3], [5, 4], [5, 4]), ValueError, "k must have q's features"),
+    (Case("attention", "heads", [4, 5, 3], [3, 5, 3], [3, 5, 3]), ValueError, "divide q's"),
+    (Case("attention", "mask", *[[5, 3]] * 3, GAPS), ValueError, r"mask has shape \(5, 3\).*\(5, 5\)"),
+    (Case("attention", "whole_numbers", *[[5, 3]] * 3, np.ones(5, int)), TypeError, "mask != 0"),
+    (Case("dropout", "p", X, 1.5, 0), ValueError, "p is 1.5"),
+    (Case("dropout", "seed", X, 0.5, 0.5), TypeError, "seed is 0.5"),
+    (Case("dropout", "seeds", X, 0.5, np.arange(2)), TypeError, "one integer"),
+    (Case("take", "range", [3, 4], np.array([0, 3])), IndexError, "index 3 is out of bounds.*size 3"),
+    (Case("take", "fractions", [3, 4], [2]), TypeError, "indices has dtype float32"),
+    (Case("binary_cross_entropy", "targets", [4, 1], [4]), ValueError, r"targets has shape \(4,\).*\(4, 1\)"),
+    (Case("cross_entropy", "weight", [2, 3], np.array([0, 1]), weight=np.ones(2)), ValueError, r"weight.*\(3,\)"),
+    (Case("cross_entropy", "smoothing", [2, 3], np.array([0, 1]), label_smoothing=2), ValueError, "smoothing is 2"),
+    (Case("cross_entropy", "weighted_label", [2, 3], np.array([0, 3]), weight=np.ones(3)), ValueError, "holds 3"),
+    (Case("ctc_loss", "rank", [17, 5], *CTC), ValueError, r"\(steps, batch, classes\)"),
+    (Case("ctc_loss", "steps", [16, 4, 5], *CTC), ValueError, r"input_lengths\[0\] is 17.*16 steps"),
+    (Case("ctc_loss", "count", [17, 4, 5], *CTC[:2], CTC[2] - 1), ValueError, r"target_lengths\[2\] is -1"),
+    (Case("ctc_loss", "class", [17, 4, 4], *CTC), ValueError, r"targets\[0, 6\] is 4.*0 to 3"),
+    (Case("ctc_loss", "blank_target", [17, 4, 5], *CTC, blank=2), ValueError, r"targets\[0, 2\] is 2.*blank"),
+    (Case("ctc_loss", "blank", [17, 4, 5], *CTC, blank=5), ValueError, "blank is 5"),
+    (Case("ctc_loss", "joined", [17, 4, 5], TARGETS[0], *CTC[1:]), ValueError, "with padding"),
+    (Case("ctc_decode", "lengths", [16, 4, 5], CTC[1]), ValueError, r"lengths\[0\] is 17"),
     (Case("concat", "shapes", [X, W], 1), ValueError, r"arrays\[1\] has shape \(6, 4, 3, 3\)"),
     (Case("concat", "nothing", (), 0), ValueError, "at least one array"),
     (Case("split", "sizes", X, (1, 2), 1), ValueError, "add up to 4"),

@@ -306,18 +306,6 @@ def split(x, sizes, axis):
     )
 
 
-def cross_entropy(logits, labels, *, axis=-1, ignore_index=-100, reduction="mean"):
-    logs = np.moveaxis(log_softmax(logits, axis), axis, -1)
-    losses = np.array(
-        [0 if labels[i] == ignore_index else -logs[i][labels[i]] for i in np.ndindex(labels.shape)], float
-    )
-    return (
-        losses.reshape(labels.shape)
-        if reduction == "none"
-        else losses.sum() / ((labels != ignore_index).sum() if reduction == "mean" else 1)
-    )
-
-
 def gemm(a, b, bias=None, *, activation=None, alpha=1, beta=0, out=None):
     return finish(wide(a) @ wide(b), None if bias is None else wide(bias), activation, alpha, beta, out)
 

@@ -1,0 +1,64 @@
+"""The rule and the tuned kernel of `resize`. `fusion/composites/` has its body."""
+
+import math
+from typing import NamedTuple
+
+from numkern.dispatch.ops.rules import check_choice, has_elements, layout_of, promote, result_spec
+from numkern.dispatch.ops.windows import PerAxis, per_axis
+from numkern.dispatch.registry import Op, Outcome
+from numkern.kernels.core.specs import Spec
+from numkern.kernels.resize import cpu
+from numkern.kernels.resize.problem import Resize, Stretch
+
+
+class ResizeSettings(NamedTuple):
+    size: PerAxis | None
+    scale: float | tuple[float, ...] | None
+    mode: str
+    align_corners: bool
+    layout: str | None
+
+
+class ResizeGradSettings(NamedTuple):
+    resize: ResizeSettings
+    x_shape: tuple[int, ...]
+
+
+def _stretches(shape: tuple[int, ...], settings: ResizeSettings) -> tuple[Stretch, ...]:
+    axes, (size, scale) = layout_of(shape, settings.layout).spatial, settings[:2]
+    before = [shape[axis] for axis in axes]
+    if (size is None) == (scale is None):
+        raise ValueError("give either size or scale")
+    if 0 in before:
+        raise ValueError(f"x has shape {shape}, but needs at least one pixel")
+    if scale is None:
+        assert size is not None
+        after = per_axis("size", size, len(axes))
+        return tuple(Stretch(axis, a, b, a / b) for axis, a, b in zip(axes, before, after, strict=True))
+    factors = scale if isinstance(scale, tuple) else (scale,) * len(axes)
+    if len(factors) != len(axes):
+        raise ValueError(f"scale is {scale}, but x has {len(axes)} spatial axes")
+    if not all(1 <= a * factor < math.inf for a, factor in zip(before, factors, strict=True)):
+        raise ValueError(f"scale is {scale}, but must be finite, and leave at least one of the {tuple(before)} pixels")
+    return tuple(Stretch(axis, a, int(a * f), 1 / f) for axis, a, f in zip(axes, before, factors, strict=True))
+
+
+def _rule(x: Spec, out: Spec | None, settings: ResizeSettings) -> Outcome:
+    dtype, stretches, mode = promote(x=x), _stretches(x.shape, settings), settings.mode
+    check_choice("mode", mode, ("nearest", "linear", "cubic"))
+    if settings.align_corners and mode == "nearest":
+        raise ValueError("align_corners is True, but that needs the mode 'linear' or 'cubic'")
+    shape = layout_of(x.shape, settings.layout).resized(x.shape, [each.after for each in stretches])
+    y = result_spec(shape, dtype, out, like=x)
+    return Outcome(y, Resize(x, y, stretches, mode, settings.align_corners), settings.layout)
+
+
+def _grad_rule(dy: Spec, out: Spec | None, settings: ResizeGradSettings) -> Outcome:
+    dx = result_spec(settings.x_shape, promote(dy=dy), out, like=dy)
+    forward = _rule(dx, None, settings.resize)
+    return Outcome(dx, forward.problem._replace(x=dy, y=dx, transposed=True), forward.layout)
+
+
+RESIZE, RESIZE_GRAD = Op("resize", ("x",), _rule), Op("resize_grad", ("dy",), _grad_rule, public=False)
+for _op in (RESIZE, RESIZE_GRAD):
+    _op.add_tuned("simd", cpu.prepare, requires=(has_elements,))

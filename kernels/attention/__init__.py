@@ -1,0 +1,1 @@
+"""Attention in blocks, with a running softmax, after Dao and others (2022)."""

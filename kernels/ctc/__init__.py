@@ -1,0 +1,1 @@
+"""Connectionist temporal classification, after Graves and others (2006)."""

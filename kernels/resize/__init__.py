@@ -1,0 +1,1 @@
+"""Interpolation between the pixels of an image."""

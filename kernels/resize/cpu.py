@@ -1,0 +1,142 @@
+"""Resizes one row of the result at a time: first it mixes the input's rows, and then the pixels of that mixture.
+
+For the pixels the vectors run along the channels. If those do not come last, several rows are transposed instead.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numkern.kernels.blocks.cpu.grid import CELL_VALUES
+from numkern.kernels.blocks.cpu.matrix import copy, matrix_of, transposed
+from numkern.kernels.blocks.cpu.walk import ceil_div
+from numkern.kernels.compiler.simd import VECTOR_BYTES, Floats, Table, inline, lanes, load, routine, splat, store
+from numkern.kernels.core.specs import Prepared, Spec, read_only, working_dtype
+from numkern.kernels.pointwise.cpu.staging import staged
+from numkern.kernels.resize.problem import Resize, Taps, taps_from
+from numkern.kernels.runtime.cpu.job import Job, Kernel
+from numkern.kernels.runtime.cpu.scratch import Layout, Region, floats_at
+from numkern.kernels.runtime.cpu.tasks import Tasks
+
+
+class Side(NamedTuple):
+    starts: Table
+    sources: Table
+    inputs: int
+    outputs: int
+
+
+class Plan(NamedTuple):
+    rows: Side  # of one image, through all its depth
+    pixels: Side
+    channels: int  # that lie together
+    all_rows: int
+    task_rows: int
+    block: int  # the rows that are transposed together, or 1
+    mixed: Region
+    turned: Region
+    resized: Region
+
+
+@inline
+def _mix(side: Side, weights: Floats, output: int, x: Floats, y: Floats, width: int) -> None:
+    """One output, of lines that are `width` long."""
+    first, end, sources, step = side.starts[output], side.starts[output + 1], side.sources, lanes(x)
+    if end - first == 1:
+        a, weight = x + sources[first] * width, splat(weights[first], x)
+        for i in range(0, width, step):
+            store(y + i, load(a + i, width - i) * weight, width - i)
+    elif end - first == 2:
+        a, b = x + sources[first] * width, x + sources[first + 1] * width
+        weight, other = splat(weights[first], x), splat(weights[first + 1], x)
+        for i in range(0, width, step):
+            store(y + i, load(a + i, width - i) * weight + load(b + i, width - i) * other, width - i)
+    else:
+        i = 0
+        while i + 2 * step <= width:
+            left = right = splat(0.0, x)
+            for tap in range(first, end):
+                a, weight = x + (sources[tap] * width + i), splat(weights[tap], x)
+                left, right = left + load(a) * weight, right + load(a + step) * weight
+            store(y + i, left)
+            store(y + (i + step), right)
+            i += 2 * step
+        while i < width:
+            left = splat(0.0, x)
+            for tap in range(first, end):
+                left += load(x + (sources[tap] * width + i), width - i) * splat(weights[tap], x)
+            store(y + i, left, width - i)
+            i += step
+
+
+@routine
+def _mix_pixels(side: Side, weights: Floats, x: Floats, y: Floats, width: int) -> None:
+    for output in range(side.outputs):
+        _mix(side, weights, output, x, y + output * width, width)
+
+
+@Kernel
+def _resize(tasks: Tasks, scratch: Floats, plan: Plan, y: Floats, x: Floats, down: Floats, across: Floats) -> None:
+    rows, pixels = plan.rows, plan.pixels
+    before, after, mixed = pixels.inputs * plan.channels, pixels.outputs * plan.channels, floats_at(scratch, plan.mixed)
+    for task in tasks:
+        end = min((task + 1) * plan.task_rows, plan.all_rows)
+        image, output = task * plan.task_rows // rows.outputs, task * plan.task_rows % rows.outputs
+        for first in range(task * plan.task_rows, end, plan.block):
+            count = min(plan.block, end - first)
+            for row in range(count):
+                _mix(rows, down, output, x + image * rows.inputs * before, mixed + row * before, before)
+                image, output = (image, output + 1) if output + 1 < rows.outputs else (image + 1, 0)
+            if plan.block == 1:
+                _mix_pixels(pixels, across, mixed, y + first * after, plan.channels)
+            else:
+                turned, resized = floats_at(scratch, plan.turned), floats_at(scratch, plan.resized)
+                copy(matrix_of(mixed, before), transposed(matrix_of(turned, count)), count, before, x)
+                _mix_pixels(pixels, across, turned, resized, count)
+                copy(transposed(matrix_of(resized, count)), matrix_of(y + first * after, after), count, after, x)
+
+
+def _both(outer: tuple[Taps, int], inner: tuple[Taps, int]) -> tuple[Taps, int]:
+    """The Kronecker product. Each goes with the number of its inputs."""
+    (a, _), (b, inputs) = outer, inner
+    first, second = (np.repeat(np.arange(len(each.starts) - 1), np.diff(each.starts)) for each in (a, b))
+    outputs = len(b.starts) - 1
+    targets, sources = np.add.outer(first * outputs, second), np.add.outer(a.sources * inputs, b.sources)
+    return taps_from(targets, sources, np.outer(a.weights, b.weights), (len(a.starts) - 1) * outputs), outer[1] * inputs
+
+
+def _unchanged(size: int) -> tuple[Taps, int]:
+    return Taps(np.arange(size + 1), np.arange(size), np.ones(size)), size
+
+
+def prepare(problem: Resize, threads: int) -> Prepared:
+    x, y, dtype = problem.x, problem.y, working_dtype(problem.y.dtype)
+    own, lanes = (
+        {each.axis: (problem.taps(each), x.shape[each.axis]) for each in problem.stretches},
+        VECTOR_BYTES // dtype.itemsize,
+    )
+    order = max(x, y, key=lambda each: each.size).memory_order()  # the smaller is the one to copy
+    spatial = [axis for axis in order if axis in own]
+    inner = [axis for axis in order[order.index(spatial[-1]) :] if axis not in own]
+    order = [*(axis for axis in order if axis not in spatial + inner), *spatial, *inner]
+    rows, pixels = functools.reduce(_both, map(own.get, spatial[:-1]), _unchanged(1)), own[spatial[-1]]  # type: ignore[arg-type]
+    channels, all_rows = x.pick(inner).size, y.size // y.pick([spatial[-1], *inner]).size
+    block = 1 if channels >= lanes // 2 or all_rows == 1 else min(2 * lanes, all_rows)
+    if block > 1:
+        pixels, channels = _both(pixels, _unchanged(channels)), 1
+    sides = [Side(taps.starts, taps.sources, inputs, len(taps.starts) - 1) for taps, inputs in (rows, pixels)]
+    weights = [read_only(taps.weights.astype(dtype)) for taps, _ in (rows, pixels)]
+
+    before, after, scratch = sides[1].inputs * channels, sides[1].outputs * channels, Layout(dtype)
+    regions = [scratch.floats(size) for size in (block * before, *[block * n * (block > 1) for n in (before, after)])]
+    task_rows = block * ceil_div(CELL_VALUES, block * max(before, after))
+    plan = Plan(sides[0], sides[1], channels, all_rows, task_rows, block, *regions)
+    cycles, tasks = x.size + y.size, ceil_div(all_rows, task_rows)
+    job = Job(_resize, dtype, plan, tasks=tasks, cycles=cycles, threads=threads, scratch=scratch.size)
+
+    def run(y: Any, x: Any) -> None:
+        job(y, x, *weights)
+
+    results, inputs = ([(each, Spec.dense(each.shape, dtype, order))] for each in (y, x))
+    return Prepared(staged(run, results, inputs, threads).run, 2 * job.nbytes)
