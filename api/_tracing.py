@@ -42,5 +42,7 @@ def debug_print(text: str, *arrays: Any) -> None:
         show(text, arrays)
         return
     words = tuple(None if _is_late(each) else str(each) for each in arrays)
-    values = [value_of(trace, each) for each, word in zip(arrays, words, strict=True) if word is None]
+    values = [
+        value_of(trace, check.whole_numbers(each)) for each, word in zip(arrays, words, strict=True) if word is None
+    ]
     trace.effects.append(operations.call(PRINT, values, PrintSettings(text, words, len(trace.effects))).result)

@@ -141,7 +141,7 @@ class Op:
 
 
 OPS: dict[str, Op] = {}
-SAVING: dict[Op, Op] = {}  # for some, a form with two more results, which its gradient needs
+SAVING: dict[Op, Op] = {}  # for some, a form with further results, which its gradient needs
 OTHER_TAGS: set[str] = set()  # of rewrites, and of the kernels that only fused functions use
 _editing = threading.Lock()
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numkern.dispatch.ops.rules import check_choice, promote, result_spec
-from numkern.dispatch.registry import Call, Op, Outcome
-from numkern.kernels.core.specs import Spec, xp_of
+from numkern.dispatch.registry import SAVING, Call, Op, Outcome
+from numkern.kernels.core.specs import Spec, working_dtype, xp_of
 from numkern.kernels.ctc import cpu
 from numkern.kernels.ctc.problem import Ctc, CtcSettings
 
@@ -46,10 +46,11 @@ def _loss_rule(
     return Outcome(loss, Ctc(log_probs, targets.shape[1], settings))
 
 
-def _grad_rule(log_probs: Spec, targets: Spec, *rest: Any) -> Outcome:
-    *_, out, settings = rest
-    gradient = result_spec(log_probs.shape, promote(log_probs=log_probs), out, like=log_probs)
-    return Outcome(gradient, Ctc(log_probs, targets.shape[1], settings, gradient))
+def _saving_rule(log_probs: Spec, *rest: Any) -> Outcome:
+    """The further result has the gradient of each sequence's own loss."""
+    plain = _loss_rule(log_probs, *rest)
+    gradient = Spec.dense(log_probs.shape, working_dtype(plain.result.dtype))
+    return Outcome(plain.result, plain.problem._replace(gradient=gradient), None, (gradient,))
 
 
 def _decode_rule(log_probs: Spec, lengths: Spec | None, out: Spec | None, settings: DecodeSettings) -> Outcome:
@@ -66,7 +67,7 @@ def _check_lengths(call: Call, name: str, lengths: Any, most: int, what: str) ->
         raise ValueError(f"{call.op}: {name}[{first}] is {lengths[first]}, but must be from 0 to the {most} {what}")
 
 
-def _check_values(call: Call, log_probs: Any, targets: Any, input_lengths: Any, target_lengths: Any, *_: Any) -> None:
+def _check_values(call: Call, log_probs: Any, targets: Any, input_lengths: Any, target_lengths: Any) -> None:
     (steps, classes), longest, blank = log_probs.shape[::2], targets.shape[1], call.settings.blank
     _check_lengths(call, "input_lengths", input_lengths, steps, "steps of log_probs")
     _check_lengths(call, "target_lengths", target_lengths, longest, "columns of targets")
@@ -90,8 +91,8 @@ def _has_sequences(call: Call) -> str | None:
 
 _ARRAYS = ("log_probs", "targets", "input_lengths", "target_lengths")
 CTC_LOSS = Op("ctc_loss", _ARRAYS, _loss_rule, check_values=_check_values)
-CTC_GRAD = Op("ctc_loss_grad", (*_ARRAYS, "weights"), _grad_rule, check_values=_check_values, public=False)
-for _op in (CTC_LOSS, CTC_GRAD):
+SAVING[CTC_LOSS] = CTC_LOSS.fused(_ARRAYS, _saving_rule, bundle=tuple, rigid_from=1)
+for _op in (CTC_LOSS, SAVING[CTC_LOSS]):
     _op.add_tuned("simd", cpu.prepare, requires=(_has_sequences,))
 CTC_DECODE = Op(
     "ctc_decode",

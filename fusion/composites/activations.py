@@ -21,7 +21,7 @@ def _softplus(x: Array) -> Array:
 
 @_activation
 def erf(x: Array, settings: NoSettings) -> Array:
-    return Tracer(x.trace, operations.pointwise("erf", [x.value], (x.dtype, x.dtype)))
+    return Tracer(x.tracing, operations.pointwise("erf", [x.value], (x.dtype, x.dtype)))
 
 
 @_activation

@@ -9,7 +9,7 @@ import numpy as np
 from numkern.dispatch.ops.attention import ATTENTION, ATTENTION_GRAD, AttentionSettings, stack_of
 from numkern.dispatch.registry import SAVING
 from numkern.fusion.composites.composite import Array, AsGiven, body_of
-from numkern.fusion.gradients.rules import Forward, apply, gradient_of, wide
+from numkern.fusion.gradients.rules import Forward, apply, gradient_of, wide, with_saved
 from numkern.fusion.tracing.functions.table import positions
 
 _CHUNK = 256
@@ -112,8 +112,7 @@ def _mask_gradient(dy: Array, saved: list[Array], inputs: list[Array], settings:
 
 @gradient_of(ATTENTION, SAVING[ATTENTION])
 def _attention_gradient(f: Forward) -> list[Any]:
-    # Where a user's kernel may run the forward pass, nothing was saved.
-    saved = apply(SAVING[ATTENTION], f.inputs, f.settings) if f.node.op is ATTENTION else f.results
+    saved = with_saved(f)
     dq, *shared = apply(ATTENTION_GRAD, (f.dy, *saved, *f.inputs), f.settings)
     if (members := stack_of(*f.inputs[:3])[1]) > 1:
         shared = [

@@ -42,12 +42,12 @@ class Problem(NamedTuple):
 
 
 def stop_gradient(x: Array) -> Array:
-    return Tracer(x.trace, views.stop_gradient(x.value))
+    return Tracer(x.tracing, views.stop_gradient(x.value))
 
 
 def picked(x: Array, indices: Array, axis: int) -> Array:
     """`np.take_along_axis` for indices that are known to be in range."""
-    return Tracer(x.trace, indexing.take_along_axis(x.value, indices.value, axis, checked=False))
+    return Tracer(x.tracing, indexing.take_along_axis(x.value, indices.value, axis, checked=False))
 
 
 def _results(body: Body, trace: Trace, inputs: Sequence[Value | None], dtype: np.dtype, settings: Any) -> list[Any]:
@@ -97,7 +97,7 @@ def _prepare(body: Body, on_reference: bool, call: Call) -> Prepared:
 
 def _gradient(body: Body, f: Forward) -> list[Any]:
     """The body is traced again, so the backward pass keeps nothing of it but its inputs."""
-    trace, inputs = f.y.trace, [each and views.identity(each) for each in f.node.inputs]
+    trace, inputs = f.y.tracing, [each and views.identity(each) for each in f.node.inputs]
     results = _results(body, trace, inputs, working_dtype(f.y.dtype), f.settings)
     seeds = [(y, dy.value) for y, dy in zip(results, f.cotangents, strict=True) if dy is not None]
     varying = [each for each in inputs if each and is_differentiable(each)]

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numkern.dispatch.fused.indexing import SCATTER_ADD, ScatterSettings
-from numkern.dispatch.ops.ctc import CTC_DECODE, CTC_GRAD, CTC_LOSS, DecodeSettings
+from numkern.dispatch.ops.ctc import CTC_DECODE, CTC_LOSS, DecodeSettings
+from numkern.dispatch.registry import SAVING
 from numkern.fusion.composites.composite import Array, AsGiven, body_of, picked
-from numkern.fusion.gradients.rules import Forward, apply, gradient_of, wide
+from numkern.fusion.gradients.rules import Forward, apply, gradient_of, wide, with_saved
 from numkern.fusion.graph.nodes import Type, placeholder
 from numkern.fusion.loops.running import loop_op
 from numkern.fusion.loops.scan import Carry, Loop
@@ -56,7 +57,7 @@ def _recursion(
     step: Callable[..., Sequence[Array]], start: Sequence[Array], lattice: _Lattice, *, reverse: bool
 ) -> list[Array]:
     """The last blanks and labels, and then all of them: after each step, or in reverse before it."""
-    trace, sequences = lattice.classes.trace, lattice[3:]
+    trace, sequences = lattice.classes.tracing, lattice[3:]
     old = [Tracer(trace, placeholder(each.value.type)) for each in start]
     *emitted, is_running = frame = [Tracer(trace, placeholder(Type(each.shape[1:], each.dtype))) for each in sequences]
     new: list[Array] = [np.where(is_running, a, b) for a, b in zip(step(*old, *emitted), old, strict=True)]
@@ -79,50 +80,48 @@ def _forward(lattice: _Lattice) -> tuple[Array, Array, Array]:
     return picked(np.logaddexp(blanks, _moved(labels, 1)), lattice.counts, 1), history[0], history[1]
 
 
-@body_of(CTC_LOSS)
-def _ctc_loss(
-    log_probs: Array, targets: AsGiven, input_lengths: AsGiven, target_lengths: AsGiven, settings: CtcSettings
-) -> Array:
-    lattice = _lattice(log_probs, targets, input_lengths, target_lengths, settings.blank)
-    losses = 0 - _forward(lattice)[0]
-    losses = np.where(losses == np.inf, 0, losses) if settings.zero_infinity else losses
-    if settings.reduction == "mean":
-        return (losses / np.maximum(lattice.counts, 1)).mean()
-    return losses.sum() if settings.reduction == "sum" else losses[:, 0]
-
-
-@body_of(CTC_GRAD)
-def _ctc_grad(
-    log_probs: Array,
-    targets: AsGiven,
-    input_lengths: AsGiven,
-    target_lengths: AsGiven,
-    weights: Array,
-    settings: CtcSettings,
-) -> Array:
-    lattice = _lattice(log_probs, targets, input_lengths, target_lengths, settings.blank)
+def _backward(lattice: _Lattice) -> list[Array]:
+    """The logarithms of the probability of the rest, from each blank and each label."""
 
     def step(blanks: Array, labels: Array, silence: Array, emitted: Array) -> tuple[Array, Array]:
         staying, labels = blanks + silence, labels + emitted
         blanks = np.logaddexp(staying, labels)
         return blanks, np.logaddexp(labels, _moved(np.where(lattice.differs, blanks, staying), -1))
 
+    return _recursion(step, (lattice.only(lattice.counts), lattice.only(lattice.counts - 1)), lattice, reverse=True)[2:]
+
+
+@body_of(SAVING[CTC_LOSS])
+def _with_gradient(
+    log_probs: Array, targets: AsGiven, input_lengths: AsGiven, target_lengths: AsGiven, settings: CtcSettings
+) -> tuple[Array, Array]:
+    lattice, classes = _lattice(log_probs, targets, input_lengths, target_lengths, settings.blank), log_probs.shape[2]
     total, *so_far = _forward(lattice)
-    rest = _recursion(step, (lattice.only(lattice.counts), lattice.only(lattice.counts - 1)), lattice, reverse=True)[2:]
-    silent, spoken = (np.exp(a + b - total) for a, b in zip(so_far, rest, strict=True))
-    classes = log_probs.shape[2]
+    silent, spoken = (np.exp(a + b - total) for a, b in zip(so_far, _backward(lattice), strict=True))
     shares = apply(SCATTER_ADD, (spoken, lattice.classes[None]), ScatterSettings(2, classes))
     shares = np.where(positions(shares, classes) == settings.blank, silent.sum(2, keepdims=True), shares)
-    is_counted = lattice.is_running & (total != -np.inf) if settings.zero_infinity else lattice.is_running
-    return np.where(is_counted, np.where(np.isfinite(total), shares * -weights[:, None], np.nan), 0)
+    is_dropped = (total == -np.inf) & settings.zero_infinity
+    gradient = np.where(lattice.is_running & ~is_dropped, np.where(np.isfinite(total), -shares, np.nan), 0)
+    losses: Array = np.where(is_dropped, 0, 0 - total)
+    if settings.reduction == "mean":
+        return (losses / np.maximum(lattice.counts, 1)).mean(), gradient
+    return losses.sum() if settings.reduction == "sum" else losses[:, 0], gradient
 
 
-@gradient_of(CTC_LOSS)
+@body_of(CTC_LOSS)
+def _ctc_loss(
+    log_probs: Array, targets: AsGiven, input_lengths: AsGiven, target_lengths: AsGiven, settings: CtcSettings
+) -> Array:
+    return _with_gradient(log_probs, targets, input_lengths, target_lengths, settings)[0]
+
+
+@gradient_of(CTC_LOSS, SAVING[CTC_LOSS])
 def _ctc_gradient(f: Forward) -> list[Any]:
+    _, gradient = with_saved(f)
     counts, weights = f.inputs[3], wide(f.dy)
     if f.settings.reduction == "mean":
         weights = weights / (np.maximum(counts.astype(weights.dtype), 1) * len(counts))
-    return [apply(CTC_GRAD, (*f.inputs, np.broadcast_to(weights, counts.shape)), f.settings), None, None, None]
+    return [gradient * weights[..., None], None, None, None]
 
 
 @body_of(CTC_DECODE)

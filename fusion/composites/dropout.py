@@ -42,7 +42,7 @@ def _draws(x: Array, seed: Array) -> Array:
     bits, key = _keys(seed)
     for axis, size in enumerate(x.shape):
         steps = np.arange(size, dtype=np.uint64) * math.prod(x.shape[axis + 1 :])
-        bits = bits + on_device(x.trace, steps.astype(np.uint32).reshape(size, *[1] * (x.ndim - 1 - axis)))
+        bits = bits + on_device(x.tracing, steps.astype(np.uint32).reshape(size, *[1] * (x.ndim - 1 - axis)))
     bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)  # MurmurHash3's factors
     bits = ((bits ^ (bits >> 13)) + key) * np.uint32(0xC2B2AE35)
     return (bits ^ (bits >> 16)) * np.uint32(0x9E3779B1)

@@ -20,8 +20,8 @@ def _along(x: Array, axis: int, taps: Taps) -> Array:
     places = taps.starts[:-1] + np.arange(np.diff(taps.starts).max())[:, None]
     is_real = places < taps.starts[1:]
     sources, weights = (np.where(is_real, each.take(places, mode="clip"), 0) for each in (taps.sources, taps.weights))
-    terms: Array = Tracer(x.trace, indexing.take(x.value, on_device(x.trace, sources).value, axis, checked=False))
-    factors = on_device(x.trace, weights.astype(x.dtype).reshape(*weights.shape, *[1] * (x.ndim - 1 - axis)))
+    terms: Array = Tracer(x.tracing, indexing.take(x.value, on_device(x.tracing, sources).value, axis, checked=False))
+    factors = on_device(x.tracing, weights.astype(x.dtype).reshape(*weights.shape, *[1] * (x.ndim - 1 - axis)))
     terms = terms if (weights == 1).all() else np.where(factors == 0, 0, terms * factors)
     return terms.sum(axis) if len(places) > 1 else terms.squeeze(axis)
 

@@ -78,8 +78,8 @@ def _cross_entropy_gradient(f: Forward) -> list[Any]:
     labels = labels.astype(np.int64)
     counted = labels != ignore_index
     weights = np.broadcast_to(dloss / counted.sum(dtype=dloss.dtype) if reduction == "mean" else dloss, labels.shape)
-    with logits.trace.device.selected():
-        classes = logits.trace.device.xp.arange(logits.shape[axis]).reshape(-1, *[1] * (labels.ndim - axis))
+    with logits.tracing.device.selected():
+        classes = logits.tracing.device.xp.arange(logits.shape[axis]).reshape(-1, *[1] * (labels.ndim - axis))
         if len(classes) <= 1 << 24:  # as floats, they are compared in vector code
             classes, labels = classes.astype(dloss.dtype), labels.astype(dloss.dtype)
     # A label's probability less 1 would lose its digits. It is minus the sum of the others.

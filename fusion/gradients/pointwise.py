@@ -197,7 +197,7 @@ def behind_activation(activation: Activation, dy: Tracer, kept: Tracer) -> Trace
     name, slope = name_and_slope(activation)
     if name == "relu":
         return apply(RELU_GRAD, (dy, kept), ReluSettings(slope))
-    return Tracer(dy.trace, operations.pointwise(f"{name}_grad", (dy.value, kept.value), (dy.dtype,) * 3))
+    return Tracer(dy.tracing, operations.pointwise(f"{name}_grad", (dy.value, kept.value), (dy.dtype,) * 3))
 
 
 @gradient_of(*ACTIVATION.values())

@@ -82,7 +82,7 @@ def _linear(f: Forward) -> list[Any]:
 
 
 def _zeros_like(array: Tracer) -> Tracer:
-    return Tracer(array.trace, zeros(array.value.type))
+    return Tracer(array.tracing, zeros(array.value.type))
 
 
 def _through_blocks(like: Tracer, w: Any, h: Tracer, in_idx: Tracer, out_idx: Tracer) -> Tracer:

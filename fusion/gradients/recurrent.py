@@ -47,7 +47,7 @@ def _back(f: Forward, real: Any, *arrays: Any) -> Back:
     # Where a user's kernel may run the forward pass, nothing was saved.
     gates, kept = (apply(SAVING[f.node.op], f.inputs, f.settings) if f.node.op in SAVING else f.results)[-2:]
     if dy is None:
-        dy = np.broadcast_to(Tracer(f.y.trace, value_of(f.y.trace, f.y.dtype.type(0))), f.y.shape)
+        dy = np.broadcast_to(Tracer(f.y.tracing, value_of(f.y.tracing, f.y.dtype.type(0))), f.y.shape)
     dy = dy[None] if problem.op == "lstm_cell" else dy
     dgates, *initial = apply(BACK[problem.op], (gates, kept, dy, real, *arrays), BackSettings(problem))
     dgates, kept = (each.reshape(len(each), math.prod(each.shape[1:-1]), each.shape[-1]) for each in (dgates, kept))

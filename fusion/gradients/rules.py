@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numkern.dispatch.call import outcome_of
-from numkern.dispatch.registry import Op
+from numkern.dispatch.registry import SAVING, Op
 from numkern.fusion.graph import operations, views
-from numkern.fusion.graph.nodes import Node, Type, Value, constant
+from numkern.fusion.graph.nodes import Node, Type, Value, constant, refusal
 from numkern.fusion.tracing.tracer import Tracer, trace_among
 from numkern.kernels.core.specs import Spec, working_dtype
 
@@ -69,6 +69,13 @@ def apply(op: Op, arrays: Sequence[Any], settings: Any) -> Any:
     node = operations.call(op, [None if array is None else array.value for array in arrays], settings)
     results = [Tracer(trace, value) for value in node.results]
     return results if op.bundle and (len(results) > 1 or op.bundle is tuple) else results[0]
+
+
+def with_saved(f: Forward) -> list[Any]:
+    """The results of an op's `SAVING` form. If a user's kernel may have run in its place, it runs now."""
+    if any(each is not None for each in f.cotangents[1:]):
+        raise refusal(f"{f.node.name} has no second derivative; gradients are first order")
+    return apply(SAVING[f.node.op], f.inputs, f.settings) if f.node.op in SAVING else f.results
 
 
 def wide(array: Tracer) -> Tracer:

@@ -77,14 +77,14 @@ def _prod(f: Forward) -> list[Any]:
 @gradient_of(*ASSEMBLIES)
 def _assembly(f: Forward) -> list[Any]:
     shape, parts, adds = f.settings
-    pieces = [Tracer(f.dy.trace, views.sliced(f.dy.value, part)) for part in parts]
+    pieces = [Tracer(f.dy.tracing, views.sliced(f.dy.value, part)) for part in parts]
     if len(f.inputs) == len(parts) or adds:
         return [f.dy] * (len(f.inputs) - len(parts)) + pieces
     # They are copied out first, so that the base's gradient can be cleared in place however many assignments there are.
     copies = [apply(REORDER, [piece], ReorderSettings(tuple(range(len(shape))))) for piece in pieces]
     zero = constant(np.zeros((), f.dy.dtype))
     return [
-        Tracer(f.dy.trace, assembled(SLICE_GRAD_ONTO, shape, [(part, zero) for part in parts], f.dy.value)),
+        Tracer(f.dy.tracing, assembled(SLICE_GRAD_ONTO, shape, [(part, zero) for part in parts], f.dy.value)),
         *copies,
     ]
 
@@ -120,7 +120,7 @@ def _concat(f: Forward) -> list[Any]:
 
 @gradient_of(SPLIT)
 def _split(f: Forward) -> list[Any]:
-    trace = f.y.trace
+    trace = f.y.tracing
     zero = Tracer(trace, trace.capture(np.zeros((), f.y.dtype)))
     pieces: list[Any] = [
         np.broadcast_to(zero, y.shape) if dy is None else dy for y, dy in zip(f.results, f.cotangents, strict=True)

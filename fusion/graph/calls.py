@@ -41,7 +41,8 @@ def results_of(
 ) -> list[Value | None]:
     """What the op's own node cannot hold follows it as nodes that rewrites can merge again."""
     if differentiating and op in SAVING and not any(kernel.from_user for kernel in op.kernels):
-        return [*operations.call(SAVING[op], inputs, settings).results[:-2]]
+        own = len(operations.call(op, inputs, settings).results)
+        return [*operations.call(SAVING[op], inputs, settings).results[:own]]
     if out is not None:
         outcome_of(op, [value and Spec.dense(*value.type) for value in (*inputs, out)], settings)
     beta = settings.beta if op.accumulates and out is not None else 0

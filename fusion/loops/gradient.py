@@ -74,7 +74,7 @@ def _backward_pass(trace: Trace, node: Node, cotangents: list[Value | None]) -> 
 
 
 def _gradients(back_op: Op, f: Forward) -> list[Any]:
-    trace = f.y.trace
+    trace = f.y.tracing
     back, inputs = _backward_pass(trace, f.node, [None if each is None else each.value for each in f.cotangents])
     found = {value: Tracer(trace, result) for value, result in zip(inputs, back.node(back_op).results, strict=True)}
     return [found.get(value) for value in f.settings.body.inputs]

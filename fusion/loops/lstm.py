@@ -130,7 +130,7 @@ def _step(
     transform: Callable[[Any, Any], Any], tree: Any, gates: Any, w_hh: Tracer, is_real: Any, before: list[Any]
 ) -> list[Value]:
     """y, and the new h, c and state."""
-    (h, c, *old), trace = before, gates.trace
+    (h, c, *old), trace = before, gates.tracing
     answer = transform(h, trees.unflatten(tree, old))
     if not isinstance(answer, tuple | list) or len(answer) != 2 or answer[0] is None:
         raise refusal(f"transform must return (extra, new_state), but it returned {answer!r}")

@@ -1,4 +1,4 @@
-"""Stops recurrent layers and attention from saving, and loops from computing, what nothing reads."""
+"""Stops layers from saving, and loops from computing, what nothing reads."""
 
 from numkern.dispatch.registry import SAVING
 from numkern.fusion.graph import operations
@@ -11,9 +11,10 @@ from numkern.fusion.rewrites.engine import Replacement, rewrite
 @rewrite("fusion", "simplify")
 def unread_gates(node: Node, graph: Graph) -> Replacement | None:
     plain = next((op for op, saving in SAVING.items() if saving is node.op), None)
-    if plain is None or any(map(graph.readers, node.results[-2:])):
+    results = operations.call(plain, node.inputs, node.settings).results if plain else []
+    if not results or any(map(graph.readers, node.results[len(results) :])):
         return None
-    return dict(zip(node.results, operations.call(plain, node.inputs, node.settings).results, strict=False))
+    return dict(zip(node.results, results, strict=False))
 
 
 @rewrite("fusion", "simplify")

@@ -28,7 +28,7 @@ class Filled(Convertible, np.lib.mixins.NDArrayOperatorsMixin):
     __array_priority__ = 100
 
     def __init__(self, trace: Trace, array: np.ndarray, origin: "tuple[Filled, Any] | None" = None) -> None:
-        self.trace, self.scope, self._array = trace, origin[0].scope if origin else trace.scope, array
+        self.tracing, self.scope, self._array = trace, origin[0].scope if origin else trace.scope, array
         self._origin = origin  # what it is a slice of, and by which index
         self._slices: weakref.WeakValueDictionary[int, Filled] = weakref.WeakValueDictionary()
 
@@ -39,7 +39,7 @@ class Filled(Convertible, np.lib.mixins.NDArrayOperatorsMixin):
         if self._origin:
             self._origin[0].turn_into_tracer()
             return
-        trace, family = self.trace, [self]
+        trace, family = self.tracing, [self]
         for member in family:
             family += member._slices.values()
         origins = [member._origin for member in family[1:]]
@@ -53,7 +53,7 @@ class Filled(Convertible, np.lib.mixins.NDArrayOperatorsMixin):
             member.__class__, member.__dict__ = Tracer, vars(tracer)  # type: ignore[assignment]
 
     def _has_views(self) -> bool:
-        self.trace.captures.release(self._array)
+        self.tracing.captures.release(self._array)
         if sys.getrefcount(self._array) > 2:
             gc.collect()  # a view may be garbage already
         return sys.getrefcount(self._array) > 2
@@ -61,11 +61,11 @@ class Filled(Convertible, np.lib.mixins.NDArrayOperatorsMixin):
     def __getitem__(self, key: Any) -> Any:
         items = views.items_of(key)
         if _traced_among(items) is not None:
-            return Tracer(self.trace, self.trace.capture(self._array))[key]
+            return Tracer(self.tracing, self.tracing.capture(self._array))[key]
         part = self._array[key]
         if not (all(map(views.is_basic, items)) and part.ndim):
             return part
-        view = Filled(self.trace, part, (self, key))
+        view = Filled(self.tracing, part, (self, key))
         self._slices[id(view)] = view
         return view
 
@@ -73,7 +73,7 @@ class Filled(Convertible, np.lib.mixins.NDArrayOperatorsMixin):
         if _traced_among([*views.items_of(key), *trees.flatten(values, containers.is_plain)[0]]) is None:
             self._array[key] = values.values() if isinstance(values, Filled) else values
         else:
-            writable(self.trace, self)[key] = values
+            writable(self.tracing, self)[key] = values
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_array"), name)
@@ -92,7 +92,7 @@ class Filled(Convertible, np.lib.mixins.NDArrayOperatorsMixin):
     def take_over(self, op: Op, arrays: Sequence[Any], settings: Any, out: Any) -> Any:
         if (traced := _traced_among((*arrays, out))) is not None:
             return traced.take_over(op, arrays, settings, out)
-        device = self.trace.device
+        device = self.tracing.device
 
         def call(given: list[Any], out: Any) -> Any:
             held = [device.holding(each) if isinstance(each, np.ndarray) else each for each in given]

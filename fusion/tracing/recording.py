@@ -62,7 +62,7 @@ def detached(returned: Any) -> Any:
     def new(leaf: Any) -> Any:
         if not isinstance(leaf, Tracer):
             return leaf
-        return leaf if leaf.is_weak else Tracer(leaf.trace, leaf.value)
+        return leaf if leaf.is_weak else Tracer(leaf.tracing, leaf.value)
 
     return trees.mapped(new, returned)
 

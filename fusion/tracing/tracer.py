@@ -53,8 +53,8 @@ class _Untraceable(TypeError, AttributeError):
 def _operator(function: np.ufunc, *, reflected: bool = False) -> Callable[..., "Tracer"]:
     def method(self: "Tracer", *other: Any) -> "Tracer":
         given = (*other, self) if reflected else (self, *other)
-        operands = [operand_of(self.trace, each) for each in given]
-        result = computed(self.trace, operations.ufunc(function, *operands))
+        operands = [operand_of(self.tracing, each) for each in given]
+        result = computed(self.tracing, operations.ufunc(function, *operands))
         result.is_weak = Value not in map(type, operands) and result.dtype.kind in "fc"
         if self.number:
             numbers = [each.number if isinstance(each, Tracer) else each for each in given]
@@ -107,7 +107,7 @@ class Tracer(StandIn):
     _path: tuple[Node, ...] | None = ()  # the views that lead here from its memory. None if NumPy might copy on the way
 
     def __init__(self, trace: Trace, value: Value, *, is_argument: bool = False) -> None:
-        self.trace, self._value, self._memory, self._writes = trace, value, Memory(trace.scope, value, is_argument), 0
+        self.tracing, self._value, self._memory, self._writes = trace, value, Memory(trace.scope, value, is_argument), 0
 
     @property
     def value(self) -> Value:
@@ -175,7 +175,7 @@ class Tracer(StandIn):
         return [(step.op, step.settings) for step in self._path] == [(step.op, step.settings) for step in other._path]
 
     def _new(self, function: Callable[..., Value], *args: Any, **kwargs: Any) -> "Tracer":
-        new = Tracer(self.trace, function(self.value, *args, **kwargs))
+        new = Tracer(self.tracing, function(self.value, *args, **kwargs))
         new.is_scalar = self.is_scalar and not new.shape
         return new
 
@@ -186,7 +186,7 @@ class Tracer(StandIn):
         if part.shape or any(item is ... for item in items):
             part.is_scalar = False
             return part
-        return computed(self.trace, part.value)
+        return computed(self.tracing, part.value)
 
     @_method
     def reshape(self, *shape: Any, order: str = "C") -> "Tracer":
@@ -312,7 +312,7 @@ class Tracer(StandIn):
         return METHODS["round"](self, decimals)
 
     def __setitem__(self, key: Any, values: Any) -> None:
-        METHODS["__setitem__"](writable(self.trace, self), views.items_of(key), values)
+        METHODS["__setitem__"](writable(self.tracing, self), views.items_of(key), values)
 
     def __getattr__(self, name: str) -> Any:
         if name in METHODS and hasattr(np.ndarray, name):
@@ -331,17 +331,17 @@ class Tracer(StandIn):
         elif more:
             raise refusal(f"np.{function.__name__} cannot be traced with {min(more)}=; {instead_of(min(more))}")
         else:
-            result = operations.ufunc(function, *[operand_of(self.trace, each) for each in inputs])
+            result = operations.ufunc(function, *[operand_of(self.tracing, each) for each in inputs])
         if out is None:
-            return computed(self.trace, result)
+            return computed(self.tracing, result)
         if type(out[0]) is np.ndarray and inputs[0] is out[0]:
-            self.trace.captures.release(out[0])
+            self.tracing.captures.release(out[0])
             references = sys.getrefcount(out[0])
             if is_rebound(out[0], references, sys._getframe(1)):
-                successor = Tracer(self.trace, self.trace.capture(out[0]))
-                self.trace.accumulators.note(successor, out[0])
+                successor = Tracer(self.tracing, self.tracing.capture(out[0]))
+                self.tracing.accumulators.note(successor, out[0])
                 out = (successor,)
-        target = writable(self.trace, out[0])
+        target = writable(self.tracing, out[0])
         if not np.can_cast(result.dtype, target.dtype, "same_kind"):
             raise refusal(f"the result of {function.__name__} is {result.dtype}, which cannot go into {target.dtype}")
         return overwritten(target, views.broadcast_to(operations.astype(result, target.dtype), target.shape))
@@ -364,22 +364,22 @@ class Tracer(StandIn):
         return _called(f"np.{function.__name__}", FUNCTIONS[function], args, kwargs)
 
     def take_over(self, op: Op, arrays: Sequence[Any], settings: Any, out: Any) -> Any:
-        self.trace.has_user_ops |= op.from_user
+        self.tracing.has_user_ops |= op.from_user
         with on_behalf_of(ours=2):  # `dispatch`, and the public function
             return self._called_op(op, arrays, settings, out)
 
     def _called_op(self, op: Op, arrays: Sequence[Any], settings: Any, out: Any) -> Any:
-        inputs: list[Any] = [None if array is None else operand_of(self.trace, array) for array in arrays]
+        inputs: list[Any] = [None if array is None else operand_of(self.tracing, array) for array in arrays]
         if Weak in map(type, inputs):
             dtype = operations.common_dtype(*filter(None, inputs))
             inputs = [operations.astype(x.value, dtype) if isinstance(x, Weak) else x for x in inputs]
-        old = None if out is None else value_of(self.trace, writable(self.trace, out))
-        values = calls.results_of(op, inputs, settings, old, self.trace.differentiating > 0)
+        old = None if out is None else value_of(self.tracing, writable(self.tracing, out))
+        values = calls.results_of(op, inputs, settings, old, self.tracing.differentiating > 0)
         if out is not None and values[0]:
             return overwritten(out, values[0])
         if op.bundle:
-            return op.bundle([value and Tracer(self.trace, value) for value in values])
-        return values[0] and Tracer(self.trace, values[0])
+            return op.bundle([value and Tracer(self.tracing, value) for value in values])
+        return values[0] and Tracer(self.tracing, values[0])
 
 
 def computed(trace: Trace, value: Value) -> Tracer:
@@ -430,7 +430,7 @@ def operand_of(trace: Trace, given: Any) -> Operand:
     if not isinstance(given, Tracer):
         return given if given.__class__ in _PYTHON_NUMBERS else trace.capture(given)
     value = given.value
-    if given.trace is not trace:
+    if given.tracing is not trace:
         raise refusal("these arrays were traced in different calls")
     return Weak(value) if given.is_weak else value
 
@@ -469,4 +469,4 @@ def traced(*values: Any) -> list[Any]:
 
 
 def trace_among(*values: Any) -> Trace:
-    return next(value.trace for value in values if isinstance(value, Tracer))
+    return next(value.tracing for value in values if isinstance(value, Tracer))

@@ -127,7 +127,6 @@ def _backward(
     steps: int,
     target: Target,
     total: float,
-    weight: float,
     gradient: Matrix,
 ) -> None:
     """The gradient is minus the share of the paths that emit each class at each step."""
@@ -159,9 +158,9 @@ def _backward(
             leaving = where(load(differs + (i + 1)) != 0.0, load(blanks + (i + 1)), load(staying + (i + 1)))
             store(labels + i, _either(load(labels + i), leaving))
         fill(row, plan.classes, 0.0)
-        row[plan.blank] = -weight * lane_sum(silent)
+        row[plan.blank] = -lane_sum(silent)
         for i in range(count):
-            row[target.labels[i]] -= weight * shares[i]
+            row[target.labels[i]] -= shares[i]
         copy(matrix_of(row, 0), shifted(gradient, step * gradient.row), 1, plan.classes, row)
 
 
@@ -181,7 +180,6 @@ def _ctc(
     log_probs: Bytes,
     targets: Table,
     lengths: Table,
-    weights: Floats,
 ) -> None:
     emitted, differs, row = (
         floats_at(scratch, plan.emitted),
@@ -203,7 +201,7 @@ def _ctc(
             result = Matrix(gradient + task * strides.sequence, strides.storage, strides.step, strides.label)
             _set(shifted(result, steps * result.row), plan.steps - steps, plan.classes, 0.0, row)
             if abs(total) < math.inf:
-                _backward(plan, scratch, frames, steps, target, total, weights[task], result)
+                _backward(plan, scratch, frames, steps, target, total, result)
             else:
                 _set(result, steps, plan.classes, 0.0 if is_dropped else math.nan, row)
 
@@ -213,7 +211,6 @@ def _strides(array: Spec) -> Strides:
 
 
 def prepare(problem: Ctc, threads: int) -> Prepared:
-    """Its run takes (loss, log_probs, targets, both lengths), or the gradient first and each loss's weight last."""
     (steps, batch, classes), longest, settings = problem.log_probs.shape, problem.longest, problem.settings
     side, scratch, backward = VECTOR_BYTES // _DTYPE.itemsize, Layout(_DTYPE), bool(problem.gradient)
     pitch = round_up(longest + 1, side) + 2 * side
@@ -226,12 +223,10 @@ def prepare(problem: Ctc, threads: int) -> Prepared:
     job = Job(_ctc, _DTYPE, plan, tasks=batch, cycles=cycles, threads=threads, scratch=scratch.size)
 
     @quietly
-    def run(result: np.ndarray, log_probs: np.ndarray, targets: np.ndarray, *per_sequence: np.ndarray) -> None:
-        losses, lengths = np.empty(batch), np.stack(per_sequence[:2], 1, dtype=np.int64, casting="unsafe")
-        weights = np.ascontiguousarray(per_sequence[2], _DTYPE) if backward else None
-        job(losses, result, log_probs, np.ascontiguousarray(targets, np.int64), lengths, weights)
-        if not backward:
-            losses /= np.maximum(lengths[:, 1], 1) * batch if settings.reduction == "mean" else 1
-            result[...] = losses if settings.reduction == "none" else losses.sum()
+    def run(loss: np.ndarray, gradient: np.ndarray | None, log_probs: np.ndarray, *integers: np.ndarray) -> None:
+        losses, lengths = np.empty(batch), np.stack(integers[1:], 1, dtype=np.int64, casting="unsafe")
+        job(losses, gradient, log_probs, np.ascontiguousarray(integers[0], np.int64), lengths)
+        losses /= np.maximum(lengths[:, 1], 1) * batch if settings.reduction == "mean" else 1
+        loss[...] = losses if settings.reduction == "none" else losses.sum()
 
-    return Prepared(run, job.nbytes)
+    return Prepared(run if backward else lambda loss, *inputs: run(loss, None, *inputs), job.nbytes)

@@ -22,5 +22,7 @@ def sorted_indices(problem: ScatterAdd, indices: Any, dtype: type) -> tuple[Any,
     """The indices of each line in ascending order, and where in the line each has stood."""
     own = problem.indices._replace(shape=(*problem.indices.compact().shape[:-1], problem.x.shape[-1]))
     targets = in_range(own.view(indices), problem.y.shape[-1])
-    sources = xp_of(indices).argsort(targets, -1, kind="stable")
-    return np.take_along_axis(targets, sources, -1).astype(dtype, "C"), sources.astype(dtype, "C")
+    # A plain sort of both in one number is several times as fast as a stable argsort.
+    xp, bits = xp_of(indices), own.shape[-1].bit_length()
+    both = xp.sort(targets << bits | xp.arange(own.shape[-1]), -1)
+    return (both >> bits).astype(dtype, "C"), (both & (1 << bits) - 1).astype(dtype, "C")

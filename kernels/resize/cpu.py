@@ -45,7 +45,11 @@ def _mix(side: Side, weights: Floats, output: int, x: Floats, y: Floats, width: 
     first, end, sources, step = side.starts[output], side.starts[output + 1], side.sources, lanes(x)
     if end - first == 1:
         a, weight = x + sources[first] * width, splat(weights[first], x)
-        for i in range(0, width, step):
+        whole = width - width % (2 * step)
+        for i in range(0, whole, 2 * step):
+            store(y + i, load(a + i) * weight)
+            store(y + (i + step), load(a + (i + step)) * weight)
+        for i in range(whole, width, step):
             store(y + i, load(a + i, width - i) * weight, width - i)
     elif end - first == 2:
         a, b = x + sources[first] * width, x + sources[first + 1] * width
@@ -84,12 +88,16 @@ def _resize(tasks: Tasks, scratch: Floats, plan: Plan, y: Floats, x: Floats, dow
         end = min((task + 1) * plan.task_rows, plan.all_rows)
         image, output = task * plan.task_rows // rows.outputs, task * plan.task_rows % rows.outputs
         for first in range(task * plan.task_rows, end, plan.block):
-            count = min(plan.block, end - first)
+            count, line = min(plan.block, end - first), mixed
             for row in range(count):
-                _mix(rows, down, output, x + image * rows.inputs * before, mixed + row * before, before)
+                source, tap = x + image * rows.inputs * before, rows.starts[output]
+                if plan.block == 1 and rows.starts[output + 1] == tap + 1 and down[tap] == 1:
+                    line = source + rows.sources[tap] * before
+                else:
+                    _mix(rows, down, output, source, mixed + row * before, before)
                 image, output = (image, output + 1) if output + 1 < rows.outputs else (image + 1, 0)
             if plan.block == 1:
-                _mix_pixels(pixels, across, mixed, y + first * after, plan.channels)
+                _mix_pixels(pixels, across, line, y + first * after, plan.channels)
             else:
                 turned, resized = floats_at(scratch, plan.turned), floats_at(scratch, plan.resized)
                 copy(matrix_of(mixed, before), transposed(matrix_of(turned, count)), count, before, x)

@@ -67,7 +67,7 @@ def _nan_to_num(x: Array, copy: bool = True, nan: Any = 0.0, posinf: Any = None,
         y = np.where(x == -math.inf, -most if neginf is None else neginf, y).astype(x.dtype, copy=False)
     else:
         y = x.copy()
-    return y if copy else overwritten(writable(x.trace, x), y.value)
+    return y if copy else overwritten(writable(x.tracing, x), y.value)
 
 
 @traces(np.diff)
@@ -88,7 +88,7 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
 def _erf(function: np.ufunc, x: Array) -> Tracer:
     """SciPy's."""
     dtype = _real_dtype(function, x)
-    return Tracer(x.trace, operations.pointwise("erf", [x.value], (dtype, dtype)))
+    return Tracer(x.tracing, operations.pointwise("erf", [x.value], (dtype, dtype)))
 
 
 @traces(method="ufunc.expit")
@@ -111,7 +111,7 @@ def _filled(trace: Any, shape: Any, value: Any, dtype: Any) -> Any:
 
 @traces(np.full_like)
 def _full_like(a: Array, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-    return _filled(a.trace, a.shape if shape is None else shape, fill_value, dtype or a.dtype)
+    return _filled(a.tracing, a.shape if shape is None else shape, fill_value, dtype or a.dtype)
 
 
 @traces(np.full)

@@ -60,7 +60,7 @@ def _with_arrays(x: Array, items: Sequence[Any]) -> list[Any]:
         if i in masks and not masks[i].ndim:
             raise refusal("indexing by True or False cannot be traced; use None, or a slice")
         arrays = masks[i].nonzero() if i in masks else [item]
-        found += [each if _is_whole(each) else Tracer(x.trace, indices_of(x.trace, each)) for each in arrays]
+        found += [each if _is_whole(each) else Tracer(x.tracing, indices_of(x.tracing, each)) for each in arrays]
     return found
 
 
@@ -129,7 +129,7 @@ def _assign(x: Array, key: Sequence[Any], values: Any) -> None:
     elif (places := _indexed(positions(x, x.size).reshape(x.shape), key)).size:
         # Of repeated indices the last counts, so each element looks up the value that ends in it.
         settings = LibrarySettings((x.size,), np.dtype(np.int32 if places.size < 2**31 else np.int64))
-        sources = Tracer(x.trace, operations.call(LAST_POSITIONS, [places.ravel().value], settings).result).reshape(
+        sources = Tracer(x.tracing, operations.call(LAST_POSITIONS, [places.ravel().value], settings).result).reshape(
             x.shape
         )
         chosen = np.where(sources >= 0, take(_fitted(values, x, places.shape), sources), x)
@@ -141,18 +141,18 @@ def _argsort(a: Array, axis: int | None = -1, kind: Any = None, order: None = No
     """It is always stable."""
     a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, normalize_axis_index(axis, a.ndim))
     return Tracer(
-        a.trace, operations.call(ARGSORT, [a.value], LibrarySettings(a.shape, np.dtype(np.intp), axis)).result
+        a.tracing, operations.call(ARGSORT, [a.value], LibrarySettings(a.shape, np.dtype(np.intp), axis)).result
     )
 
 
 @traces(np.sort)
 def _sort(a: Array, axis: int | None = -1, kind: Any = None, order: None = None, *, stable: Any = None) -> Tracer:
-    return Tracer(a.trace, indexing.take_along_axis(a.value, _argsort(a, axis).value, axis, checked=False))
+    return Tracer(a.tracing, indexing.take_along_axis(a.value, _argsort(a, axis).value, axis, checked=False))
 
 
 @traces(method="sort")
 def _sort_in_place(a: Array, axis: int = -1, kind: Any = None, order: None = None, *, stable: Any = None) -> None:
-    overwritten(writable(a.trace, a), _sort(a, axis).value)
+    overwritten(writable(a.tracing, a), _sort(a, axis).value)
 
 
 @traces(method="fill")

@@ -118,7 +118,7 @@ def _einsum(*operands: Any, dtype: Any = None, optimize: Any = False) -> Array:
         del pending[second]
     x, labels = _summed(pending[0], set(result))
     x = x.transpose([labels.index(label) for label in result if label in labels])
-    return computed(x.trace, x.reshape([sizes.get(label, 1) for label in result]).value)
+    return computed(x.tracing, x.reshape([sizes.get(label, 1) for label in result]).value)
 
 
 @traces(np.tensordot)
@@ -130,7 +130,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
         raise ValueError(f"the axes {ours} of the shape {a.shape} do not match the axes {theirs} of {b.shape}")
     left = [f"a{axis}" for axis in range(a.ndim)]
     right = [left[ours[theirs.index(axis)]] if axis in theirs else f"b{axis}" for axis in range(b.ndim)]
-    return computed(a.trace, _contracted((a, left), (b, right), set(left) ^ set(right))[0].value)
+    return computed(a.tracing, _contracted((a, left), (b, right), set(left) ^ set(right))[0].value)
 
 
 @traces(np.dot, method="dot")

@@ -52,29 +52,29 @@ def _no_out(out: None) -> None:
 
 @traces(np.sum, method="sum")
 def _sum(a: Array, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False) -> Array:
-    return computed(a.trace, operations.total(a.value, axis, dtype, out, keepdims))
+    return computed(a.tracing, operations.total(a.value, axis, dtype, out, keepdims))
 
 
 @traces(np.mean, method="mean")
 def _mean(a: Array, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False) -> Array:
-    return computed(a.trace, operations.mean(a.value, axis, dtype, out, keepdims))
+    return computed(a.tracing, operations.mean(a.value, axis, dtype, out, keepdims))
 
 
 @traces(np.max, np.amax, method="max")
 def _max(a: Array, axis: Any = None, out: None = None, keepdims: bool = False) -> Array:
-    return computed(a.trace, operations.reduced(MAX, a.value, axis, None, out, keepdims))
+    return computed(a.tracing, operations.reduced(MAX, a.value, axis, None, out, keepdims))
 
 
 @traces(np.min, np.amin, method="min")
 def _min(a: Array, axis: Any = None, out: None = None, keepdims: bool = False) -> Array:
-    return computed(a.trace, operations.reduced(MIN, a.value, axis, None, out, keepdims))
+    return computed(a.tracing, operations.reduced(MIN, a.value, axis, None, out, keepdims))
 
 
 @traces(np.var, method="var")
 def _var(
     a: Array, axis: Any = None, dtype: Any = None, out: None = None, ddof: float = 0, keepdims: bool = False
 ) -> Array:
-    return computed(a.trace, operations.variance(a.value, axis, dtype, out, ddof, keepdims))
+    return computed(a.tracing, operations.variance(a.value, axis, dtype, out, ddof, keepdims))
 
 
 def _root(squares: Array, degree: float = 2) -> Array:
@@ -96,7 +96,7 @@ def _prod(a: Array, axis: Any = None, dtype: Any = None, out: None = None, keepd
     axes, dtype = _axes(a, axis), np.ones(1, a.dtype).prod(dtype=dtype).dtype
     settings = LibrarySettings(_reduced_shape(a, axes, False), dtype, axes)
     product = operations.call(PROD, [operations.astype(a.value, dtype)], settings).result
-    return computed(a.trace, views.reshape(product, _reduced_shape(a, axes, keepdims)))
+    return computed(a.tracing, views.reshape(product, _reduced_shape(a, axes, keepdims)))
 
 
 @traces(np.any, method="any")
@@ -124,7 +124,7 @@ def _locating(op: Op) -> None:
             raise ValueError(f"attempt to get {op.name} of an empty sequence")
         settings = LibrarySettings(_reduced_shape(a, _axes(a, axis), False), np.dtype(np.intp), axis)
         found = operations.call(op, [a.value], settings).result
-        return computed(a.trace, views.reshape(found, _reduced_shape(a, _axes(a, axis), keepdims)))
+        return computed(a.tracing, views.reshape(found, _reduced_shape(a, _axes(a, axis), keepdims)))
 
 
 _locating(ARGMAX)
@@ -133,7 +133,7 @@ _locating(ARGMIN)
 
 @traces(np.cumsum, method="cumsum")
 def _cumsum(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
-    return Tracer(a.trace, indexing.cumsum(a.value, axis, dtype))
+    return Tracer(a.tracing, indexing.cumsum(a.value, axis, dtype))
 
 
 def _vector_norm(sizes: Array, order: float, axes: tuple[int, ...]) -> Array:
@@ -166,7 +166,7 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -
         norm = _vector_norm(values, 1 if ord == "nuc" else math.copysign(math.inf, ord), (-1,))
     else:
         raise ValueError(f"Invalid norm order {ord!r} for {'vectors' if len(axes) == 1 else 'matrices'}")
-    return computed(x.trace, views.reshape(norm.value, _reduced_shape(x, axes, keepdims)))
+    return computed(x.tracing, views.reshape(norm.value, _reduced_shape(x, axes, keepdims)))
 
 
 _REDUCING: dict[np.ufunc, Callable[..., Array]] = {
@@ -201,10 +201,10 @@ def _reduce(function: np.ufunc, array: Array, axis: Any = 0, dtype: Any = None, 
     if function in _REDUCING:
         return _REDUCING[function](array, axes, keepdims=keepdims)
     if empty:
-        return computed(array.trace, views.broadcast_to(constant(np.asarray(sample)), shape))
+        return computed(array.tracing, views.broadcast_to(constant(np.asarray(sample)), shape))
     rows = np.moveaxis(array, axes, range(len(axes)))
     rows = rows.reshape(math.prod(rows.shape[: len(axes)]), *shape)
-    return computed(array.trace, _folded(function, rows).value)
+    return computed(array.tracing, _folded(function, rows).value)
 
 
 @traces(method="ufunc.accumulate")

@@ -36,7 +36,7 @@ FUNCTIONS.update(
         np.ravel: Tracer.ravel,
         np.astype: Tracer.astype,
         np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
-        np.copy: lambda a: Tracer(a.trace, a.value),
+        np.copy: lambda a: Tracer(a.tracing, a.value),
         np.broadcast_to: lambda array, shape: array._broadcast(shape),
         np.matrix_transpose: lambda x: x.mT,
         np.reshape: lambda a, shape, order="C": a.reshape(shape, order=order),
@@ -55,7 +55,7 @@ def along(axis: int, index: Any) -> tuple[Any, ...]:
 def _concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = None) -> Tracer:
     arrays = traced(*arrays)
     values = [(each.ravel() if axis is None else each).astype(dtype or each.dtype, copy=False).value for each in arrays]
-    return Tracer(arrays[0].trace, assembly.concatenate(values, axis or 0))
+    return Tracer(arrays[0].tracing, assembly.concatenate(values, axis or 0))
 
 
 @traces(np.stack)
@@ -132,7 +132,7 @@ def _tile(A: Array, reps: Any) -> Tracer:
 def _triangle(keeps: np.ufunc) -> Callable[..., Tracer]:
     def triangle(m: Array, k: int = 0) -> Any:
         rows, columns = m.shape[-2:] if m.ndim > 1 else m.shape * 2
-        last = on_device(m.trace, np.clip(np.arange(rows) + k, -1, columns).astype(np.int32)[:, None])
+        last = on_device(m.tracing, np.clip(np.arange(rows) + k, -1, columns).astype(np.int32)[:, None])
         return np.where(keeps(positions(m, columns, dtype=np.int32), last), m, np.zeros((), m.dtype))
 
     return triangle

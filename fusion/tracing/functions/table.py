@@ -24,4 +24,4 @@ def traces(*functions: Any, method: str | None = None) -> Callable[[Function], F
 
 def positions(beside: Tracer, size: int, after: int = 0, dtype: Any = np.int64) -> Array:
     """`np.arange(size)`, with so many axes of length 1 after it."""
-    return on_device(beside.trace, np.arange(size, dtype=dtype).reshape(size, *[1] * after))
+    return on_device(beside.tracing, np.arange(size, dtype=dtype).reshape(size, *[1] * after))
