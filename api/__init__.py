@@ -5,7 +5,7 @@ from numkern._conv import conv, conv_backward, conv_grad_input, conv_grad_weight
 from numkern._fusion import define_op, explain, fuse, rewrite, value_and_grad, vjp
 from numkern._gemm import gemm, linear
 from numkern._layers import attention, dropout, resize, take
-from numkern._losses import binary_cross_entropy, cross_entropy, ctc_decode, ctc_loss
+from numkern._losses import binary_cross_entropy, ctc_decode, ctc_loss
 from numkern._norm import (
     batch_norm,
     batch_norm_grad,
@@ -37,7 +37,7 @@ from numkern._pointwise import (
 from numkern._pool import global_pool, pool, pool_grad
 from numkern._recurrent import gru, lstm, lstm_cell, lstm_custom, mdlstm
 from numkern._register import register
-from numkern._softmax import log_softmax, softmax
+from numkern._softmax import cross_entropy, log_softmax, softmax
 from numkern._sparse import block_gemv, block_ger
 from numkern._tracing import debug_print, stop_gradient
 from numkern.dispatch.options import options

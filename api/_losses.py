@@ -1,4 +1,4 @@
-"""The losses, and CTC's decoding."""
+"""Binary cross entropy, and CTC's loss and decoding."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -6,41 +6,8 @@ from numpy.typing import ArrayLike
 from numkern import _arguments as check
 from numkern.dispatch.call import dispatch
 from numkern.dispatch.ops.ctc import CTC_DECODE, CTC_LOSS, Decoded, DecodeSettings
-from numkern.dispatch.ops.softmax import CROSS_ENTROPY, CrossEntropySettings
 from numkern.fusion.composites import losses
 from numkern.kernels.ctc.problem import CtcSettings
-
-
-def cross_entropy(
-    logits: ArrayLike,
-    labels: ArrayLike,
-    *,
-    axis: int = -1,
-    ignore_index: int = -100,
-    reduction: str = "mean",
-    weight: ArrayLike | None = None,
-    label_smoothing: float = 0.0,
-) -> np.ndarray:
-    """The negative log-softmax of each label's logit.
-
-    Args:
-        logits: The classes lie along `axis`.
-        labels: Class numbers, with the shape of `logits` less that axis; or probabilities, with the shape of `logits`.
-        axis: The axis of the classes. PyTorch's is 1.
-        ignore_index: A class number that adds nothing to the loss and is not counted by the mean.
-        reduction: "mean", "sum", or "none" for each label's own loss.
-        weight: A factor for each class. With class numbers, the mean divides by the sum of their weights.
-        label_smoothing: The share of each label that is spread evenly over all classes.
-    """
-    axis, ignore_index = check.integer("axis", axis), check.integer("ignore_index", ignore_index)
-    settings = CrossEntropySettings(axis, ignore_index, check.word("reduction", reduction))
-    smoothing, labels = check.real("label_smoothing", label_smoothing), check.whole_numbers(labels)
-    if weight is None and not smoothing:
-        arrays = check.arrays(CROSS_ENTROPY.arrays, (logits, labels))
-        if arrays[0].shape != arrays[1].shape:
-            return dispatch(CROSS_ENTROPY, arrays, settings)
-    arrays = check.arrays(losses.WEIGHTED.arrays, (logits, labels, weight), optional=1)
-    return dispatch(losses.WEIGHTED, arrays, losses.WeightedSettings(settings, smoothing))
 
 
 def binary_cross_entropy(

@@ -13,13 +13,14 @@ from dask.array.core import Array
 from dask.array.utils import meta_from_array
 
 from numkern._dask.halos import gathered, spans_of
-from numkern._dask.tasks import BlockCall, StackCall, WindowCall
+from numkern._dask.tasks import NAMED, BlockCall, StackCall, WindowCall
 from numkern.dispatch.arrays import is_masked
 from numkern.dispatch.call import outcome_of, rehearsal
 from numkern.dispatch.ops.norm import batch_and_channel
 from numkern.dispatch.ops.pool import pooled_axes
 from numkern.dispatch.ops.rules import Layout, layout_of
 from numkern.dispatch.registry import OPS, Op, Outcome
+from numkern.fusion.composites.activations import COMPOSITE_ACTIVATIONS
 from numkern.kernels.core.specs import Spec
 from numkern.kernels.linalg.algorithms import ALGORITHMS
 from numkern.kernels.pointwise.problem import ACTIVATIONS
@@ -38,7 +39,7 @@ def lazy_result(op: Op, arrays: Sequence[Any], settings: Any, out: Any) -> Any:
 
 
 def _check(op: Op, arrays: Sequence[Any], out: Any) -> None:
-    if op.name not in _GRAPHS or OPS[op.name] is not op:
+    if op.name not in _GRAPHS or NAMED[op.name] is not op:
         raise TypeError(
             f"{op.name} does not take Dask arrays; compute them first, or call it on each block with map_blocks. "
             "The ops that do are conv, pool, lrn, batch_norm, the pointwise ops, concat and those of linalg"
@@ -157,6 +158,6 @@ _GRAPHS: dict[str, Callable[..., Any]] = {
     "lrn": _lrn,
     "batch_norm": _batch_norm,
     "concat": _concat,
-    **dict.fromkeys((*ACTIVATIONS, "add", "relu_grad"), _pointwise),
+    **dict.fromkeys((*ACTIVATIONS, *COMPOSITE_ACTIVATIONS, "add", "relu_grad"), _pointwise),
     **dict.fromkeys(ALGORITHMS, _linalg),
 }

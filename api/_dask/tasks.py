@@ -1,5 +1,6 @@
 """What a Dask worker does with one block. These objects travel, so they hold names and plain values."""
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,9 +12,11 @@ from numkern.dispatch import operands
 from numkern.dispatch.call import dispatch
 from numkern.dispatch.options import Options, current, exactly
 from numkern.dispatch.registry import OPS, Op
+from numkern.fusion.composites.activations import COMPOSITE_ACTIVATIONS
 from numkern.kernels.linalg.failures import moved
 
 Sides = tuple[int, int]
+NAMED = ChainMap(OPS, COMPOSITE_ACTIVATIONS)  # the approximate gelu is not a public op of its own
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class BlockCall:
         return self.run(blocks, self.settings)
 
     def run(self, blocks: Sequence[Any], settings: Any) -> Any:
-        op = OPS[self.op]
+        op = NAMED[self.op]
         with exactly(self.options):
             return dispatch(op, operands.arrays(Lazy(), op.arrays, tuple(blocks), optional=len(blocks) - 1), settings)
 

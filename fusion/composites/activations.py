@@ -51,3 +51,6 @@ def gelu_tanh(x: Array, settings: NoSettings) -> Array:
     return x * apply(
         ACTIVATION["sigmoid"], [near * (math.sqrt(8 / math.pi) * (1 + 0.044715 * (near * near)))], settings
     )
+
+
+COMPOSITE_ACTIVATIONS = {op.name: op for op in (erf, softplus, elu, hardsigmoid, mish, gelu_tanh)}

@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from numkern.dispatch.fused.assembly import ASSIGN, JOIN, PAD, AssemblySettings
 from numkern.dispatch.ops.pieces import CONCAT, ConcatSettings
+from numkern.dispatch.ops.rules import resized, result_spec
 from numkern.dispatch.registry import Op
 from numkern.fusion.graph import operations, views
 from numkern.fusion.graph.nodes import Node, Shape, Value, constant, refusal
@@ -19,6 +20,7 @@ from numkern.kernels.index.problem import Part
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 _CONV_MODES = {theirs: ours for ours, theirs in NUMPY_MODES.items()}
 _MOST_PIECES = 64  # that several axes' padding may multiply to in one step
+_MOST_PERIODS = 8  # of an axis's padding that are pieces of their own
 
 Pieces = Sequence[tuple[Part, Value]]  # each broadcasts to its part
 
@@ -123,13 +125,31 @@ def _with_copies(x: Value, widths: list[list[int]], mode: str) -> Value:
     return _with_copies(y, left, mode) if np.any(left) else y
 
 
+def _with_periods(x: Value, axis: int, before: int, after: int, mode: str) -> Value:
+    """Padding that is many times as long as its axis repeats one period, so its gradient is a plain sum."""
+    size, widths = x.shape[axis], [[0, 0] for _ in x.shape]
+    period = size if mode == "circular" else max(2 * size - 2 * (mode == "reflect"), 1)
+    widths[axis][1], first = period - size, -before % period
+    once, length = views.reshape_as(np.expand_dims, _with_copies(x, widths, mode), axis), before + size + after
+    copies = views.broadcast_to(once, resized(once.shape, axis, -(-(first + length) // period)))
+    whole = views.reshape(copies, resized(x.shape, axis, copies.shape[axis] * period))
+    return views.index(whole, (*[slice(None)] * axis, slice(first, first + length)))
+
+
 def pad(x: Value, pad_width: Any, mode: Any = "constant", **more: Any) -> Value:
     values = more.pop("constant_values", 0) if mode == "constant" else 0
     if mode not in _PAD_MODES or more:
         raise refusal(f"a traced np.pad takes the modes {', '.join(_PAD_MODES)}, and no option but constant_values")
     x, widths = operations.astype(x, x.dtype), _widths(x.shape, pad_width)
+    result_spec(tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)), x.dtype, None)
     if mode == "constant" or not x.shape:
         return _with_constants(x, widths, values)
     if any(size == 0 and any(pair) for size, pair in zip(x.shape, widths, strict=True)):
         raise ValueError(f"mode is {mode!r}, but an empty axis has nothing to pad with")
+    for axis, size in enumerate(x.shape):
+        if mode != "edge" and sum(widths[axis]) > _MOST_PERIODS * size:
+            x, widths[axis] = (
+                _with_periods(x, axis, widths[axis][0], widths[axis][1], _CONV_MODES.get(mode, mode)),
+                [0, 0],
+            )
     return _with_copies(x, widths, _CONV_MODES.get(mode, mode))

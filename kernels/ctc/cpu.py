@@ -65,7 +65,7 @@ class Plan(NamedTuple):
 
 class Target(NamedTuple):
     labels: Table
-    count: int
+    length: int
 
 
 @inline
@@ -80,7 +80,7 @@ def _either(a: Vector, b: Vector) -> Vector:
 def _emit(plan: Plan, frame: Bytes, target: Target, emitted: Floats) -> float:
     """Fetches the log-probabilities of the target's labels, and returns the blank's."""
     storage, stride, labels = plan.given.storage, plan.given.label, target.labels
-    for i in range(target.count):
+    for i in range(target.length):
         emitted[i] = decode_one(frame + labels[i] * stride, storage, emitted)
     return decode_one(frame + plan.blank * stride, storage, emitted)
 
@@ -108,15 +108,15 @@ def _forward(plan: Plan, scratch: Floats, frames: Bytes, steps: int, target: Tar
         silence = _emit(plan, frames + step * plan.given.step, target, emitted)
         new_blanks, new_labels = _rows(plan, history, step + 1 if plan.backward else (step + 1) % 2)
         new_labels[-1] = -math.inf
-        for i in range(0, target.count + 1, lanes(scratch)):  # two short loops overlap better than a long one
+        for i in range(0, target.length + 1, lanes(scratch)):  # two short loops overlap better than a long one
             store(new_blanks + i, _either(load(blanks + i), load(labels + (i - 1))))
-        for i in range(0, target.count + 1, lanes(scratch)):
+        for i in range(0, target.length + 1, lanes(scratch)):
             arrived = load(new_blanks + i)
             entering = where(load(differs + i) != 0.0, arrived, load(blanks + i))
             store(new_labels + i, _either(load(labels + i), entering) + load(emitted + i))
             store(new_blanks + i, arrived + silence)
         blanks, labels = new_blanks, new_labels
-    return lane_max(_either(splat(blanks[target.count], scratch), splat(labels[target.count - 1], scratch)))
+    return lane_max(_either(splat(blanks[target.length], scratch), splat(labels[target.length - 1], scratch)))
 
 
 @inline
@@ -135,7 +135,7 @@ def _backward(
         floats_at(scratch, plan.emitted),
         floats_at(scratch, plan.differs),
     )
-    later, row, count = floats_at(scratch, plan.later), floats_at(scratch, plan.classes_row), target.count
+    later, row, count = floats_at(scratch, plan.later), floats_at(scratch, plan.classes_row), target.length
     fill(later, 4 * plan.pitch, -math.inf)
     blanks, labels = _rows(plan, later, 0)  # the probability of the rest, from each state
     staying, shares = _rows(plan, later, 1)
@@ -190,7 +190,7 @@ def _ctc(
         steps, target = lengths[2 * task], Target(targets + task * plan.longest, lengths[2 * task + 1])
         fill(emitted, plan.pitch, -math.inf)
         fill(differs, plan.pitch, 1.0)
-        for i in range(1, target.count):
+        for i in range(1, target.length):
             differs[i] = 0.0 if target.labels[i] == target.labels[i - 1] else 1.0
         frames = log_probs + task * plan.given.sequence
         total = _forward(plan, scratch, frames, steps, target)

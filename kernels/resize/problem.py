@@ -1,6 +1,6 @@
 """Which inputs each output of a resize reads, and with which weights. They are PyTorch's."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,7 +58,7 @@ def _neighbours(stretch: Stretch, mode: str, align_corners: bool) -> tuple[np.nd
     if mode == "nearest" and after in (before, 2 * before):
         return outputs * before // after, np.ones(1)
     if mode == "nearest":  # float32's rounding decides some ties
-        real = np.float32 if max(before, after) < _EXACT_FLOATS else np.float64
+        real: Any = np.float32 if max(before, after) < _EXACT_FLOATS else np.float64
         return np.floor(outputs.astype(real) * real(step)), np.ones(1)
     if mode == "linear" and after == before:
         return outputs, np.ones(1)

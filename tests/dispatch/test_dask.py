@@ -12,12 +12,12 @@ from distributed import Client, LocalCluster
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from support import assert_close, random
-from support.op_table import ACTIVATIONS, CASES, PADDING_MODES, POOL_MODES
+from support.op_table import ACTIVATIONS, CASES, PADDING_MODES, POINTWISE, POOL_MODES
 
 import numkern as nk
 from numkern.dispatch.options import current
 
-LAZY_OPS = {"conv", "pool", "lrn", "batch_norm", "add", "relu_grad", "concat", *ACTIVATIONS}
+LAZY_OPS = {"conv", "pool", "lrn", "batch_norm", "add", "relu_grad", "concat", *ACTIVATIONS, *POINTWISE}
 
 
 def forbidden(*args, **kwargs):

@@ -88,3 +88,9 @@ def test_debug_print_shows_each_calls_values_in_order(wrap, capsys):
 def test_explain_prints_nothing(capsys):
     assert "debug_print" in ops_of(nk.explain(nk.fuse(lambda x: nk.debug_print("{}", x)), np.ones(2)))
     assert not capsys.readouterr().out
+
+
+@pytest.mark.parametrize("mode", ["reflect", "symmetric", "wrap"])
+@pytest.mark.parametrize("shape", [(3, 4), (1, 2)])
+def test_padding_of_many_periods(mode, shape):
+    check_fused(lambda x: np.pad(x, ((50, 7), (1, 101)), mode), random(shape))

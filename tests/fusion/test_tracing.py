@@ -10,6 +10,8 @@ import pytest
 from support import FORMS, assert_close, check_fused, ops_of, random
 
 import numkern as nk
+from numkern.dispatch import call
+from numkern.fusion.graph import operations
 from numkern.fusion.running import cache as programs
 from numkern.fusion.running import frozen
 
@@ -224,6 +226,8 @@ def test_the_cache_of_traces_is_bounded(freeze, monkeypatch):
     def memory_after(sizes):
         for size in sizes:
             f(np.ones((size, 200), np.float32))
+        for others in (call._of_product, operations._result_types):  # which are bounded by their entries
+            others.cache_clear()
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 

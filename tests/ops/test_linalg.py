@@ -246,8 +246,9 @@ def test_inside_a_fused_function(op, options):
     assert op in ops_of(nk.explain(nk.fuse(f), a, *b))
     with pytest.raises(np.linalg.LinAlgError, match=r"\(0, 0\)"):
         nk.fuse(f)(a * np.nan, *b)
-    with pytest.raises(TypeError, match=f"{op} has no gradient.*linalg"):
-        nk.vjp(f, a, *b)
+    if options.get("mode") == "raw":
+        with pytest.raises(TypeError, match="qr has no gradient with mode='raw'"):
+            nk.vjp(f, a, *b)
 
 
 def test_a_registered_kernel_gives_results_and_verdicts(registry):

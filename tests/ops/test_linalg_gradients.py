@@ -18,11 +18,6 @@ def positive(x):
     return x @ h(x) + np.eye(x.shape[-1], dtype=x.dtype)
 
 
-def with_real_diagonal(factor):
-    """PyTorch passes back the cotangent of its imaginary part, which is always 0."""
-    return factor.real, abs(factor) ** 2
-
-
 def through_vectors(values, *vectors):
     """What does not depend on their signs."""
     return values, *(abs(each) ** 2 for each in vectors)
@@ -38,9 +33,9 @@ CALLS = {
     "solve": (lambda m, a, b: m.solve(a, b), positive, SQUARE, (2, 1, 4, 2)),
     "solve_vector": (lambda m, a, b: m.solve(a, b), positive, SQUARE, (4,)),
     "slogdet": (lambda m, a: tuple(m.slogdet(a)), np.array, SQUARE),
-    "cholesky": (lambda m, a: with_real_diagonal(m.cholesky(a)), positive, SQUARE),
-    "cholesky_upper": (lambda m, a: with_real_diagonal(m.cholesky(a, upper=True)), positive, SQUARE),
-    "large": (lambda m, a: with_real_diagonal(m.cholesky(a)), positive, (40, 40)),
+    "cholesky": (lambda m, a: m.cholesky(a + h(a)), positive, SQUARE),
+    "cholesky_upper": (lambda m, a: m.cholesky(a + h(a), upper=True), positive, SQUARE),
+    "large": (lambda m, a: m.cholesky(a + h(a)), positive, (40, 40)),
     "eigvalsh": (lambda m, a: m.eigvalsh(a), positive, SQUARE),
     "eigh": (lambda m, a: through_vectors(*m.eigh(a)), positive, SQUARE),
     **{f"qr{s}": (lambda m, a: tuple(m.qr(a)), np.array, s) for s in (SQUARE, TALL, WIDE)},

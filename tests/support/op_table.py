@@ -71,7 +71,7 @@ LABELS = np.random.default_rng(0).integers(0, 21, (3, 5, 19))
 IN_IDX, OUT_IDX = np.random.default_rng(0).integers(0, 3, (7, 4)), np.random.default_rng(1).integers(0, 2, (7, 3), "u1")
 
 MASK = np.random.default_rng(0).random((2, 1, 21, 30)) < np.linspace(0, 1, 21)[:, None]  # the first row is empty
-ADDED = np.where(MASK[0], random((3, 21, 30)), -np.inf)
+ADDED = np.where(MASK[0], random((3, 21, 30), "float64"), -np.inf)
 TARGETS = np.array([[1, 1, 2, 3, 3, 3, 4, 1, 2], [2, 2, 4, *[-1] * 6], [0] * 9, [3, 3, 3, *[99] * 6]])
 CTC = TARGETS, np.array([17, 9, 5, 5], "u1"), np.array([9, 3, 0, 3], "i4")
 POINTWISE = ["erf", "softplus", "elu", "hardsigmoid", "mish"]

@@ -94,10 +94,19 @@ def test_train_digits_explains_bad_options(tmp_path):
 
 @pytest.mark.slow
 def test_read_digits_learns():
-    done = run("read_digits", "--epochs", "8")
+    done = run("read_digits", "--epochs", "12")
     assert done.returncode == 0, done.stderr
     assert float(re.search(r"Held-out accuracy: (.*)%", done.stdout)[1]) >= 90
     assert "at least 1" in run("read_digits", "--epochs", "0").stderr
+
+
+@pytest.mark.slow
+def test_segment_learns_and_draws(tmp_path):
+    done = run("segment", "--steps", "400", "--plot", tmp_path / "masks.png")
+    assert done.returncode == 0, done.stderr
+    assert min(map(float, re.findall(r"over union (.*)%", done.stdout))) >= 75
+    assert Image.open(tmp_path / "masks.png").size == (1200, 450)
+    assert "at least 1" in run("segment", "--steps", "0").stderr
 
 
 def test_kalman_agrees_with_numpy_and_plots(tmp_path):

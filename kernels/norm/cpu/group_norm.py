@@ -28,7 +28,7 @@ class Plan(NamedTuple):
 
 
 class Channels(NamedTuple):
-    count: int
+    size: int
     centre: Floats
     off: Floats  # the mean of x - centre
     var: Floats
@@ -56,7 +56,7 @@ _change_sums = summing(_changes)
 
 @inline
 def _measure_planes(plan: Plan, own: Channels, x: Floats, dy: Floats, backward: bool) -> None:
-    for c in range(own.count):
+    for c in range(own.size):
         values = x + c * plan.pixels
         own.centre[c], own.off[c], own.var[c] = moments_of(values, plan.pixels, True)
         if backward:
@@ -75,11 +75,11 @@ def _add(total: Floats, lost: Floats, term: Vector) -> None:
 
 @inline
 def _sum_pixels(plan: Plan, own: Channels, x: Floats, dy: Floats, backward: bool) -> None:
-    width, share = round_up(own.count, lanes(x)), 1 / plan.pixels
+    width, share = round_up(own.size, lanes(x)), 1 / plan.pixels
     fill(own.off, (ROWS - 1) * width, 0.0)
     for first in range(0, plan.pixels, _PIXELS):
-        for c in range(0, own.count, lanes(x)):
-            centre, left = load(own.centre + c), own.count - c
+        for c in range(0, own.size, lanes(x)):
+            centre, left = load(own.centre + c), own.size - c
             total = squares = changes = products = splat(0.0, x)
             for pixel in range(first, min(first + _PIXELS, plan.pixels)):
                 values = load(x + (pixel * plan.channels + c), left) - centre
@@ -100,22 +100,22 @@ def _sum_pixels(plan: Plan, own: Channels, x: Floats, dy: Floats, backward: bool
 def _measure_pixels(plan: Plan, own: Channels, x: Floats, dy: Floats, backward: bool) -> None:
     """The centres are the means of a sample of pixels. If one proves to be far off, all is summed again."""
     samples = min(plan.pixels, _PIXELS)
-    for c in range(0, own.count, lanes(x)):
-        first, total = load(x + c, own.count - c), splat(0.0, x)
+    for c in range(0, own.size, lanes(x)):
+        first, total = load(x + c, own.size - c), splat(0.0, x)
         for i in range(1, samples):
-            total += load(x + (i * (plan.pixels - 1) // (samples - 1) * plan.channels + c), own.count - c) - first
+            total += load(x + (i * (plan.pixels - 1) // (samples - 1) * plan.channels + c), own.size - c) - first
         store(own.centre + c, first + total * (1 / samples))
     for attempt in range(2):
         _sum_pixels(plan, own, x, dy, backward)
         is_far = False
-        for c in range(0, own.count, lanes(x)):
+        for c in range(0, own.size, lanes(x)):
             off = load(own.off + c)
             var = load(own.var + c) - off * off
             store(own.var + c, where(var < 0.0, 0.0, var))
             is_far |= any_lane(off * off > 6.0 * var)
         if attempt or not is_far:
             break
-        for c in range(0, own.count, lanes(x)):
+        for c in range(0, own.size, lanes(x)):
             store(own.centre + c, load(own.centre + c) + load(own.off + c))
 
 
@@ -135,14 +135,14 @@ def _combine(own: Channels, first: int, members: int, eps: float) -> float:
 @inline
 def _write(plan: Plan, own: Channels, y: Floats, x: Floats, dy: Floats, backward: bool) -> None:
     if plan.planar:
-        for c in range(own.count):
+        for c in range(own.size):
             centre, slope, level = splat(own.centre[c], x), splat(own.slope[c], x), splat(own.level[c], x)
             gain, end = splat(own.gain[c] if backward else 0.0, x), (c + 1) * plan.pixels
             for i in range(c * plan.pixels, end, lanes(x)):
                 result = (load(x + i, end - i) - centre) * slope + level
                 store(y + i, result + load(dy + i, end - i) * gain if backward else result, end - i)
     else:
-        count = own.count
+        count = own.size
         for first in range(0, plan.pixels * plan.channels, plan.channels):
             for c in range(0, count, lanes(x)):
                 i, left = first + c, count - c
@@ -170,7 +170,7 @@ def _measured(
 def forward(tasks: Tasks, scratch: Floats, plan: Plan, y: Floats, x: Floats, scale: Floats, shift: Floats) -> None:
     for task in tasks:
         own, _, first, start = _measured(plan, task, scratch, x, x, False)
-        for group in range(0, own.count, plan.members):
+        for group in range(0, own.size, plan.members):
             inverse = _combine(own, group, plan.members, plan.eps)
             for c in range(group, group + plan.members):
                 own.slope[c] = scale[first + c] * inverse
@@ -194,7 +194,7 @@ def backward(
     for task in tasks:
         own, sample, first, start = _measured(plan, task, scratch, x, dy, True)
         row = sample * plan.channels + first
-        for group in range(0, own.count, plan.members):
+        for group in range(0, own.size, plan.members):
             inverse, mean, slope = _combine(own, group, plan.members, plan.eps), 0.0, 0.0
             for c in range(group, group + plan.members):
                 product = (own.product[c] - float(own.off[c]) * own.change[c]) * inverse
