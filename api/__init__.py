@@ -1,5 +1,7 @@
 """Fast neural-network and linear-algebra kernels for NumPy and CuPy arrays, in pure Python compiled by Numba."""
 
+import importlib as _importlib
+
 from numkern import _njit, linalg
 from numkern._conv import conv, conv_backward, conv_grad_input, conv_grad_weight, conv_transpose
 from numkern._fusion import define_op, explain, fuse, rewrite, value_and_grad, vjp
@@ -120,3 +122,10 @@ for _name in set(__all__) - {"linalg"}:
 # What these return depends on their arrays' sizes, so `@njit` code can call them only in a fused function.
 _ONLY_FUSED = {"gru", "lstm", "lstm_cell", "mdlstm", "split"}
 _njit.make_callable(globals().get(name) or getattr(linalg, name) for name in _OPS.keys() - _ONLY_FUSED)
+
+
+def __getattr__(name: str) -> object:
+    """`nk.onnx` works without an import of its own, and costs nothing until it is used."""
+    if name == "onnx":
+        return _importlib.import_module("numkern.onnx")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -11,7 +11,7 @@ import numpy as np
 from numkern import _arguments as check
 from numkern._recurrent import lstm_custom
 from numkern.dispatch.call import dispatch
-from numkern.dispatch.explain import Explanation, explain_op
+from numkern.dispatch.explain import Explainable, Explanation, explain_op
 from numkern.dispatch.ops.pointwise import NoSettings
 from numkern.dispatch.registry import OPS, tag_set
 from numkern.fusion.fused import Frozen, Fused, explain_fused
@@ -74,9 +74,14 @@ copyreg.pickle(Frozen, _reduced)
 
 
 def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
-    """What `f(*args, **kwargs)` would run under the current options, for an op or a fused function. Runs no kernel."""
+    """What `f(*args, **kwargs)` would run under the current options, for an op, a fused function or an ONNX model.
+
+    It runs no kernel, except that a model is run.
+    """
     if isinstance(f, types.MethodType) and isinstance(f.__func__, Fused):
         args, f = (f.__self__, *args), f.__func__
+    if isinstance(owner := getattr(f, "__self__", f), Explainable):
+        return owner._explained(lambda: f(*args, **kwargs))
     if f is lstm_custom:  # it is a small fused function itself
         f = Fused(f)
     return explain_fused(f, args, kwargs) if isinstance(f, Fused) else explain_op(f, *args, **kwargs)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from numkern import _arguments as check
+from numkern.dispatch.arrays import as_array
 from numkern.dispatch.fused.library import PRINT, PrintSettings, show
 from numkern.fusion.composites import composite
 from numkern.fusion.graph import operations
@@ -14,11 +15,11 @@ from numkern.fusion.tracing.tracer import Tracer, value_of
 
 
 def stop_gradient(x: Any) -> Any:
-    """x's values, through which no gradient passes. x is an array, or a container of arrays."""
+    """A copy of x, through which no gradient passes. x is an array, or a container of arrays."""
 
     def stopped(leaf: Any) -> Any:
         if not isinstance(leaf, Tracer):
-            return leaf
+            return as_array("x", leaf).copy("K") if is_array(leaf) else leaf
         result = composite.stop_gradient(leaf)
         result.is_scalar, result.is_weak = leaf.is_scalar, leaf.is_weak
         return result

@@ -126,6 +126,14 @@ def run(arguments: argparse.Namespace) -> None:
     on_gpu = arguments.device == "cuda"
     if on_gpu and (arguments.startup or arguments.wheel or arguments.shapes or arguments.memory or arguments.threads):
         raise ValueError("--startup, --wheel, --shapes, --memory and --threads are for the CPU")
+    if (arguments.shape or arguments.value) and not arguments.model:
+        raise ValueError("--shape and --value are for the inputs of a --model")
+    if arguments.model:
+        if on_gpu or arguments.pattern or arguments.list or arguments.plot:
+            raise ValueError("--model runs on the CPU, and takes no pattern, --list or --plot")
+        from numkern.cli import bench_model  # which needs the onnx extra
+
+        return bench_model.run(arguments)
     if arguments.startup or arguments.wheel:
         return _startup(arguments.json, arguments.wheel)
     if arguments.memory or arguments.shapes:

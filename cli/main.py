@@ -1,11 +1,13 @@
 """The `numkern` command: its arguments and its errors."""
 
 import argparse
+import contextlib
 import importlib.util
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numkern as nk
 from numkern.benchmarks.harness.measure import Disagreement
@@ -16,6 +18,17 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
     return int(text)
+
+
+def _named(convert: Callable[[str], Any], example: str) -> Callable[[str], tuple[str, tuple[Any, ...]]]:
+    def parse(text: str) -> tuple[str, tuple[Any, ...]]:
+        name, _, numbers = text.rpartition("=")
+        with contextlib.suppress(ValueError):
+            if name:
+                return name, tuple(map(convert, filter(None, numbers.split(","))))
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form {example}")
+
+    return parse
 
 
 def _chart_path(text: str) -> Path:
@@ -48,6 +61,14 @@ def _parser() -> argparse.ArgumentParser:
         "--rounds", type=_positive, default=3, metavar="N", help="turns that each contestant gets (default: 3)"
     )
     command.add_argument("--plot", type=_chart_path, metavar="FILE", help="also draw the ratios")
+    command.add_argument("--model", type=Path, metavar="FILE", help="check, time and profile that ONNX model instead")
+    for flag, convert, example, text in (
+        ("--shape", int, "NAME=1,3,224,224", "of one of its inputs (default: the file's, with 1 for open sizes)"),
+        ("--value", float, "NAME=0,1,0", "of an input: one number or a vector (default: random, or 1 for integers)"),
+    ):
+        command.add_argument(
+            flag, type=_named(convert, example), action="append", default=[], metavar=example, help=text
+        )
     command.add_argument("--startup", action="store_true", help="time a new process's first calls instead")
     command.add_argument("--wheel", type=Path, metavar="FILE", help="as --startup, and from that wheel too")
     command.add_argument("--shapes", action="store_true", help="measure what new sizes cost a frozen network instead")

@@ -55,6 +55,13 @@ class Explanation:
         return "\n".join([header, *map(str.__add__, lines, notes), *(["rewrites", *attempts] if attempts else [])])
 
 
+class Explainable:
+    """Something that runs several programs, and can say which."""
+
+    def _explained(self, call: Callable[[], Any]) -> Explanation:
+        raise NotImplementedError
+
+
 def step_of(plan: Plan, source: str, layout: str | None = None) -> Step:
     """`layout` names the result's axes, if its op does not."""
     result, kernel = plan.call.results[0], plan.kernels[0]

@@ -33,7 +33,7 @@ def _peers_in(results: Sequence[Result]) -> list[str]:
     return sorted(peers, key=lambda peer: (not peer.startswith("PyTorch"), peer))
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     return f"{seconds * 1e6:.1f} us" if seconds < 1e-4 else f"{seconds * 1e3:.2f} ms"
 
 
@@ -67,7 +67,7 @@ def _network_table(results: Sequence[Result], setting: str, width: int) -> Table
     caption = f"{setting} {_RATIOS}"
     table = table_of(["case"], ["time", *(peer.replace(" ", "\n") for peer in peers)], caption)
     for r in results:
-        table.add_row(_wrapped(r.name, width - 13 - 9 * len(peers)), _duration(r.seconds), *_ratios(r, peers))
+        table.add_row(_wrapped(r.name, width - 13 - 9 * len(peers)), duration(r.seconds), *_ratios(r, peers))
     return table
 
 
@@ -80,7 +80,7 @@ def _op_table(results: Sequence[Result], setting: str, width: int) -> Table:
         table.add_row(
             name,
             r.kernel,
-            _duration(r.seconds),
+            duration(r.seconds),
             f"{r.rate:.{int(r.rate < 1000)}f} {r.unit}",
             "" if r.share_of_peak is None else f"{r.share_of_peak:.0%}",
             *ratios,

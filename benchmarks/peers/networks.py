@@ -1,6 +1,7 @@
 """The networks in PyTorch, ONNX Runtime and OpenVINO, all in float32."""
 
-import sys
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from numkern.benchmarks.cases.families import Network
 from numkern.benchmarks.cases.resnet import CLASSES, Weights, resnet
 from numkern.benchmarks.harness.timing import Run
-from numkern.dispatch.options import current
+from numkern.benchmarks.peers import runtimes
 
 _EPS = 1e-5
 
@@ -96,7 +97,7 @@ class _OnnxLayers:
         return self._node("Gemm", features, "head.w", "head.shift", transB=1)
 
 
-def _onnx_model(case: Network, weights: Weights, images: np.ndarray) -> bytes:
+def onnx_model(case: Network, weights: Weights, images: np.ndarray) -> bytes:
     from onnx import TensorProto, helper, numpy_helper
 
     layers = _OnnxLayers()
@@ -111,32 +112,9 @@ def _onnx_model(case: Network, weights: Weights, images: np.ndarray) -> bytes:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8).SerializeToString()
 
 
-def onnx_runtime_run(case: Network, arrays: list[Any]) -> Run | None:
-    if case.training:
-        return None
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = current().threads
-    session = onnxruntime.InferenceSession(_onnx_model(case, *arrays[:2]), options, ["CPUExecutionProvider"])
-    return lambda: session.run(None, {"images": arrays[1]})[0]
+def _of_model(run_of: Callable[[Any, dict[str, Any]], Run], case: Network, arrays: list[Any]) -> Run | None:
+    return None if case.training else run_of(onnx_model(case, *arrays[:2]), {"images": arrays[1]})
 
 
-def openvino_run(case: Network, arrays: list[Any]) -> Run | None:
-    if case.training:
-        return None
-    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # without it, OpenVINO reports nothing
-    import openvino
-
-    core = openvino.Core()
-    settings = {
-        "INFERENCE_PRECISION_HINT": "f32",  # the default is bfloat16 where the processor has it
-        "PERFORMANCE_HINT": "LATENCY",
-        "INFERENCE_NUM_THREADS": current().threads,
-        "ENABLE_CPU_PINNING": False,  # it would pin the other contestants' main thread too
-    }
-    request = core.compile_model(
-        core.read_model(_onnx_model(case, *arrays[:2])), "CPU", settings
-    ).create_infer_request()
-    return lambda: request.infer([arrays[1]], share_inputs=True)[0]
+onnx_runtime_run = functools.partial(_of_model, runtimes.onnx_runtime_run)
+openvino_run = functools.partial(_of_model, runtimes.openvino_run)

@@ -50,7 +50,12 @@ class PrintSettings(NamedTuple):
 
 
 def show(text: str, values: Any) -> None:
-    print(text.format(*(each.get() if is_cupy(each) else each for each in values)), flush=True)
+    try:
+        line = text.format(*(each.get() if is_cupy(each) else each for each in values))
+    except (LookupError, TypeError, ValueError) as error:
+        fits = "a {} for each value, with a format such as {:.2f} only for single numbers"
+        raise ValueError(f"debug_print: {text!r} must have {fits} ({error})") from None
+    print(line, flush=True)
 
 
 def _print(settings: PrintSettings, done: np.ndarray, *arrays: np.ndarray) -> None:

@@ -1,6 +1,7 @@
 """The rule and the tuned kernel of `resize`. `fusion/composites/` has its body."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from numkern.dispatch.ops.rules import check_choice, has_elements, layout_of, promote, result_spec
@@ -19,9 +20,11 @@ class ResizeSettings(NamedTuple):
     layout: str | None
 
 
-class ResizeGradSettings(NamedTuple):
-    resize: ResizeSettings
-    x_shape: tuple[int, ...]
+class ResampleSettings(NamedTuple):
+    stretches: tuple[Stretch, ...]
+    mode: str = ""
+    align_corners: bool = False
+    transposed: bool = False
 
 
 def _stretches(shape: tuple[int, ...], settings: ResizeSettings) -> tuple[Stretch, ...]:
@@ -44,21 +47,22 @@ def _stretches(shape: tuple[int, ...], settings: ResizeSettings) -> tuple[Stretc
 
 
 def _rule(x: Spec, out: Spec | None, settings: ResizeSettings) -> Outcome:
-    dtype, stretches, mode = promote(x=x), _stretches(x.shape, settings), settings.mode
+    stretches, mode = _stretches(x.shape, settings), settings.mode
     check_choice("mode", mode, ("nearest", "linear", "cubic"))
     if settings.align_corners and mode == "nearest":
         raise ValueError("align_corners is True, but that needs the mode 'linear' or 'cubic'")
-    shape = layout_of(x.shape, settings.layout).resized(x.shape, [each.after for each in stretches])
-    y = result_spec(shape, dtype, out, like=x)
-    return Outcome(y, Resize(x, y, stretches, mode, settings.align_corners), settings.layout)
+    return replace(
+        _resample_rule(x, out, ResampleSettings(stretches, mode, settings.align_corners)), layout=settings.layout
+    )
 
 
-def _grad_rule(dy: Spec, out: Spec | None, settings: ResizeGradSettings) -> Outcome:
-    dx = result_spec(settings.x_shape, promote(dy=dy), out, like=dy)
-    forward = _rule(dx, None, settings.resize)
-    return Outcome(dx, forward.problem._replace(x=dy, y=dx, transposed=True), forward.layout)
+def _resample_rule(x: Spec, out: Spec | None, settings: ResampleSettings) -> Outcome:
+    sizes = {each.axis: each.before if settings.transposed else each.after for each in settings.stretches}
+    y = result_spec(tuple(sizes.get(axis, size) for axis, size in enumerate(x.shape)), promote(x=x), out, like=x)
+    return Outcome(y, Resize(x, y, *settings))
 
 
-RESIZE, RESIZE_GRAD = Op("resize", ("x",), _rule), Op("resize_grad", ("dy",), _grad_rule, public=False)
-for _op in (RESIZE, RESIZE_GRAD):
+RESIZE = Op("resize", ("x",), _rule)
+RESAMPLE = Op("resample", ("x",), _resample_rule, public=False)  # along any axes, and for the gradient
+for _op in (RESIZE, RESAMPLE):
     _op.add_tuned("simd", cpu.prepare, requires=(has_elements,))

@@ -61,9 +61,13 @@ def _results(body: Body, trace: Trace, inputs: Sequence[Value | None], dtype: np
 
 
 def _options(call: Call, on_reference: bool) -> Options:
-    """Users' kernels and rewrites are for the calls that users make."""
+    """Users' kernels and rewrites are for the calls that users make. A layer must not be found in its own body."""
     theirs = [kernel.name for op in OPS.values() for kernel in op.kernels if kernel.from_user]
-    excluded = frozenset([*theirs, *(rewrite.name for rewrite in custom.registered())]) - {"reference", "simd", "cuda"}
+    excluded = frozenset([*theirs, "layers", *(rewrite.name for rewrite in custom.registered())]) - {
+        "reference",
+        "simd",
+        "cuda",
+    }
     return Options(frozenset(), excluded, frozenset(["reference"] * on_reference), call.threads, autotune=False)
 
 
@@ -105,7 +109,7 @@ def _gradient(body: Body, f: Forward) -> list[Any]:
     return [Tracer(trace, found[each]) if each in found else None for each in inputs]
 
 
-def body_of(op: Op, *, differentiable: bool = False) -> Callable[[Body], Body]:
+def body_of(op: Op, *, differentiable: bool = False, inlined: bool = False) -> Callable[[Body], Body]:
     """Gives an op that has its own rule the kernels of a body. A tuned kernel that it has comes before them.
 
     If the op may overwrite an input, the body's other results must not read that input after its first is known.
@@ -118,6 +122,8 @@ def body_of(op: Op, *, differentiable: bool = False) -> Callable[[Body], Body]:
         op.add(Kernel("reference", LAST_RESORT, plain))
         if differentiable:
             op.gradient = functools.partial(_gradient, body)
+        if inlined:
+            BODIES[op] = functools.partial(_expanded, body)
         return body
 
     return decorate
@@ -152,7 +158,5 @@ def composite(body: Body, *, inlined: bool = False, **traits: Any) -> Op:
     """
     names = tuple(inspect.signature(body).parameters)[:-1]
     op = Op(body.__name__.lstrip("_"), names, functools.partial(_rule, body, names), **traits)
-    body_of(op, differentiable=True)(body)
-    if inlined:
-        BODIES[op] = functools.partial(_expanded, body)
+    body_of(op, differentiable=True, inlined=inlined)(body)
     return op

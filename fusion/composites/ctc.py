@@ -10,11 +10,9 @@ from numkern.dispatch.ops.ctc import CTC_DECODE, CTC_LOSS, DecodeSettings
 from numkern.dispatch.registry import SAVING
 from numkern.fusion.composites.composite import Array, AsGiven, body_of, picked
 from numkern.fusion.gradients.rules import Forward, apply, gradient_of, wide, with_saved
-from numkern.fusion.graph.nodes import Type, placeholder
 from numkern.fusion.loops.running import loop_op
-from numkern.fusion.loops.scan import Carry, Loop
+from numkern.fusion.loops.scanning import scanned
 from numkern.fusion.tracing.functions.table import positions
-from numkern.fusion.tracing.tracer import Tracer
 from numkern.kernels.ctc.problem import CtcSettings
 
 _LOOP = loop_op("ctc")
@@ -57,16 +55,13 @@ def _recursion(
     step: Callable[..., Sequence[Array]], start: Sequence[Array], lattice: _Lattice, *, reverse: bool
 ) -> list[Array]:
     """The last blanks and labels, and then all of them: after each step, or in reverse before it."""
-    trace, sequences = lattice.classes.tracing, lattice[3:]
-    old = [Tracer(trace, placeholder(each.value.type)) for each in start]
-    *emitted, is_running = frame = [Tracer(trace, placeholder(Type(each.shape[1:], each.dtype))) for each in sequences]
-    new: list[Array] = [np.where(is_running, a, b) for a, b in zip(step(*old, *emitted), old, strict=True)]
-    carries = [Carry(a.value, b.value, c.value) for a, b, c in zip(old, new, start, strict=True)]
-    stepped = {each.value: whole.value for each, whole in zip(frame, sequences, strict=True)}
-    loop = Loop(
-        carries, stepped, {}, [each.value for each in (old if reverse else new)], len(lattice.silences), reverse
-    )
-    return [Tracer(trace, value) for value in loop.node(_LOOP).results]
+
+    def if_running(blanks: Array, labels: Array, silence: Array, emitted: Array, is_running: Array) -> list[Array]:
+        old = blanks, labels
+        new = [np.where(is_running, a, b) for a, b in zip(step(*old, silence, emitted), old, strict=True)]
+        return [*new, *(old if reverse else new)]
+
+    return scanned(_LOOP, if_running, start, lattice[3:], reverse=reverse)
 
 
 def _forward(lattice: _Lattice) -> tuple[Array, Array, Array]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from numkern.dispatch.ops.resize import RESIZE, RESIZE_GRAD, ResizeGradSettings
+from numkern.dispatch.ops.resize import RESAMPLE, RESIZE, ResampleSettings
 from numkern.dispatch.registry import Op
 from numkern.fusion.composites.composite import Array, body_of
 from numkern.fusion.gradients.rules import Forward, apply, gradient_of
@@ -33,10 +33,11 @@ def _resized(op: Op, x: Array, settings: Any) -> Array:
     return x
 
 
-for _op in (RESIZE, RESIZE_GRAD):
+for _op in (RESIZE, RESAMPLE):
     body_of(_op)(functools.partial(_resized, _op))
 
 
-@gradient_of(RESIZE)
+@gradient_of(RESIZE, RESAMPLE)
 def _resize_gradient(f: Forward) -> list[Any]:
-    return [apply(RESIZE_GRAD, [f.dy], ResizeGradSettings(f.settings, f.inputs[0].shape))]
+    _, _, stretches, mode, align_corners, transposed = f.problem
+    return [apply(RESAMPLE, [f.dy], ResampleSettings(stretches, mode, align_corners, not transposed))]

@@ -27,6 +27,6 @@ def _rule(x: Spec, indices: Spec, out: Spec | None, settings: TakeSettings) -> O
 TAKE = Op("take", ("x", "indices"), _rule, verdicts=(IndexError,), contracts=True)
 
 
-@body_of(TAKE, differentiable=True)
+@body_of(TAKE, differentiable=True, inlined=True)
 def _take(x: AsGiven, indices: AsGiven, settings: TakeSettings) -> Array:
     return x.take(indices if indices.size else indices.astype(int), settings.axis)

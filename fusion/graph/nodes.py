@@ -45,10 +45,10 @@ OUTPUT = Marker("output")
 
 class Source(NamedTuple):
     file: str
-    line: int
+    line: int | None = None  # without one, `file` describes the place, such as a node of a model
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+        return self.file if self.line is None else f"{self.file}:{self.line}"
 
 
 _inherited: ContextVar[Source | None] = ContextVar("numkern source", default=None)
@@ -69,8 +69,8 @@ class on_behalf_of:
     It is used in a trace or a compilation, whose context ends with them if Ctrl-C skips `__exit__`.
     """
 
-    def __init__(self, node: "Node | None" = None, ours: int = 0) -> None:
-        self._source = node.source if node else current_source(ours + 1)
+    def __init__(self, node: "Node | Source | None" = None, ours: int = 0) -> None:
+        self._source = node.source if isinstance(node, Node) else node or current_source(ours + 1)
 
     def __enter__(self) -> None:
         self._token = _inherited.set(self._source)

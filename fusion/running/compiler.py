@@ -19,6 +19,7 @@ from numkern.fusion.rewrites import (
     frozen,
     gradient_chain,
     inlining,
+    layers,
     reductions,
     simplify,
     unsaved,
@@ -58,6 +59,7 @@ def _compiled(graph: Graph, specs: Sequence[Spec], in_any_order: int) -> Program
             rewriter.sweep([rewrite])
         graph.kept = _for_user_kernels(graph, specs)
     rewriter.repeat([inlining.inline_composite, *simplify.FOLDING, *simplify.SHORTCUTS])
+    rewriter.repeat(layers.REWRITES)
     rewriter.repeat([*gradient_chain.REWRITES, *epilogue.REWRITES, *batch_norm.REWRITES])
     rewriter.sweep([frozen.fold_batch_norm])
     rewriter.sweep([frozen.pack_weights])

@@ -1,6 +1,7 @@
 """A rewritten graph as a list of steps, ready to run."""
 
 import dataclasses
+import time
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -138,18 +139,33 @@ class Program:
         return results
 
     def _run_steps(self, arrays: Sequence[np.ndarray], results: Sequence[np.ndarray], spare: np.ndarray) -> None:
-        device = self._device
         for step in () if self._has_run else self._steps:
             step.prepare()
+        slots = self._slots(arrays, results, spare)
+        for action in self._actions:
+            action(slots)
+        self._has_run = True
+
+    def _slots(self, arrays: Sequence[np.ndarray], results: Sequence[np.ndarray], spare: np.ndarray) -> Slots:
+        device = self._device
         memories = list(map(device.memory_of, (*results, spare)))
         slots: Slots = [*arrays, *self._rest]
         for slot in self._numbers:
             slots[slot] = device.holding(slots[slot])
         for slot, owner, start, spec in self._homes:
             slots[slot] = device.array_in(memories[owner], start, spec)
+        return slots
+
+    def seconds_of_steps(self, arrays: Sequence[np.ndarray], workspace: Workspace) -> list[float]:
+        """Runs it on the CPU a step at a time, which adds some microseconds to each."""
+        spare, seconds = workspace.borrow(self._nbytes, CPU), list[float]()
+        slots = self._slots(arrays, list(map(CPU.empty, self._results)), spare)
         for action in self._actions:
+            start = time.perf_counter()
             action(slots)
-        self._has_run = True
+            seconds += [time.perf_counter() - start] * isinstance(action, Step)
+        workspace.give_back(spare)
+        return seconds
 
     def _recorded(self) -> Tape:
         specs = [Spec.dense((self._nbytes,), _BYTE), *self._results, *self._inputs]

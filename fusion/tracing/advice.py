@@ -2,7 +2,7 @@
 
 _UNKNOWN_SIZE = (
     "the size of its result would depend on values. Keep the whole array and a mask instead, as in "
-    "np.where(mask, x, 0).sum() / mask.sum()"
+    "np.where(mask, x, 0).sum() / mask.sum() or x = np.where(mask, 2 * x, x)"
 )
 _BY_NAMES = {
     "mask nonzero flatnonzero argwhere extract compress trim_zeros": _UNKNOWN_SIZE,
@@ -12,7 +12,11 @@ _BY_NAMES = {
     "initial": "combine that value with the result",
     "out": "use what it returns",
     "dtype casting": "convert with astype",
-    "at put put_along_axis putmask place": "assign with x[indices] = values, or sum a mask's rows",
+    "at": "for sums, np.add.at(y, ids, x) is y + (np.arange(len(y))[:, None] == ids) @ x",
+    "correction": "use ddof",
+    "order": "transpose it first",
+    "cumprod": "use np.multiply.accumulate",
+    "put put_along_axis putmask place": "assign with x[indices] = values",
     "inv solve cholesky qr svd eigh eigvalsh slogdet": "call nk.linalg's function of that name",
     "det": "use nk.linalg.slogdet",
     "convolve correlate": "use nk.conv",

@@ -85,7 +85,7 @@ def _called(name: str, function: Callable[..., Any], args: Sequence[Any], kwargs
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next is None:  # the arguments did not bind
             reason = str(error).partition("() ")[2]
-            advice = instead_of(reason.rpartition(" ")[2].strip("'"), "leave that out")
+            advice = instead_of(reason.rpartition(" ")[2].strip("'"), "get that effect in another way")
             raise refusal(f"{name} cannot be traced with these arguments: it {reason}; {advice}") from error
         raise
 
@@ -116,8 +116,9 @@ class Tracer(StandIn):
         if self._writes != self._memory.writes:
             if self._memory.whole is None or self._path is None:
                 raise refusal(
-                    f"this array was changed at {self._memory.last_write}, with a reshape between the two; whether "
-                    "that is a view depends on the memory order, so reshape it again or use the changed array"
+                    f"this array shares memory with one that was changed at {self._memory.last_write}, through a "
+                    "reshape, a diagonal, a complex part or a traced index, which a trace cannot follow; assign to the "
+                    "whole array as in x[i, j] = values, take the view after the change, or copy it"
                 )
             self._value, self._writes = assembly.seen_through(self._memory.whole, self._path), self._memory.writes
         return self._value
@@ -168,6 +169,13 @@ class Tracer(StandIn):
             view._path = _path_between(self._path, self._value, view._value)
         return view
 
+    def as_view_of(self, other: "Tracer") -> "Tracer":
+        """For a result that NumPy would give as a view. A write into either makes the other unusable."""
+        if self.shape:
+            self._memory, self._writes, self._path = other._memory, other._memory.writes, None
+            self.is_read_only = other.is_read_only
+        return self
+
     def is_view_like(self, other: "Tracer") -> bool:
         """Whether both are known to be the same part of the same memory."""
         if self._memory is not other._memory or self._path is None or other._path is None:
@@ -181,7 +189,9 @@ class Tracer(StandIn):
 
     def __getitem__(self, key: Any) -> "Tracer":
         if not all(map(views.is_basic, items := views.items_of(key))):
-            return METHODS["__getitem__"](self, items)
+            part = METHODS["__getitem__"](self, items)
+            is_view = all(views.is_basic(item) or (isinstance(item, Tracer) and item.is_scalar) for item in items)
+            return part.as_view_of(self) if is_view else part
         part = self._view(views.index, items)
         if part.shape or any(item is ... for item in items):
             part.is_scalar = False
@@ -288,11 +298,14 @@ class Tracer(StandIn):
     def __int__(self) -> int:
         return int(float(self))
 
-    __complex__ = __index__ = item = tolist = _needs_values("a Python number", f"; compute with the array{_PRINTING}")
+    __complex__ = __index__ = item = tolist = _needs_values(
+        "a Python number", f"; compute with the array, as in attention(q * scale, ...){_PRINTING}"
+    )
     __array__ = __dlpack__ = _needs_values(
         "converting to a NumPy array",
         ". To index a plain array, write nk.take(table, ids); to assign to a part of one, make it with "
-        "np.zeros(shape, like=x); to make one of several, use np.stack",
+        "np.zeros(shape, like=x); to make one of several, use np.stack; for SciPy's softmax and its like, "
+        "use numkern's",
     )
 
     def _power(self, exponent: Any, out: Any = None) -> Any:

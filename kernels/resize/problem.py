@@ -1,4 +1,4 @@
-"""Which inputs each output of a resize reads, and with which weights. They are PyTorch's."""
+"""Which inputs each output of a resize reads, and with which weights. The modes are PyTorch's."""
 
 from typing import Any, NamedTuple
 
@@ -32,6 +32,7 @@ class Stretch(NamedTuple):
     before: int
     after: int
     step: float  # between outputs, in inputs
+    table: tuple[bytes, bytes] | None = None  # in place of the mode: each output's sources and weights, in float64
 
 
 class Resize(NamedTuple):
@@ -43,7 +44,7 @@ class Resize(NamedTuple):
     transposed: bool = False  # for the gradient, which goes from `after` to `before`
 
     def taps(self, stretch: Stretch) -> Taps:
-        sources, weights = _neighbours(stretch, self.mode, self.align_corners)
+        sources, weights = _neighbours(stretch, self.mode, self.align_corners, len(self.stretches))
         sources, targets = np.clip(sources, 0, stretch.before - 1).astype(np.int64), np.arange(stretch.after)[:, None]
         weights = np.broadcast_to(weights, sources.shape)
         if self.transposed:
@@ -51,11 +52,13 @@ class Resize(NamedTuple):
         return taps_from(targets, sources, weights, stretch.after)
 
 
-def _neighbours(stretch: Stretch, mode: str, align_corners: bool) -> tuple[np.ndarray, np.ndarray]:
+def _neighbours(stretch: Stretch, mode: str, align_corners: bool, rank: int) -> tuple[np.ndarray, np.ndarray]:
     """A row for each output."""
-    _, before, after, step = stretch
+    _, before, after, step, table = stretch
+    if table:
+        return np.frombuffer(table[0]).reshape(after, -1), np.frombuffer(table[1]).reshape(after, -1)
     outputs = np.arange(after)[:, None]
-    if mode == "nearest" and after in (before, 2 * before):
+    if mode == "nearest" and rank == 2 and after in (before, 2 * before):  # whatever the scale was
         return outputs * before // after, np.ones(1)
     if mode == "nearest":  # float32's rounding decides some ties
         real: Any = np.float32 if max(before, after) < _EXACT_FLOATS else np.float64

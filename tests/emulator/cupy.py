@@ -85,6 +85,9 @@ class ndarray:
     def __bool__(self):
         return bool(self.get())
 
+    def __int__(self):
+        return int(self.get())
+
     def __format__(self, spec):
         return format(self.get(), spec)
 
@@ -340,6 +343,9 @@ lib = SimpleNamespace(
 special = SimpleNamespace(
     **{name: functools.partial(_apply, getattr(scipy.special, name)) for name in ("erf", "expit", "ndtr", "softmax")}
 )
+fft = SimpleNamespace(**{name: functools.partial(_apply, getattr(np.fft, name)) for name in ("fft", "ifft")})
+maximum = functools.partial(_apply, np.maximum)
+maximum.at = functools.partial(_apply, np.maximum.at)
 ndimage = SimpleNamespace(correlate=functools.partial(_apply, scipy.ndimage.correlate))
 linalg = SimpleNamespace(
     **{

@@ -94,3 +94,27 @@ def test_explain_prints_nothing(capsys):
 @pytest.mark.parametrize("shape", [(3, 4), (1, 2)])
 def test_padding_of_many_periods(mode, shape):
     check_fused(lambda x: np.pad(x, ((50, 7), (1, 101)), mode), random(shape))
+
+
+VIEWS = {
+    "traced_row": lambda y: y[y[:, 0].argmax()],
+    "einsum_diagonal": lambda y: np.einsum("ii->i", y),
+    "einsum_transpose": lambda y: np.einsum("ij->ji", y),
+}
+
+
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.parametrize("written", [0, 1])
+def test_a_write_across_a_view_that_cannot_be_followed_is_never_lost(view, written):
+    def f(x):
+        pair = (y := x * 1), view(y)
+        pair[written][...] += 100
+        return pair[1 - written]
+
+    with pytest.raises(TypeError, match=r"shares memory with one that was changed at .*test_everyday_numpy.py"):
+        nk.fuse(f)(random((3, 3)))
+
+
+def test_stop_gradient_copies():
+    x = np.ones(3)
+    assert not np.shares_memory(nk.stop_gradient(x), x)

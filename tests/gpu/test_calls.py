@@ -31,11 +31,13 @@ def block(x, w):
 def test_a_call_runs_on_its_arrays_gpu_and_the_current_stream_without_waiting(emulated, case):
     with emulated.cuda.Device(1):
         args, kwargs = to_device(emulated, (case.args("float32"), case.kwargs))
-    waits = emulated.state.waits
+    if case.op in ("resize", "dropout", "ctc_loss", "ctc_decode"):  # a first call waits for its plan's tables
+        getattr(nk, case.op)(*args, **kwargs)
+    emulated.state.launches, waits = [], emulated.state.waits
     with emulated.cuda.Stream() as stream:
         result = getattr(nk, case.op)(*args, **kwargs)
-    checks = case.op == "cross_entropy" or "lengths" in kwargs or "sizes" in kwargs
-    checks += 2 * case.op.startswith("block")
+    checks = case.op in ("cross_entropy", "take", "ctc_decode") or "lengths" in kwargs or "sizes" in kwargs
+    checks += 2 * case.op.startswith("block") + 3 * (case.op == "ctc_loss")
     assert emulated.state.waits - waits == checks, "only the check of labels, lengths, sizes or indices waits"
     assert {(each.device, each.stream) for each in emulated.state.launches} == {(1, stream)}
     assert (result[0] if isinstance(result, tuple) else result).device.id == 1 and emulated.state.device == 0

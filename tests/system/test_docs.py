@@ -21,6 +21,8 @@ def public(name):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks_in(page, "python") and page != "docs/gpu.md"])
 def test_code_runs(page):
+    if page == "docs/onnx.md":
+        pytest.importorskip("torch")
     run_python("\n".join(blocks_in(page, "python")))
 
 

@@ -109,6 +109,15 @@ def test_segment_learns_and_draws(tmp_path):
     assert "at least 1" in run("segment", "--steps", "0").stderr
 
 
+def test_search_ranks_and_draws(tmp_path):
+    done = run("search", "--plot", tmp_path / "search.png")
+    if done.stderr.startswith("Cannot get"):
+        pytest.skip(done.stderr)
+    assert done.returncode == 0, done.stderr
+    assert {line.split()[1] for line in done.stdout.splitlines()[:3]} == {"Wrap", "Knead", "An"}
+    assert Image.open(tmp_path / "search.png").size == (1000, 320)
+
+
 def test_kalman_agrees_with_numpy_and_plots(tmp_path):
     done = run("kalman", "--tracks", "3000", "--plot", tmp_path / "kalman.png")
     assert done.returncode == 0, done.stderr

@@ -118,7 +118,8 @@ def _einsum(*operands: Any, dtype: Any = None, optimize: Any = False) -> Array:
         del pending[second]
     x, labels = _summed(pending[0], set(result))
     x = x.transpose([labels.index(label) for label in result if label in labels])
-    return computed(x.tracing, x.reshape([sizes.get(label, 1) for label in result]).value)
+    y = computed(x.tracing, x.reshape([sizes.get(label, 1) for label in result]).value)
+    return y.as_view_of(arrays[0]) if len(arrays) == 1 and set(everything) == set(result) else y
 
 
 @traces(np.tensordot)

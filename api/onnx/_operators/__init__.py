@@ -1,0 +1,22 @@
+"""ONNX's operators, as functions that work on plain arrays and on traced ones alike."""
+
+from numkern.onnx._operators import (  # noqa: F401  (they fill the table)
+    attention,
+    control,
+    draws,
+    elementwise,
+    indexing,
+    norms,
+    products,
+    quantised,
+    recurrent,
+    reductions,
+    resize,
+    sequences,
+    shapes,
+    signals,
+    windows,
+)
+from numkern.onnx._operators.table import OPERATORS
+
+__all__ = ["OPERATORS"]

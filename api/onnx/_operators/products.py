@@ -1,0 +1,33 @@
+"""Matrix products and determinants."""
+
+import numpy as np
+
+import numkern as nk
+from numkern.onnx._operators.table import Array, floating, like, operator
+
+
+@operator("MatMul")
+def matmul(a: Array, b: Array) -> Array:
+    if a.dtype.kind == "f":
+        return nk.gemm(a, b)
+    left, right = "...ij" if a.ndim > 1 else "j", "...jk" if b.ndim > 1 else "j"
+    return np.einsum(f"{left},{right}->...{'i' * (a.ndim > 1)}{'k' * (b.ndim > 1)}", a, b)
+
+
+@operator("Gemm")
+def _gemm(a: Array, b: Array, c: Array = None, *, alpha: float, beta: float, transA: int, transB: int) -> Array:
+    if b.ndim != 2:
+        raise ValueError(f"B has shape {b.shape}, but must be a matrix")
+    bias = None if c is None or not beta else c if beta == 1 else c * beta
+    return like(nk.gemm(floating(a.mT if transA and a.ndim > 1 else a), b.T if transB else b, bias, alpha=alpha), a)
+
+
+@operator("Einsum")
+def _einsum(*arrays: Array, equation: str) -> Array:
+    return np.einsum(equation, *arrays, optimize=True)
+
+
+@operator("Det")
+def _det(x: Array) -> Array:
+    sign, logarithm = nk.linalg.slogdet(floating(x).astype(np.float64), on_error="nan")
+    return like(sign * np.exp(logarithm), x)

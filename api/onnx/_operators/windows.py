@@ -1,0 +1,261 @@
+"""Convolutions and pools."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import numkern as nk
+from numkern.dispatch.ops.rules import check_choice, layout_of, resized
+from numkern.onnx._limits import checked_shape
+from numkern.onnx._operators.indexing import checked_indices, scattered
+from numkern.onnx._operators.table import (
+    Array,
+    Known,
+    beside,
+    define,
+    ints,
+    like,
+    operator,
+    positions,
+    wide,
+)
+
+Ints = list[int] | None
+
+
+class Windows(NamedTuple):
+    taps: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    padding: tuple[tuple[int, int], ...]
+
+    @property
+    def extents(self) -> list[int]:
+        return [(taps - 1) * dilation + 1 for taps, dilation in zip(self.taps, self.dilations, strict=True)]
+
+    @property
+    def geometry(self) -> dict[str, Any]:
+        return {"stride": self.strides, "padding": self.padding, "dilation": self.dilations}
+
+
+def _shared(total: int, auto_pad: str) -> tuple[int, int]:
+    total = max(total, 0)
+    return (total // 2, total - total // 2)[:: 1 if auto_pad == "SAME_UPPER" else -1]  # type: ignore[return-value]
+
+
+def _windows(
+    sizes: Sequence[int], taps: Sequence[int], strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
+) -> Windows:
+    check_choice("auto_pad", auto_pad or "NOTSET", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
+    rank = len(sizes)
+    strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
+    if not rank == len(taps) == len(strides) == len(dilations) == len(pads) / 2:
+        raise ValueError(
+            f"x has {rank} spatial axes, which the kernel {tuple(taps)}, strides, dilations and pads must fit"
+        )
+    windows = Windows(tuple(taps), tuple(strides), tuple(dilations), tuple(zip(pads[:rank], pads[rank:], strict=True)))
+    if not auto_pad.startswith("SAME"):
+        return windows
+    totals = (
+        extent - (size - 1) % stride - 1 for size, stride, extent in zip(sizes, strides, windows.extents, strict=True)
+    )
+    return windows._replace(padding=tuple(_shared(total, auto_pad) for total in totals))
+
+
+@operator("Conv")
+def conv(
+    x: Array,
+    w: Array,
+    b: Array = None,
+    *,
+    auto_pad: str = "NOTSET",
+    group: int = 1,
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    return nk.conv(
+        x, w, b, groups=group, **_windows(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad).geometry
+    )
+
+
+@operator("ConvTranspose")
+def _conv_transpose(
+    x: Array,
+    w: Array,
+    b: Array = None,
+    *,
+    auto_pad: str,
+    group: int,
+    dilations: Ints = None,
+    kernel_shape: Ints = None,
+    output_padding: Ints = None,
+    output_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    windows, sizes = _windows(x.shape[2:], w.shape[2:], strides, dilations, pads, "NOTSET"), x.shape[2:]
+    axes = zip(sizes, windows.strides, windows.extents, output_padding or [0] * len(sizes), strict=True)
+    whole = [(size - 1) * stride + extent + more for size, stride, extent, more in axes]
+    if output_shape or auto_pad.startswith("SAME"):
+        wanted = (output_shape or list(map(math.prod, zip(sizes, windows.strides, strict=True))))[-len(sizes) :]
+        windows = windows._replace(padding=tuple(_shared(a - b, auto_pad) for a, b in zip(whole, wanted, strict=True)))
+    else:
+        wanted = [size - sum(pair) for size, pair in zip(whole, windows.padding, strict=True)]
+    return nk.conv_transpose(x, w, b, groups=group, output_size=tuple(wanted), **windows.geometry)
+
+
+def _padded(x: Array, padding: Sequence[tuple[int, int]], value: Any = 0) -> Array:
+    widths = [(0, 0), (0, 0), *padding]
+    checked_shape((size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)), x.dtype)
+    return np.pad(x, widths, constant_values=value)
+
+
+def _lowest(dtype: np.dtype) -> Any:
+    return -np.inf if dtype.kind == "f" else np.iinfo(dtype).min
+
+
+def _pooled(x: Array, windows: Windows, mode: str, ceil_mode: int, count_include_pad: int = 1) -> Array:
+    more: dict[str, Any] = {"mode": mode, "ceil_mode": bool(ceil_mode), "layout": layout_of(x.shape, None).letters}
+    if all(max(pair) < taps for pair, taps in zip(windows.padding, windows.taps, strict=True)):
+        return nk.pool(x, windows.taps, count_include_pad=bool(count_include_pad), **windows.geometry, **more)
+    more |= windows.geometry | {"padding": 0}
+    y = nk.pool(_padded(x, windows.padding, _lowest(x.dtype) if mode == "max" else 0), windows.taps, **more)
+    if count_include_pad:
+        return y
+    return y / beside(
+        x, nk.pool(_padded(np.ones((1, 1, *x.shape[2:]), x.dtype), windows.padding), windows.taps, **more)
+    )
+
+
+def _places_under(sizes: Sequence[int], counts: Sequence[int], windows: Windows) -> list[np.ndarray]:
+    """For each axis, where each window's taps lie along it, as (windows, taps). They may lie outside."""
+    checked_shape((*counts, *windows.taps))
+    places = []
+    for axis, (taps, stride, dilation, (before, _)) in enumerate(zip(*windows, strict=True)):
+        shape = resized(resized((1,) * 2 * len(sizes), axis, counts[axis]), len(sizes) + axis, taps)
+        own = np.add.outer(np.arange(counts[axis]) * stride - before, np.arange(taps) * dilation).reshape(shape)
+        places.append(np.broadcast_to(own, (*counts, *windows.taps)).reshape(math.prod(counts), -1))
+    return places
+
+
+def _winners(x: Array, y: Array, windows: Windows, order: Any) -> Array:
+    """The flat index of each window's first maximum. A tap in the padding counts as the window's first real one."""
+    (batch, channels, *sizes), pixels = x.shape, math.prod(x.shape[2:])
+    places = _places_under(sizes, y.shape[2:], windows)
+    first = np.all([(each >= 0) & (each < size) for each, size in zip(places, sizes, strict=True)], 0)
+    places = [np.where(first, each, np.take_along_axis(each, first.argmax(1)[:, None], 1)) for each in places]
+    seen, named = (np.ravel_multi_index(places, sizes, "clip", each) for each in ("C", order))
+    best = x.reshape(batch * channels, pixels).take(beside(x, seen), 1).argmax(2)
+    found = beside(x, named)[positions(x, len(seen)), best] + positions(x, batch * channels, 1) * pixels
+    return found.reshape(y.shape)
+
+
+@operator("MaxPool")
+def _max_pool(
+    x: Array,
+    *,
+    auto_pad: str,
+    kernel_shape: list[int],
+    outputs: int,
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    storage_order: int = 0,
+    strides: Ints = None,
+) -> Any:
+    y = _pooled(x, windows := _windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad), "max", ceil_mode)
+    return y if outputs == 1 else (y, _winners(x, y, windows, "F" if storage_order else "C"))
+
+
+def _is_disputed(attributes: Mapping[str, Any]) -> bool:
+    """ONNX's tests count what a dilated last window overhangs, and ONNX Runtime does not."""
+    return (
+        attributes.get("ceil_mode", 0)
+        and attributes["count_include_pad"]
+        and max(attributes.get("dilations") or [1]) > 1
+    )
+
+
+@operator("AveragePool", declines=_is_disputed)
+def _average_pool(
+    x: Array,
+    *,
+    auto_pad: str,
+    kernel_shape: list[int],
+    count_include_pad: int,
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    windows = _windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    return _pooled(x, windows, "mean", ceil_mode, count_include_pad)
+
+
+@operator("LpPool")
+def _lp_pool(
+    x: Array,
+    *,
+    auto_pad: str,
+    kernel_shape: list[int],
+    p: int,
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    windows = _windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    return like(_pooled(abs(wide(x)) ** p, windows, "sum", ceil_mode) ** (1 / p), x)
+
+
+def _globally(mode: str, x: Array) -> Array:
+    if x.ndim not in (3, 4, 5):
+        return getattr(x, mode)(tuple(range(2, x.ndim)), keepdims=True)
+    return nk.global_pool(x, mode=mode).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
+
+
+define(
+    GlobalAveragePool=functools.partial(_globally, "mean"),
+    GlobalMaxPool=functools.partial(_globally, "max"),
+    GlobalLpPool=lambda x, *, p: like(_globally("sum", abs(wide(x)) ** p) ** (1 / p), x),
+)
+
+
+@operator("MaxUnpool")
+def _max_unpool(
+    x: Array,
+    indices: Array,
+    output_shape: Known = None,
+    *,
+    kernel_shape: list[int],
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    windows = _windows(x.shape[2:], kernel_shape, strides, None, pads, "NOTSET")
+    axes = zip(x.shape[2:], windows.strides, windows.taps, windows.padding, strict=True)
+    natural = (*x.shape[:2], *((size - 1) * stride + taps - sum(pair) for size, stride, taps, pair in axes))
+    shape = checked_shape(natural if output_shape is None else ints(output_shape))
+    zeros = np.broadcast_to(beside(x, 0, x.dtype), math.prod(shape))
+    return scattered(zeros, checked_indices(indices, len(zeros)), x).reshape(shape)
+
+
+@operator("Col2Im")
+def _col_2_im(
+    x: Array, image_shape: Known, block_shape: Known, *, dilations: Ints = None, pads: Ints = None, strides: Ints = None
+) -> Array:
+    sizes, taps = checked_shape(ints(image_shape)), checked_shape(ints(block_shape))
+    windows, pixels = _windows(sizes, taps, strides, dilations, pads, "NOTSET"), math.prod(sizes)
+    axes = zip(sizes, windows.padding, windows.extents, windows.strides, strict=True)
+    places = _places_under(
+        sizes, [(size + sum(pair) - extent) // stride + 1 for size, pair, extent, stride in axes], windows
+    )
+    is_inside = np.all([(each >= 0) & (each < size) for each, size in zip(places, sizes, strict=True)], 0)
+    flat = np.where(is_inside, np.ravel_multi_index(places, sizes, "clip"), pixels).T  # the padding's go to a spare row
+    terms = x.reshape(-1, flat.size).T
+    zeros = np.broadcast_to(beside(x, 0, x.dtype), (pixels + 1, terms.shape[1]))
+    return scattered(zeros, beside(x, flat), terms, "add")[:-1].T.reshape(len(x), -1, *sizes)

@@ -1,0 +1,37 @@
+"""An ONNX model in ONNX Runtime and in OpenVINO, in float32. It is a path or bytes, and a run gives all its outputs."""
+
+import sys
+from typing import Any
+
+from numkern.benchmarks.harness.timing import Run
+from numkern.dispatch.options import current
+
+
+def onnx_runtime_run(model: Any, feeds: dict[str, Any]) -> Run:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = current().threads, 4
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return lambda: session.run(None, feeds)
+
+
+def openvino_run(model: Any, feeds: dict[str, Any]) -> Run:
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # without it, OpenVINO reports nothing
+    import openvino
+
+    core = openvino.Core()
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",  # the default is bfloat16 where the processor has it
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": current().threads,
+        "ENABLE_CPU_PINNING": False,  # it would pin the other contestants' main thread too
+    }
+    graph = core.read_model(model)
+    graph.reshape({name: list(array.shape) for name, array in feeds.items()})  # it is fastest with fixed shapes
+    request = core.compile_model(graph, "CPU", settings).create_infer_request()
+    return lambda: list(request.infer(feeds, share_inputs=True).to_tuple())
+
+
+RUNTIMES = {"ONNX Runtime": onnx_runtime_run, "OpenVINO": openvino_run}

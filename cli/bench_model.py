@@ -1,0 +1,74 @@
+"""`numkern bench --model`."""
+
+import argparse
+from collections import Counter
+
+from rich.table import Table
+from rich.text import Text
+
+import numkern as nk
+from numkern.benchmarks import peers
+from numkern.benchmarks.harness import machine, report
+from numkern.benchmarks.harness.measure import Disagreement
+from numkern.benchmarks.harness.models import OURS, TOLERANCE, ModelResult, feeds_for, measure_model
+from numkern.benchmarks.harness.timing import keep_freed_memory
+from numkern.dispatch.options import current
+from numkern.onnx import load
+from numkern.onnx._limits import quoted
+
+_SLOWEST = 20
+
+
+def _contestants(result: ModelResult) -> Table:
+    table = report.table_of(["runtime"], ["time", "numkern's speed", "largest difference"])
+    table.add_row(OURS, report.duration(result.seconds))
+    for peer, seconds in result.peer_seconds.items():
+        difference = result.differences[peer]
+        shown = (
+            "not compared" if result.is_random else "other shapes or NaN" if difference is None else f"{difference:.1e}"
+        )
+        table.add_row(peer, report.duration(seconds), f"{seconds / result.seconds:.2f}x", shown)
+    return table
+
+
+def _profiles(result: ModelResult) -> list[Table]:
+    total, counts = sum(step.seconds for step in result.steps) or 1, Counter(step[:2] for step in result.steps)
+    sums = {kind: sum(step.seconds for step in result.steps if step[:2] == kind) for kind in counts}
+    kinds = report.table_of(["op", "kernel"], ["steps", "time", "share"])
+    for kind in sorted(sums, key=sums.__getitem__, reverse=True):
+        kinds.add_row(*map(Text, kind), str(counts[kind]), report.duration(sums[kind]), f"{sums[kind] / total:.1%}")
+    caption = f"The slowest of {len(result.steps)} steps, each timed on its own. --json has them all, in order."
+    steps = report.table_of(["op", "kernel", "from"], ["time", "share"], caption)
+    for *names, seconds in sorted(result.steps, key=lambda step: -step.seconds)[:_SLOWEST]:
+        steps.add_row(*map(Text, names), report.duration(seconds), f"{seconds / total:.1%}")
+    return [kinds, steps]
+
+
+def _show(result: ModelResult) -> None:
+    notes = [f"{quoted(name)}: {'x'.join(map(str, shape)) or 'one number'}" for name, shape in result.shapes.items()]
+    notes += [f"{peer} cannot run it: {reason}" for peer, reason in result.failures.items()]
+    notes += ["The model draws random numbers, so its results cannot be compared."] * result.is_random
+    notes += ["Nothing has checked the results: pip install onnxruntime"] * (
+        not result.differences and not result.failures
+    )
+    report.console().print(Text("\n".join(notes)), _contestants(result), *_profiles(result))
+
+
+def run(arguments: argparse.Namespace) -> None:
+    keep_freed_memory()
+    model = load(arguments.model)
+    feeds = feeds_for(model, dict(arguments.shape), dict(arguments.value))
+    with nk.options(threads=arguments.threads), peers.limited_to(current().threads):
+        try:
+            result = measure_model(model, str(arguments.model), feeds, arguments.rounds)
+        except (IndexError, TypeError) as error:
+            raise ValueError(error) from None
+        facts = machine.describe()
+    if arguments.json:
+        fields = result._asdict() | {"steps": [step._asdict() for step in result.steps]}
+        print(report.as_json(machine=facts, model=str(arguments.model), **fields))
+    else:
+        _show(result)
+    wrong = [peer for peer, difference in result.differences.items() if difference is None or difference > TOLERANCE]
+    if wrong and len(wrong) == len(result.differences) and not result.is_random:
+        raise Disagreement(f"numkern's results differ from those of {' and '.join(wrong)}")

@@ -1,0 +1,68 @@
+"""ONNX models, the layers' gradients and everyday NumPy on GPU arrays."""
+
+import functools
+
+import numpy as np
+import pytest
+from support import assert_close, random
+from support.gpu import check_fused_on_gpu, is_emulated, to_device, to_host, with_gradients
+from support.numpy_cases import EVERYDAY, IDS
+from support.onnx_models import check_node_test, node_tests, parsed
+
+import numkern as nk
+
+
+@pytest.mark.parametrize("name", [name for name in EVERYDAY if name != "special"])
+def test_everyday_numpy(cp, name):
+    arrays = random((4, 5, 6)), random((5, 6), seed=1), IDS
+    check_fused_on_gpu(
+        cp, lambda x, y, i: with_gradients(lambda x, y: EVERYDAY[name](x, y, i))(x, y), *arrays, tolerance=1e-4
+    )
+
+
+LAYERS = {
+    "norms": lambda x, a: (nk.group_norm(x, 2, a[:4], a[1:5]), nk.rms_norm(x, a)),
+    "resize": lambda x, a: nk.resize(x, (7, 4), mode="linear"),
+    "attention": lambda x, a: nk.attention(x, x[:, :2], x[:, 2:], a[:5], causal=True),
+    "dropout": lambda x, a: nk.dropout(x, 0.5, 3),
+    "ctc": lambda x, a: nk.ctc_loss(
+        x[0], *(np.full_like(a, n, int, shape=s) + 0 * a.argmax() for n, s in ((1, (5, 2)), (4, 5), (2, 5)))
+    ),
+    "linalg": lambda x, a: nk.linalg.solve(nk.linalg.cholesky(x @ x.mT + 1), a[:5]),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_gradients_of_layers(cp, name):
+    check_fused_on_gpu(
+        cp, with_gradients(LAYERS[name]), random((2, 4, 5, 6), "float64"), random(6, "float64"), tolerance=1e-8
+    )
+
+
+def run_on_gpu(cp, model, inputs):
+    results = model.run(None, {info.name: cp.asarray(x) for info, x in zip(model.inputs, inputs, strict=True)})
+    return to_host(cp, results) if inputs else results
+
+
+def test_onnxs_node_tests(cp):
+    """In the emulator, one for each operator."""
+    cases = [case for name, case in node_tests().items() if "bernoulli" not in name and "expanded" not in name]
+    for case in {each.model.graph.node[0].op_type: each for each in cases}.values() if is_emulated(cp) else cases:
+        check_node_test(case, functools.partial(run_on_gpu, cp, nk.onnx.load(case.model)))
+
+
+def test_a_model_with_weights_a_cut_and_a_gradient(cp):
+    text = """g (float[N, 3] x) => (float[N, 2] y, int64[2, M] places)
+    <float[3, 2] w = {1, -2, 3, 4, -5, 6}, float[1] b = {0.5}> {
+        product = MatMul (x, w)
+        total = Add (product, b)
+        y = Relu (total)
+        places = NonZero (y)
+    }"""
+    model, inner, x = nk.onnx.load(parsed(text)), nk.onnx.load(parsed(text), outputs=["y"]), random((5, 3))
+    assert_close(to_host(cp, model(cp.asarray(x))), model(x))
+    step = nk.value_and_grad(lambda weights, x: inner.apply(weights, x).sum())
+    weights = {"w": inner.weights["w"].copy()}
+    assert_close(to_host(cp, step(*to_device(cp, (weights, x))))[1]["w"], step(weights, x)[1]["w"])
+    with pytest.raises(TypeError, match="CPU"):
+        model.apply({"w": 2 * weights["w"]}, cp.asarray(x))

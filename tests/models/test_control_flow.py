@@ -1,0 +1,114 @@
+"""Sizes that depend on values, If, Loop, Scan and sequences."""
+
+import numpy as np
+import pytest
+from support import check_gradients, random, run_python
+from support.onnx_models import check_against_onnx_runtime, parsed
+
+import numkern as nk
+
+POSITIVES = """g (float[N] x) => (float[M] y, float[M] z) <float zero = {0}, int64 first = {0}, int64 one = {1}> {
+    is_positive = Greater (x, zero)
+    [finding] places = NonZero (is_positive)
+    columns = Transpose (places)
+    y = GatherND (x, columns)
+    count = Size (y)
+    steps = Range (first, count, one)
+    weights = CastLike (steps, x)
+    z = Mul (y, weights)
+}"""
+CHOICE = """g (double[N] x) => (double[N] y) <double zero = {0}, double[1] w = {3}> {
+    total = ReduceSum <keepdims = 0> (x)
+    is_positive = Greater (total, zero)
+    y = If (is_positive) <
+        then_branch = a () => (double[N] scaled) { scaled = Mul (x, w) },
+        else_branch = b () => (double[N] squared) { squared = Mul (x, x) }>
+}"""
+LOOP = """g (int64 count, double[N] x) => (double[N] y, double[T, N] all) <double[1] w = {1.5}, bool yes = {1}> {
+    [repeating] y, all = Loop (count, yes, x) <body = b
+    (int64 i, bool c, double[N] old) => (bool again, double[N] new, double[N] seen) {
+        scaled = Mul (old, w)
+        new = Add (scaled, x)
+        seen = Sin (new)
+        again = AGAIN
+    }>
+}"""
+WHILE = LOOP.replace(
+    "again = AGAIN",
+    "most = ReduceMax <keepdims = 0> (new) limit = Constant <value = double {50}> () again = Less (most, limit)",
+)
+LOOP = LOOP.replace("AGAIN", "Identity (c)")
+SCAN = """g (double[2] start, double[2, T] x) => (double[2] last, double[2, T] all) {
+    last, all = Scan (start, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_output_axes = [-1],
+        scan_input_directions = [1],
+        body = b (double[2] old, double[2] step) => (double[2] new, double[2] seen) {
+            new = Mul (old, step)
+            seen = Neg (new)
+        }>
+}"""
+SEQUENCES = """g (float[N, 3] x) => (float[3, N] y, float[3] second) <int64 one = {1}, bool yes = {1}> {
+    rows = SplitToSequence <keepdims = 0> (x)
+    second = SequenceAt (rows, one)
+    count = SequenceLength (rows)
+    empty = SequenceEmpty ()
+    made = Loop (count, yes, empty) <body = b (int64 i, bool c, seq(float[3]) old) => (bool again, seq(float[3]) new) {
+        row = SequenceAt (rows, i)
+        doubled = Add (row, row)
+        new = SequenceInsert (old, doubled)
+        again = Identity (c)
+    }>
+    y = ConcatFromSequence <axis = 1, new_axis = 1> (made)
+}"""
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_values_follow_each_calls_inputs(seed):
+    x, count = random(7, "float64", seed), np.array(5 * seed + 1)
+    cases = [
+        (POSITIVES, [{"x": each.astype("f")} for each in (x, -x, -abs(x), x[:3])]),
+        (CHOICE, [{"x": x}, {"x": -x}]),
+        (LOOP, [{"count": count, "x": x}, {"count": count + 1, "x": x[:2]}]),
+        (WHILE, [{"count": count, "x": x}, {"count": count, "x": 9 * x}]),
+        (SCAN, [{"start": x[:2], "x": random((2, 3 + seed), "float64")}]),
+        (SEQUENCES, [{"x": random((2 + seed, 3))}]),
+    ]
+    for text, calls in cases:
+        shared = nk.onnx.load(parsed(text))
+        for feeds in calls:
+            np.testing.assert_equal(shared(**feeds), check_against_onnx_runtime(parsed(text), feeds)(**feeds))
+
+
+def test_a_loop_of_no_steps():
+    y, everything = nk.onnx.load(parsed(LOOP))(0, [1.0, 2.0])
+    assert y.tolist() == [1, 2] and not everything.size
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_gradients(sign):
+    choice, loop, scan = (nk.onnx.load(parsed(each)) for each in (CHOICE, LOOP, SCAN))
+    x, w = sign * abs(random(2, "float64")), np.array([0.7])
+    check_gradients(lambda w, x: choice.apply({"w": w}, x), w, x)
+    check_gradients(lambda w, x: loop.apply({"w": w}, 4, x), w, x)
+    check_gradients(scan, x, random((2, 5), "float64"))
+
+
+def test_what_cannot_be_traced_is_named():
+    with pytest.raises(TypeError, match=r"'finding' \(NonZero\).*depends on traced values"):
+        nk.vjp(nk.onnx.load(parsed(POSITIVES)), random(5))
+    with pytest.raises(TypeError, match=r"'repeating' \(Loop\).*depends on traced values"):
+        nk.vjp(lambda x: nk.onnx.load(parsed(WHILE))(9, x), random(5, "float64"))
+
+
+def test_ctrl_c_stops_an_endless_loop():
+    code = """
+        import os, signal, sys, threading, onnx.parser
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        model = nk.onnx.load(onnx.parser.parse_model(sys.argv[1]))
+        model(3, [1.0])
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            model(2**62, [1.0])
+        except KeyboardInterrupt:
+            print("stopped", model(1, [1.0])[0])
+    """
+    assert run_python(code, '<ir_version: 10, opset_import: ["": 21]>' + LOOP).stdout == "stopped [2.5]\n"
