@@ -4,6 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import onnx
+from onnx.reference.ops import load_op
 
 from numkern.onnx._operators import OPERATORS
 
@@ -36,7 +37,7 @@ PAGE = """\
 | Otherwise | Operators |
 |---|---|
 | Written out as ONNX's functions of those | {functions} |
-| Through `onnx.reference`, where that has them | {others}, and those of `ai.onnx.ml` and the preview domains |
+| Through `onnx.reference` | {others}, and those of `ai.onnx.ml` and the preview domains |
 
 These also run through `onnx.reference`:
 
@@ -56,12 +57,20 @@ def native_rows() -> str:
     return "\n".join(f"| {title} | {', '.join(sorted(names[module]))} |" for module, title in KINDS.items())
 
 
+def is_in_reference(name: str) -> bool:
+    try:
+        load_op("", name)
+    except NotImplementedError:
+        return False
+    return True
+
+
 def main() -> None:
     rest = [
         each for each in onnx.defs.get_all_schemas() if not each.domain and each.name not in {*OPERATORS, "Constant"}
     ]
     functions = sorted(each.name for each in rest if each.has_function or each.has_context_dependent_function)
-    others = sorted({each.name for each in rest} - {*functions})
+    others = sorted(filter(is_in_reference, {each.name for each in rest} - {*functions}))
     facts = {"version": onnx.__version__, "opset": onnx.defs.onnx_opset_version(), "rows": native_rows()}
     page = PAGE.format(**facts, functions=", ".join(functions), others=", ".join(others))
     (Path(__file__).parents[1] / "docs/onnx-operators.md").write_text(page, "utf-8")

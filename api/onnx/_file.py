@@ -117,6 +117,8 @@ class Skeleton(NamedTuple):
     def save(self, path: Path, weights: Mapping[str, np.ndarray]) -> None:
         """The file appears whole or not at all. A huge one's data has a new name, so the old file keeps its own."""
         model, path, mark = self.whole(weights), path.resolve(), uuid.uuid4().hex[:8]
+        if not path.parent.is_dir():
+            raise FileNotFoundError(f"cannot save the model in {path.parent}, which is no folder")
         draft, data = (path.with_name(f"{path.name}.{mark}.{end}") for end in ("part", "data"))
         is_huge = sum(array.nbytes for array in self.arrays) > _MOST_FILE_BYTES
         try:

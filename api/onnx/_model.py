@@ -83,7 +83,8 @@ class Model(Explainable):
             name: array for name, array in arrays.items() if array.dtype.kind == "f" and array.dtype.isbuiltin == 1
         }
         own = {name: array for name, array in floats.items() if name in initializers}
-        return own or {name: array for name, array in floats.items() if array.ndim}
+        are_most = 2 * sum(each.size for each in own.values()) >= sum(each.size for each in floats.values())
+        return own if are_most else {name: array for name, array in floats.items() if array.ndim or name in own}
 
     @property
     def weights(self) -> dict[str, np.ndarray]:
@@ -114,6 +115,8 @@ class Model(Explainable):
 
     def run(self, names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
         """The values of these names, or with None all outputs, as ONNX Runtime's `InferenceSession.run` gives them."""
+        if type(feeds) is not dict and not isinstance(feeds, Mapping):
+            raise TypeError(f"feeds is a {type(feeds).__name__}, but must be a dict of the inputs by their names")
         names, outputs = [names] if isinstance(names, str) else names, self._graph.outputs
         if names and not set(names) <= set(outputs):
             return self._variant(tuple(names)).run(None, feeds)

@@ -33,8 +33,13 @@ class _Evaluated:
         self._op.gradient = self._refuse
 
     def _on_arrays(self, inputs: Sequence[Any]) -> list[Any]:
+        feeds = dict(zip(self._reads, map(on_host, inputs), strict=True))
+        if self._node.op_type == "RoiAlign":  # where onnx.reference would read another image's values
+            images, indices = len(feeds[self._node.input[0]]), feeds[self._node.input[2]]
+            if ((indices < 0) | (indices >= images)).any():
+                raise IndexError(f"its batch indices must be from 0 to {images - 1}")
         with np.errstate(all="ignore"):
-            return self._evaluator.run(None, dict(zip(self._reads, map(on_host, inputs), strict=True)))
+            return self._evaluator.run(None, feeds)
 
     def _rule(self, *arguments: Any) -> Outcome:
         """As a step of a program it must say ahead what it gives, which the onnx package infers."""
@@ -77,6 +82,9 @@ def operator_for(
     inputs = [onnx.ValueInfoProto(name=name, type=types.get(name)) for name in dict.fromkeys(reads)]
     graph = helper.make_graph([node], "node", inputs, [onnx.ValueInfoProto(name=name) for name in node.output if name])
     skeleton.fill(graph)
+    if node.op_type == "RoiAlign" and opsets.get("", 16) < 16:  # onnx.reference would take the later default
+        graph.node[0].attribute.append(helper.make_attribute("coordinate_transformation_mode", "output_half_pixel"))
+        opsets = {**opsets, "": 16}
     try:
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid(*each) for each in opsets.items()])
         return Operator(_Evaluated(model, reads), name=node.op_type, is_eager=True, is_reference=True)

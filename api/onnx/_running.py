@@ -195,6 +195,14 @@ class Body(NamedTuple):
             raise ValueError(f"its body takes {len(names)} inputs, but gets {len(inputs)}")
         return self.runner({**self.outer, **dict(zip(names, inputs, strict=True))}, self.device, self.trace)
 
+    def only_if(self, is_taken: Any) -> "Body":
+        """A branch that runs in vain gets zeros. They are in range as indices, and keep its NaN out of the gradient."""
+
+        def masked(array: Any) -> Any:
+            return np.where(is_taken.reshape(()), array, array.dtype.type(0)) if is_traced(array) else array
+
+        return self._replace(outer={name: each_array(masked, value) for name, value in self.outer.items()})
+
     def together(self, arrays: Sequence[Any]) -> list[Any]:
         """All in the trace if one of them is, or else on the device."""
         trace, upload = self.trace, self.runner._store.upload

@@ -59,6 +59,8 @@ def fitted(role: str, info: ValueInfo, given: Any) -> Any:
     if type(given) is np.ndarray and given.dtype == info.dtype and given.shape == info.shape:
         return given
     name = f"the {role} {quoted(info.name)}"
+    if isinstance(given, dict):
+        raise TypeError(f"{name} is a dict, but must be an array; for a dict of inputs, call model.run(None, feeds)")
     if info.dtype is None or info.dtype.kind not in "biufc" or type(given) in (bool, int):
         array = given if isinstance(given, Tracer) else np.asarray(given)
     else:
@@ -70,7 +72,8 @@ def fitted(role: str, info: ValueInfo, given: Any) -> Any:
     if info.shape is not None:
         fixed = (size == own for size, own in zip(info.shape, array.shape, strict=False) if isinstance(size, int))
         if array.ndim != len(info.shape) or not all(fixed):
-            raise ValueError(f"{name} has shape {array.shape}, but must have {len(info.shape)} axes: {info.shape}")
+            wanted = "the shape" if array.ndim == len(info.shape) else f"{len(info.shape)} axes:"
+            raise ValueError(f"{name} has shape {array.shape}, but must have {wanted} {info.shape}")
     return array if info.dtype is None else _converted(name, array, info.dtype)
 
 

@@ -112,3 +112,26 @@ def test_ctrl_c_stops_an_endless_loop():
             print("stopped", model(1, [1.0])[0])
     """
     assert run_python(code, '<ir_version: 10, opset_import: ["": 21]>' + LOOP).stdout == "stopped [2.5]\n"
+
+
+def test_the_branch_not_taken_spoils_nothing():
+    model = nk.onnx.load(
+        parsed("""g (double[N] x, int64 i) => (double[N] y) <double zero = {0}> {
+        least = ReduceMin <keepdims = 0> (x)
+        is_positive = Greater (least, zero)
+        y = If (is_positive) <
+            then_branch = a () => (double[N] r) { roots = Sqrt (x) one = Gather (x, i) r = Add (roots, one) },
+            else_branch = b () => (double[N] n) { n = Neg (x) }>
+    }""")
+    )
+    step = nk.fuse(nk.value_and_grad(lambda x, i: model(x, i).sum()))
+    value, gradient = step(np.array([-4.0, 0, 1]), np.array(7))
+    assert value == 3 and gradient.tolist() == [-1, -1, -1]
+    value, gradient = step(np.array([4.0, 1]), np.array(1))
+    assert value == 5 and gradient.tolist() == [0.25, 2.5]
+
+
+def test_an_index_out_of_range_names_its_node_in_a_fused_function():
+    model = nk.onnx.load(parsed("g (float[N] x, int64 i) => (float y) { [picking] y = Gather (x, i) }"))
+    with pytest.raises(IndexError, match="picking"):
+        nk.fuse(lambda x, i: model(x, i))(random(3), np.array(7))

@@ -195,3 +195,18 @@ def test_another_operator_is_a_step_of_its_own_without_a_gradient():
         assert reference_steps(f, {"x": x}) == ["ScatterND"] and "'odd'" in nk.explain(f, x).steps[1].source
     with pytest.raises(TypeError, match=r"'odd'.*onnx.reference, so it has no gradient"):
         nk.vjp(model, x)
+
+
+@pytest.mark.parametrize("opset", [11, 16])
+def test_roi_align_keeps_the_pixel_centres_of_its_opset(opset):
+    proto, feeds = one_node("RoiAlign", [random((2, 3, 5, 5)), np.float32([[1, 1, 3, 3]]), [1]], opset=opset)
+    model = nk.onnx.load(proto)
+    np.testing.assert_allclose(model(**feeds), in_onnx_runtime(proto, feeds)[0], atol=1e-6)
+    with pytest.raises(IndexError, match=r"RoiAlign.*from 0 to 1"):
+        model(**feeds | {"x2": [-1]})
+
+
+def test_weights_may_be_constants_beside_a_few_initializers():
+    text = """g (float[3] x) => (float[3] y) <float[1] k = {2}> {
+        w = Constant <value = float[3] {1, 2, 3}> () product = Mul (x, w) y = Mul (product, k) }"""
+    assert nk.onnx.load(parsed(text)).weights.keys() == {"k", "w"}

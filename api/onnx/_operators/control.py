@@ -38,7 +38,7 @@ def _if(condition: Known, *, then_branch: Body, else_branch: Body) -> tuple[Any,
     """With a traced condition both branches run."""
     if not isinstance(condition, Tracer):
         return tuple((then_branch if _truth(condition) else else_branch)())
-    pairs = list(zip(then_branch(), else_branch(), strict=True))
+    pairs = list(zip(then_branch.only_if(condition)(), else_branch.only_if(~condition)(), strict=True))
     if any(isinstance(a, list) or np.shape(a) != np.shape(b) for a, b in pairs):
         raise TypeError(
             "its branches give different shapes, so it cannot be fused or differentiated with a traced condition"
