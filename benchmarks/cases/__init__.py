@@ -1,9 +1,10 @@
 """The table of benchmark cases."""
 
 import fnmatch
+import importlib.util
 from dataclasses import replace
 
-from numkern.benchmarks.cases import layers
+from numkern.benchmarks.cases import layers, models
 from numkern.benchmarks.cases.families import (
     Case,
     Network,
@@ -147,6 +148,7 @@ CASES: list[Case | Network] = [
         )
     ),
     *layers.CASES,
+    *(models.CASES if importlib.util.find_spec("onnx") else ()),
     *(Network(depth, batch) for depth in (18, 50) for batch in (8, 1)),
     TRAINING,
     *(TinyNetwork(8, 4, training) for training in (False, True)),

@@ -14,6 +14,7 @@ from numkern.benchmarks import peers
 from numkern.benchmarks.cases import resnet, tiny
 from numkern.benchmarks.cases.families import LINALG, Case, Network
 from numkern.benchmarks.cases.layers import LOSSES, Layer
+from numkern.benchmarks.cases.models import Exported
 from numkern.benchmarks.harness.peaks import copy_of, multiply_adds
 from numkern.benchmarks.harness.timing import Guard, Run, best_seconds
 from numkern.fusion.tracing.trees import flatten
@@ -50,6 +51,8 @@ def _with_gradients(op: str, *arrays: Any) -> Any:
 
 
 def our_run(case: Case | Network, arrays: list[Any]) -> functools.partial[Any]:
+    if isinstance(case, Exported):
+        return case.ours(arrays)
     if isinstance(case, Layer):
         return functools.partial(case.ours(), *arrays)
     if isinstance(case, Case) and case.training:
@@ -119,7 +122,7 @@ def compare(
     seconds = timed(runs)
     time, peer_seconds = seconds[OURS], {peer: seconds[peer] for peer in others if peer in seconds}
     rate, peak = (case.flops or traffic) / time / 1e9, peak_work / seconds[_PEAK] / 1e9 if _PEAK in seconds else None
-    is_one_op = isinstance(case, Case) and case.op not in LOSSES
+    is_one_op = isinstance(case, Case) and case.op not in LOSSES and not isinstance(case, Exported)
     return Result(
         case.name,
         case.group,

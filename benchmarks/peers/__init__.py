@@ -13,9 +13,10 @@ import scipy.linalg  # its BLAS must be loaded before it can be limited
 
 from numkern.benchmarks.cases.families import LINALG, Case, Network
 from numkern.benchmarks.cases.layers import Layer
+from numkern.benchmarks.cases.models import Exported
 from numkern.benchmarks.cases.tiny import TinyNetwork
 from numkern.benchmarks.harness.timing import Run
-from numkern.benchmarks.peers import layers, networks, sparse, tiny
+from numkern.benchmarks.peers import layers, networks, runtimes, sparse, tiny
 from numkern.benchmarks.peers.pytorch import pytorch_run
 
 
@@ -104,6 +105,7 @@ class Peer(NamedTuple):
     network: Callable[[Network, list[Any]], Run | None] | None = None
     tiny: Callable[[TinyNetwork, list[Any]], Run | None] | None = None
     layer: Callable[[Layer, list[Any]], Run | None] | None = None
+    model: Callable[[bytes, dict[str, Any]], Run] | None = None
 
 
 _PEERS = {
@@ -113,8 +115,8 @@ _PEERS = {
         network=functools.partial(networks.pytorch_run, channels_last=True),
         layer=functools.partial(layers.pytorch_run, channels_last=True),
     ),
-    "ONNX Runtime": Peer(("onnxruntime", "onnx"), network=networks.onnx_runtime_run),
-    "OpenVINO": Peer(("openvino", "onnx"), network=networks.openvino_run),
+    "ONNX Runtime": Peer(("onnxruntime", "onnx"), network=networks.onnx_runtime_run, model=runtimes.onnx_runtime_run),
+    "OpenVINO": Peer(("openvino", "onnx"), network=networks.openvino_run, model=runtimes.openvino_run),
     "SciPy": Peer(("scipy",), scipy_run),
     "NumPy": Peer(("numpy",), numpy_run, tiny=tiny.numpy_run),
     "NumPy loop": Peer(("numpy",), sparse.loop_run),
@@ -138,6 +140,8 @@ def runs_of(case: Case | Network, arrays: list[Any], names: Iterable[str] | None
     """Of those peers, or of all that are installed."""
 
     def run_of(peer: Peer) -> Run | None:
+        if isinstance(case, Exported):
+            return peer.model and peer.model(arrays[0].tobytes(), {"x": arrays[1]})
         if isinstance(case, Layer):
             return peer.layer and peer.layer(case, arrays)
         if isinstance(case, TinyNetwork):

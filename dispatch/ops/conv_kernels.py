@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -48,9 +49,26 @@ class Family(NamedTuple):
         return sum(self.forward_cycles(p) if isinstance(p, Conv) else self.weight_grad_cycles(p) for p in parts)
 
 
-_WINOGRAD = Family(winograd.prepare, winograd.estimated_cycles, winograd_grad.prepare, winograd_grad.estimated_cycles)
 _DIRECT = Family(direct.prepare, direct.estimated_cycles, direct.prepare_grad, direct.estimated_grad_cycles)
 _GEMM = Family(gemm.prepare, gemm.estimated_cycles, gemm_grad.prepare, gemm_grad.estimated_cycles)
+_TILED = Family(winograd.prepare, winograd.estimated_cycles, winograd_grad.prepare, winograd_grad.estimated_cycles)
+
+
+def _or_gemm(family: Family, takes: Callable[[float, float], bool]) -> Family:
+    """A gradient has several parts. The family gets those that it `takes`, given its cycles and gemm's."""
+
+    def of(part: Conv | WeightGrad) -> Family:
+        return family if takes(family.cycles(part), _GEMM.cycles(part)) else _GEMM
+
+    return Family(
+        lambda conv, threads: of(conv).forward(conv, threads),
+        lambda conv: of(conv).forward_cycles(conv),
+        lambda problem, threads: of(problem).weight_grad(problem, threads),
+        lambda problem: of(problem).weight_grad_cycles(problem),
+    )
+
+
+_WINOGRAD, _ONLY_WINOGRAD = _or_gemm(_TILED, operator.lt), _or_gemm(_TILED, lambda own, _: own < math.inf)
 
 
 def _parts(problem: Any) -> list[Conv | WeightGrad]:
@@ -63,24 +81,15 @@ def _convs(call: Call) -> list[Conv]:
     return [simplified(part.forward if isinstance(part, WeightGrad) else part) for part in _parts(call.problem)]
 
 
-def _unit_steps(call: Call) -> str | None:
-    for name in ("stride", "dilation"):
-        if any(step != 1 for step in np.ravel(call.attrs[name])):
-            return f"needs {name} 1, got {call.attrs[name]}"
-    return None
+def _has_tiles(call: Call) -> str | None:
+    reasons = list(map(winograd.unfit, _convs(call)))
+    return reasons[0] if reasons and all(reasons) else None
 
 
-def _three_by_three(call: Call) -> str | None:
-    for conv in _convs(call):
-        if (taps := tuple(axis.taps for axis in conv.axes[1:])) != (3, 3):
-            return f"needs 3x3 taps over the two innermost axes, got {taps[0]}x{taps[1]}"
-    return None
-
-
-def _tile_fits(call: Call) -> str | None:
-    depth = max((math.prod(conv.w.shape[-4:-2]) for conv in _convs(call)), default=0)
-    most = winograd.MOST_CHANNELS
-    return None if depth <= most else f"needs at most {most} channels times taps in depth, got {depth}"
+def _prepare_winograd(problem: Any, threads: int) -> Prepared:
+    """Where it gains on no part of the problem, it was asked for, and takes every part that it can."""
+    gains = _WINOGRAD.cycles(problem) < _GEMM.cycles(problem)
+    return (_WINOGRAD if gains else _ONLY_WINOGRAD).prepare(problem, threads)
 
 
 def _filter_fits(call: Call) -> str | None:
@@ -113,9 +122,9 @@ def _quicker_than(family: Family, *others: Family) -> Precondition:
 def add_kernels(op: Op, needs: tuple[Precondition, ...]) -> None:
     op.add_tuned(
         "winograd",
-        _WINOGRAD.prepare,
+        _prepare_winograd,
         SPECIAL,
-        requires=(has_elements, _unit_steps, _three_by_three, real_result, _tile_fits),
+        requires=(has_elements, _has_tiles, real_result),
         pays_off=(_single_precision, _quicker_than(_WINOGRAD, _GEMM, _DIRECT)),
     )
     op.add_tuned(

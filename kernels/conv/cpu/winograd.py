@@ -1,6 +1,6 @@
-"""3x3 convolution at stride 1 by Winograd's F(4x4, 3x3). A third, depth axis may have any number of taps.
+"""Convolution by Winograd's method, with a Toom-Cook scheme for each axis.
 
-A task transforms a box of tiles, multiplies each of the 36 planes by its weights on the microkernel, and transforms
+A task transforms a box of tiles, multiplies each of the planes by its weights on the microkernel, and transforms
 back. Boxes that the guard finds unsafe, or whose results cancel or are not finite, are left to the plain kernel.
 """
 
@@ -10,39 +10,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numkern.kernels.blocks.cpu.boxes import Box, Strides, box_at, list_offsets, volume
+from numkern.kernels.blocks.cpu.boxes import Box, box_at, by_value, list_offsets, volume
 from numkern.kernels.blocks.cpu.lookahead import QUEUE_LENGTH, allow_streams, clear, expect_box, stream, stream_pace
 from numkern.kernels.blocks.cpu.microkernel import Gathered, Panel, multiply
 from numkern.kernels.blocks.cpu.packing import Packing, after_packing
-from numkern.kernels.blocks.cpu.patch import inputs_of, odd_lines
-from numkern.kernels.blocks.cpu.walk import ceil_div, offset
+from numkern.kernels.blocks.cpu.patch import inputs_of
+from numkern.kernels.blocks.cpu.walk import ceil_div, offset, round_up
 from numkern.kernels.compiler.simd import (
     VECTOR_BYTES,
     Bytes,
     Floats,
     Table,
     inline,
-    lane_max,
-    lane_sum,
-    lanes,
     routine,
-    splat,
 )
 from numkern.kernels.conv.cpu import gemm
 from numkern.kernels.conv.cpu.schedule import BIAS, Task, X, Y, filters_in, flag_index, simplified, task_after, task_at
 from numkern.kernels.conv.cpu.winograd_blocking import Blocking, blocking_of
 from numkern.kernels.conv.cpu.winograd_few_tiles import Planes, multiply_few
-from numkern.kernels.conv.cpu.winograd_guard import MOST_CANCELLING, is_safe, note_peaks, peak_of
-from numkern.kernels.conv.cpu.winograd_inputs import (
-    Inputs,
-    channel_offsets,
-    plan_inputs,
-    slab_of,
-    tiles_in_group,
-    tiles_of,
-    transform_channels,
-)
-from numkern.kernels.conv.cpu.winograd_transforms import PLANES, TILE, transform_output
+from numkern.kernels.conv.cpu.winograd_guard import is_safe, note_peaks
+from numkern.kernels.conv.cpu.winograd_inputs import Inputs, plan_inputs, slab_of, term_offsets, transform_channels
+from numkern.kernels.conv.cpu.winograd_outputs import Products, cancels, plan_products, transform_products
+from numkern.kernels.conv.cpu.winograd_tiling import Tilings, blocks_of, segments_of, tiles_of, tilings_of
 from numkern.kernels.conv.cpu.winograd_weights import (
     PACKED,
     RAW,
@@ -64,7 +53,8 @@ from numkern.kernels.runtime.cpu.scratch import Layout, Region, floats_at, table
 from numkern.kernels.runtime.cpu.tape import if_raised, lowered_flags
 from numkern.kernels.runtime.cpu.tasks import Tasks
 
-MOST_CHANNELS = 16384  # times the taps of the depth axis: one tile of them must fit in scratch
+_MOST_VALUES = 36 * 16384  # of one block's transformed input, which must fit in scratch
+_MOST_TILES = 144  # in a block
 
 
 class Plan(NamedTuple):
@@ -73,15 +63,13 @@ class Plan(NamedTuple):
     band: int
     inputs: Inputs
     output: Output
-    columns: Table  # where each channel is in the transformed input
-    product_plane: int  # the products are (plane, tile, filter)
-    product_rows: Table
+    products: Products
+    columns: Table  # where each term is in the transformed input
+    plane_terms: Table  # how many of them count
     peaks_room: Region
     magnitudes_room: Region
     tile_rows: Region
     piece_room: Region
-    product_room: Region
-    result_room: Region
     ahead: Region
 
 
@@ -90,19 +78,18 @@ def _convolve(
     tasks: Tasks, scratch: Floats, plan: Plan, x: Bytes, w: Bytes, packed: Floats, bias: Bytes, y: Bytes, redo: Table
 ) -> None:
     schedule, output = plan.weights.schedule, plan.output
-    result, ahead = floats_at(scratch, plan.result_room), table_at(scratch, plan.ahead)
-    transformed, safe, pixel = (-1, -1), False, plan.band * schedule.width
+    result, ahead = floats_at(scratch, plan.products.results_room), table_at(scratch, plan.ahead)
+    transformed, safe, tilings = (-1, -1), False, plan.inputs.tilings
     if plan.pace:
         allow_streams(ahead, plan.pace)
     for index in tasks:
         task = task_at(schedule, index)
         box = box_at(schedule.blocks, task.box)
-        tiles = tiles_of(box)
+        blocks = blocks_of(tilings, box)
+        tiles = volume(tiles_of(tilings, blocks))
         if transformed != (task.group, task.box):
-            safe = _transform_input(plan, x + offset(schedule.groups, task.group, X), tiles, scratch)
+            safe = _transform_input(plan, x + offset(schedule.groups, task.group, X), blocks, scratch)
             transformed = (task.group, task.box)
-        row = TILE * tiles.w.length * pixel
-        pitch = Strides(tiles.d.length * TILE * tiles.h.length * row, 1, TILE * tiles.h.length * row, row, pixel)
         for panel in range(task.first_panel, task.end_panel, plan.band):
             if is_interrupted(scratch):
                 return
@@ -115,13 +102,13 @@ def _convolve(
             if first + filters == schedule.filters:
                 _expect_inputs(plan, x, task_after(schedule, index), ahead)
             if safe and plan.weights.stored == PACKED:
-                _multiply_few_tiles(plan, packed, band, volume(tiles), scratch)
+                _multiply_few_tiles(plan, packed, band, tiles, scratch)
             elif safe:
-                _multiply_planes(plan, w, packed, band, volume(tiles), scratch)
-            is_finite = safe and _transform_output(plan, tiles, filters, result, row, scratch)
-            if is_finite and not _cancels(plan, box, filters, result, row, scratch):
+                _multiply_planes(plan, w, packed, band, tiles, scratch)
+            is_finite = safe and transform_products(plan.products, blocks, filters, scratch)
+            if is_finite and not cancels(plan.products, box, filters, scratch):
                 band_bias = bias + (offset(schedule.groups, task.group, BIAS) + first * output.bias.c)
-                write_box(output, result, pitch, box, filters, band_bias, band_y, scratch)
+                write_box(output, result, by_value(plan.products.pitch), box, filters, band_bias, band_y, scratch)
             else:
                 for failed in range(panel, band.end_panel):
                     redo[flag_index(schedule, task, failed)] = 1
@@ -130,27 +117,27 @@ def _convolve(
 @inline
 def _expect_inputs(plan: Plan, x: Bytes, task: Task, ahead: Table) -> None:
     schedule = plan.weights.schedule
-    inputs = inputs_of(plan.inputs.patch, tiles_of(box_at(schedule.blocks, task.box)))
+    inputs = inputs_of(plan.inputs.patch, blocks_of(plan.inputs.tilings, box_at(schedule.blocks, task.box)))
     expect_box(
         ahead, x + offset(schedule.groups, task.group, X), plan.inputs.patch.source, inputs, plan.weights.channels
     )
 
 
 @routine
-def _transform_input(plan: Plan, x: Bytes, tiles: Box, scratch: Floats) -> bool:
-    """Spread a box of tiles, an image and a few channels at a time. Return whether the guard lets them pass."""
+def _transform_input(plan: Plan, x: Bytes, blocks: Box, scratch: Floats) -> bool:
+    """Transform a box of tiles, an image and a few channels at a time. Return whether the guard lets them pass."""
     inputs = plan.inputs
     peaks = floats_at(scratch, plan.peaks_room)
     channels = plan.weights.channels
-    slab = slab_of(inputs, tiles)
+    slab, tiles = slab_of(inputs, blocks), tiles_of(inputs.tilings, blocks)
     for n in range(tiles.n.length):
         for first in range(0, channels, inputs.staged_channels):
             count = min(inputs.staged_channels, channels - first)
-            patch = transform_channels(inputs, x, tiles, n, first, count, scratch)
+            patch = transform_channels(inputs, x, blocks, n, first, count, scratch)
             largest = note_peaks(patch, inputs.patch.pitch.w, count, slab, peaks, first == 0)
-        if not is_safe(peaks, largest, slab, inputs.depth_taps, floats_at(scratch, plan.magnitudes_room)):
+        if not is_safe(peaks, largest, slab, inputs.tilings, tiles, floats_at(scratch, plan.magnitudes_room)):
             return False
-    list_offsets(inputs.strides, tiles, table_at(scratch, plan.tile_rows))
+    list_offsets(inputs.rows, tiles, table_at(scratch, plan.tile_rows))
     return True
 
 
@@ -158,20 +145,22 @@ def _transform_input(plan: Plan, x: Bytes, tiles: Box, scratch: Floats) -> bool:
 def _multiply_planes(plan: Plan, w: Bytes, packed: Floats, band: Task, tiles: int, scratch: Floats) -> None:
     """A plane of the input meets all the band's panels while it is in the cache."""
     weights, schedule, ahead = plan.weights, plan.weights.schedule, table_at(scratch, plan.ahead)
-    planes, products = floats_at(scratch, plan.inputs.planes_room), floats_at(scratch, plan.product_room)
+    planes, products = floats_at(scratch, plan.inputs.planes_room), floats_at(scratch, plan.products.room)
     for piece in range(weights.pieces):
         panels, panel_step = _weights_of(plan, w, packed, band, piece, scratch)
-        tap, first, channels = piece_at(weights, piece)
-        for plane in range(PLANES):
-            inputs = planes + (tap * plan.inputs.strides.d + plane * plan.inputs.plane)
-            a = Gathered(inputs, table_at(scratch, plan.tile_rows), plan.columns + first)
+        first, most = piece_at(weights, piece)
+        for plane in range(weights.planes):
+            terms = min(most, plan.plane_terms[plane] - first)
+            if terms <= 0 and piece > 0:
+                continue
+            a = Gathered(planes + plane * plan.inputs.plane, table_at(scratch, plan.tile_rows), plan.columns + first)
             for i in range(band.end_panel - band.first_panel):
                 data = panels + (i * panel_step + plane * weights.plane_pitch)
                 if plan.pace:
                     stream(ahead, data + weights.plane_pitch, weights.plane_pitch)  # they lie in the order of their use
-                b = Panel(data, schedule.width, channels, filters_in(schedule, band.first_panel + i))
-                c = products + (plane * plan.product_plane + i * schedule.width)
-                multiply(a, tiles, b, c, plan.product_rows, piece > 0, ahead)
+                b = Panel(data, schedule.width, terms, filters_in(schedule, band.first_panel + i))
+                c = products + (plane * plan.products.plane + i * schedule.width)
+                multiply(a, tiles, b, c, plan.products.rows, piece > 0, ahead)
 
 
 @routine
@@ -179,20 +168,20 @@ def _multiply_few_tiles(plan: Plan, packed: Floats, band: Task, tiles: int, scra
     weights, schedule, room = plan.weights, plan.weights.schedule, floats_at(scratch, plan.piece_room)
     planes, rows = floats_at(scratch, plan.inputs.planes_room), table_at(scratch, plan.tile_rows)
     for panel in range(band.first_panel, band.end_panel):
-        products = floats_at(scratch, plan.product_room) + (panel - band.first_panel) * schedule.width
+        products = floats_at(scratch, plan.products.room) + (panel - band.first_panel) * schedule.width
         for piece in range(weights.pieces):
-            tap, first, channels = piece_at(weights, piece)
-            inputs = Gathered(planes + tap * plan.inputs.strides.d, rows, plan.columns + first)
-            at = Planes(inputs, plan.inputs.plane, products, plan.product_rows, plan.product_plane, tiles, piece > 0)
+            first, terms = piece_at(weights, piece)
+            inputs = Gathered(planes, rows, plan.columns + first)
+            at = Planes(inputs, plan.inputs.plane, products, plan.products.rows, plan.products.plane, tiles, piece > 0)
             data = place_in(packed, weights, band.group, panel, piece)
-            b = Panel(data, schedule.width, channels, filters_in(schedule, panel))
+            b = Panel(data, schedule.width, terms, filters_in(schedule, panel))
             multiply_few(at, b, weights.flip, room, data + stored_size(weights))
 
 
 @inline
 def _weights_of(plan: Plan, w: Bytes, packed: Floats, band: Task, piece: int, scratch: Floats) -> tuple[Floats, int]:
     """A transformed piece of the band's first panel, and the distance to that of the next."""
-    weights, size = plan.weights, PLANES * plan.weights.plane_pitch
+    weights, size = plan.weights, plan.weights.planes * plan.weights.plane_pitch
     if weights.stored == TRANSFORMED:
         return place_in(packed, weights, band.group, band.first_panel, piece), weights.pieces * size
     room = floats_at(scratch, plan.piece_room)
@@ -201,42 +190,33 @@ def _weights_of(plan: Plan, w: Bytes, packed: Floats, band: Task, piece: int, sc
     return room, size
 
 
-@routine
-def _transform_output(plan: Plan, tiles: Box, filters: int, result: Floats, row: int, scratch: Floats) -> bool:
-    """Gather the products into `result`. Return whether all of it is finite."""
-    products = floats_at(scratch, plan.product_room)
-    pixel = plan.band * plan.weights.schedule.width
-    check = splat(0.0, result)
-    for h in range(tiles.n.length * tiles.d.length * tiles.h.length):
-        for w in range(tiles.w.length):
-            target = result + TILE * (h * row + w * pixel)
-            for f in range(0, filters, lanes(result)):
-                check += 0.0 * transform_output(products + f, plan.product_plane, target + f, row, pixel)
-            products += pixel
-    return lane_sum(check) == 0
+def unfit(conv: Conv) -> str | None:
+    """The reason why `prepare` cannot take the convolution, if there is one."""
+    tilings = tilings_of(simplified(conv).axes)
+    if tilings is None:
+        return "needs more taps than its stride along an inner axis, and no axis with both a stride and a dilation"
+    if tilings.tiles_in_block > _MOST_TILES:
+        return f"needs dilations whose product is at most {_MOST_TILES}, got {tilings.tiles_in_block}"
+    vector = VECTOR_BYTES // working_dtype(conv.y.dtype).itemsize
+    values = round_up(conv.w.shape[-4], vector) * math.prod(axis.side * axis.groups * axis.step for axis in tilings)
+    return (
+        None if values <= _MOST_VALUES else f"holds at most {_MOST_VALUES} values for a tile, but this needs {values}"
+    )
 
 
-@routine
-def _cancels(plan: Plan, box: Box, filters: int, result: Floats, row: int, scratch: Floats) -> bool:
-    """Whether the products dwarf the results. A level is wide, so the middle tile of each row stands for the rest."""
-    tiles, pixel = tiles_of(box), plan.band * plan.weights.schedule.width
-    middle = (tiles.w.length - 1) // 2
-    products, columns = floats_at(scratch, plan.product_room), min(TILE, box.w.length - TILE * middle)
-    before = after = splat(0.0, result)
-    for h in range(tiles.n.length * tiles.d.length * tiles.h.length):
-        for f in range(0, filters, lanes(result)):
-            before = peak_of(before, products + ((h * tiles.w.length + middle) * pixel + f), PLANES, plan.product_plane)
-            for i in range(min(TILE, box.h.length - TILE * (h % tiles.h.length))):
-                after = peak_of(after, result + ((TILE * h + i) * row + TILE * middle * pixel + f), columns, pixel)
-    return lane_max(before) > MOST_CANCELLING * lane_max(after)
+def tilings_for(conv: Conv) -> Tilings:
+    tilings = tilings_of(conv.axes)
+    assert tilings is not None
+    return tilings
 
 
 def prepare(conv: Conv, threads: int) -> Prepared:
     conv, dtype = simplified(conv), working_dtype(conv.y.dtype)
     cycles = estimated_cycles(conv)
     threads = useful_threads(threads, cycles)
-    blocking, layout = blocking_of(conv, dtype, threads), Layout(dtype)
-    schedule, plan = blocking.schedule, _plan(conv, blocking, dtype, layout)
+    tilings = tilings_for(conv)
+    blocking, layout = blocking_of(conv, tilings, dtype, threads), Layout(dtype)
+    schedule, plan = blocking.schedule, _plan(conv, tilings, blocking, dtype, layout)
     convolve = Job(_convolve, dtype, plan, tasks=schedule.tasks, cycles=cycles, threads=threads, scratch=layout.size)
     weights, packing = plan.weights, None
     if blocking.stored != RAW:
@@ -249,7 +229,7 @@ def prepare(conv: Conv, threads: int) -> Prepared:
             threads=threads,
             scratch=layout.size,
         )
-        form = (store_all, conv.w, conv.flip, dtype, schedule.width, blocking.stored)
+        form = (store_all, conv.w, conv.flip, tilings, dtype, schedule.width, blocking.stored)
         packing = Packing(transform, weights.all_pieces * stored_size(weights) * dtype.itemsize, form)
     transform_and_convolve = after_packing(packing, convolve, conv.frozen)
     flags = schedule.groups.steps * schedule.boxes * schedule.panels
@@ -265,35 +245,37 @@ def prepare(conv: Conv, threads: int) -> Prepared:
 
 def estimated_cycles(conv: Conv) -> float:
     """On the scale of `gemm.estimated_cycles`. The constants are fitted to where the two kernels break even."""
-    conv = simplified(conv)
-    filters, channels, depth_taps = conv.w.shape[-5:-2]
-    size = working_dtype(conv.y.dtype).itemsize
+    if unfit(conv):
+        return math.inf
+    conv, size = simplified(conv), working_dtype(conv.y.dtype).itemsize
+    (filters, channels), tilings = conv.w.shape[-5:-3], tilings_for(conv)
     inputs, outputs = ceil_div(channels * size, VECTOR_BYTES), ceil_div(filters * size, VECTOR_BYTES)
-    tile = PLANES * outputs * depth_taps * (channels + 4) + 400 * inputs + 300 * outputs
-    return math.prod(conv.y.shape[:-5]) * tiles_in_group(conv) * tile + 26 * conv.w.size * size / VECTOR_BYTES + 5000
+    planes, pixels = tilings.planes, math.prod(axis.outputs for axis in tilings)
+    products = int(segments_of(tilings).needed.sum()) * channels * outputs
+    inputs *= math.prod(axis.stride for axis in tilings)
+    tile = products + inputs * (5 * planes + 14 * pixels) + outputs * (8 * planes + 10 * pixels)
+    return math.prod(conv.y.shape[:-5]) * (tilings.tiles_in_group(conv) * tile + 6.5 * products) + 5000
 
 
-def _plan(conv: Conv, blocking: Blocking, dtype: np.dtype, layout: Layout) -> Plan:
+def _plan(conv: Conv, tilings: Tilings, blocking: Blocking, dtype: np.dtype, layout: Layout) -> Plan:
     schedule, band, stored, streams = blocking
-    tiles, channels, pixel = math.prod(schedule.blocks.shape), conv.w.shape[-4], band * schedule.width
-    weights = plan_filters(conv, schedule, stored, dtype, layout)
-    inputs = plan_inputs(conv, schedule.blocks.shape, channels, dtype, layout)
-    pixels, results = inputs.patch.size // inputs.patch.pitch.w, tiles * TILE * TILE * pixel
-    product_plane = odd_lines(tiles * pixel, dtype)
+    box, channels = schedule.blocks.shape, conv.w.shape[-4]
+    weights = plan_filters(conv, tilings, schedule, stored, dtype, layout)
+    inputs = plan_inputs(conv, tilings, box, channels, dtype, layout)
+    products = plan_products(tilings, box, band * schedule.width, dtype, layout)
+    tiles, pixels = math.prod(box) * tilings.tiles_in_block, inputs.patch.size // inputs.patch.pitch.w
     return Plan(
         weights,
         stream_pace(tiles, schedule.width * dtype.itemsize) if streams else 0,
         band,
         inputs,
-        plan_output(conv.y, conv.bias, conv.epilogue, results, dtype, layout),
-        columns=channel_offsets(inputs, channels, dtype),
-        product_plane=product_plane,
-        product_rows=np.arange(tiles) * pixel,
+        plan_output(conv.y, conv.bias, conv.epilogue, products.pitch.d, dtype, layout),
+        products,
+        columns=term_offsets(inputs, channels, dtype),
+        plane_terms=segments_of(tilings).needed * channels,
         peaks_room=layout.floats(pixels * VECTOR_BYTES // dtype.itemsize),
         magnitudes_room=layout.floats(pixels),
         tile_rows=layout.table(tiles),
         piece_room=layout.floats(0 if stored == TRANSFORMED else band * weights.piece_size),
-        product_room=layout.floats(PLANES * product_plane),
-        result_room=layout.floats(results),
         ahead=layout.table(QUEUE_LENGTH),
     )

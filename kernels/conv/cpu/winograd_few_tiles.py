@@ -1,4 +1,4 @@
-"""Winograd's products for a few tiles, with weights that are transformed on their way into the multipliers.
+"""The products of F(4x4, 3x3) for a few tiles, with weights that are transformed on their way into the multipliers.
 
 Each transformed weight would be used so seldom that storing and fetching it takes longer than its products. So only the
 filters' columns are transformed beforehand. Their rows are finished in registers, for two planes at a time.
@@ -6,6 +6,8 @@ filters' columns are transformed beforehand. Their rows are finished in register
 
 from collections.abc import Callable
 from typing import NamedTuple
+
+import numpy as np
 
 from numkern.kernels.blocks.cpu.microkernel import Gathered, Panel
 from numkern.kernels.compiler.simd import (
@@ -22,13 +24,20 @@ from numkern.kernels.compiler.simd import (
     splat,
     store,
 )
-from numkern.kernels.conv.cpu.winograd_transforms import END_GAINS, POINTS, SIDE, Four, transform_filter_columns
+from numkern.kernels.compiler.simd.linear import linear_map
+from numkern.kernels.conv.cpu.toom_cook import F4_3, factored
 
 TILES_AT_ONCE = 4
-_TAPS = 9
+_TAPS, _SIDE = 9, F4_3.side
+_GAINS = F4_3.filter[
+    :, 0
+].tolist()  # a filter's row is transformed by taking it as a polynomial at a point, times these
 _AHEAD_STEP = VECTOR_BYTES * 3 // 4  # bytes: 12 loops for each vector of filters prefetch the 9 taps of another
 
 Rows = tuple[int, int, int, int]
+Four = tuple[Vector, Vector, Vector, Vector]
+
+_transform_columns = linear_map(factored(F4_3.filter), [np.eye(3)])
 
 
 class Planes(NamedTuple):
@@ -94,23 +103,23 @@ def _pair_product(
         zero, rows = splat(0.0, c), _four_of(at.inputs.rows, tile, at.tiles)
         first = second = (zero, zero, zero, zero)
         a, b = (
-            at.inputs.data + (SIDE * row + left) * at.input_plane,
-            at.inputs.data + (SIDE * row + right) * at.input_plane,
+            at.inputs.data + (_SIDE * row + left) * at.input_plane,
+            at.inputs.data + (_SIDE * row + right) * at.input_plane,
         )
         for k in range(channels):
             u, v = weights(w + 3 * k * lanes(w), ahead + k * _AHEAD_STEP)
             first = _added(first, a + at.inputs.columns[k], rows, u)
             second = _added(second, b + at.inputs.columns[k], rows, v)
         rows = _four_of(at.product_rows, tile, at.tiles)
-        _finish(first, left_gain, c + (SIDE * row + left) * at.product_plane, rows, at.accumulate)
-        _finish(second, right_gain, c + (SIDE * row + right) * at.product_plane, rows, at.accumulate)
+        _finish(first, left_gain, c + (_SIDE * row + left) * at.product_plane, rows, at.accumulate)
+        _finish(second, right_gain, c + (_SIDE * row + right) * at.product_plane, rows, at.accumulate)
 
     return product
 
 
-_ends = _pair_product(_at_ends, (0, 5), END_GAINS)
+_ends = _pair_product(_at_ends, (0, 5), (_GAINS[0], 1.0))
 _near, _far = (
-    _pair_product(_at_both_signs(point), (2 * i + 1, 2 * i + 2), (gain, gain)) for i, (point, gain) in enumerate(POINTS)
+    _pair_product(_at_both_signs(float(F4_3.points[i])), (i, i + 1), (_GAINS[i], _GAINS[i + 1])) for i in (1, 3)
 )
 
 
@@ -122,10 +131,9 @@ def multiply_few(at: Planes, packed: Panel, flip: bool, room: Floats, next_piece
     ahead, row_size = address(next_piece), 3 * channels * vector
     for f in range(0, packed.columns, vector):
         for k in range(channels):
-            transform_filter_columns(
-                packed.data + (k * _TAPS * width + start + f), 3 * across, across, room + 3 * k * vector, row_size
-            )
-        for row in range(SIDE):
+            taps = packed.data + (k * _TAPS * width + start + f)
+            _transform_columns(taps, 3 * across, across, room + 3 * k * vector, row_size, vector)
+        for row in range(_SIDE):
             w, c = room + row * row_size, at.products + f
             for tile in range(0, at.tiles, TILES_AT_ONCE):
                 _near(at, row, tile, w, channels, c, ahead)

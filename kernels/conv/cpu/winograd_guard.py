@@ -1,14 +1,16 @@
 """Finds the inputs on which Winograd would lose accuracy.
 
-The transforms mix all 36 pixels of a tile, so each output's rounding error follows the largest of them, even one that
+The transforms mix all the pixels of a tile, so each output's rounding error follows the largest of them, even one that
 is outside its window. A tile is unsafe if that pixel is over 1,000 times the largest in one of its windows, taken
 over all channels. Windows of nothing but zeros are left aside.
 
 The error also follows the products, which cancel on the way back if an edge filter meets a high, nearly flat level.
 """
 
+import math
 from typing import NamedTuple
 
+from numkern.kernels.blocks.cpu.boxes import Box
 from numkern.kernels.compiler.simd import (
     Floats,
     Vector,
@@ -23,10 +25,12 @@ from numkern.kernels.compiler.simd import (
     store,
     where,
 )
-from numkern.kernels.conv.cpu.winograd_transforms import SIDE, TILE
+from numkern.kernels.conv.cpu.toom_cook import noise_of
+from numkern.kernels.conv.cpu.winograd_tiling import Tiling, Tilings, start_of
 
 _LARGEST_RATIO = 1000.0
-MOST_CANCELLING = 12.0  # products over results. Random data and real networks have 2 to 5, with an error of 1e-6
+# In the units of `Noise.error`, of which F(4x4, 3x3) has 9 on random data. That is an error of about 1e-6.
+_MOST_ERROR, _MOST_GRADIENT_ERROR = 30, 68
 
 
 class Slab(NamedTuple):
@@ -37,6 +41,12 @@ class Slab(NamedTuple):
     width: int
     plane: int
     row: int
+
+
+def most_cancelling(tilings: Tilings, *, of_weight_grad: bool = False) -> float:
+    """The largest safe ratio of the products to the results."""
+    noises = [noise_of(axis.scheme, of_weight_grad=of_weight_grad) for axis in tilings]
+    return (_MOST_GRADIENT_ERROR if of_weight_grad else _MOST_ERROR) * math.prod(n.products / n.error for n in noises)
 
 
 @routine
@@ -57,7 +67,7 @@ def note_peaks(patch: Floats, pitch: int, channels: int, slab: Slab, peaks: Floa
 
 
 @routine
-def is_safe(peaks: Floats, largest: float, slab: Slab, depth_taps: int, magnitudes: Floats) -> bool:
+def is_safe(peaks: Floats, largest: float, slab: Slab, tilings: Tilings, tiles: Box, magnitudes: Floats) -> bool:
     if not _has_faint_pixel(peaks, slab, largest / _LARGEST_RATIO):  # as nearly always
         return True
     for d in range(slab.planes):
@@ -65,12 +75,18 @@ def is_safe(peaks: Floats, largest: float, slab: Slab, depth_taps: int, magnitud
             first = d * slab.plane + h * slab.row
             for pixel in range(first, first + slab.width):
                 magnitudes[pixel] = lane_max(load(peaks + pixel * lanes(peaks)))
-    for d in range(slab.planes - depth_taps + 1):
-        for h in range(0, slab.height - 2, TILE):
-            for w in range(0, slab.width - 2, TILE):
-                if not _tile_is_safe(magnitudes + (d * slab.plane + h * slab.row + w), slab, depth_taps):
+    for d in range(tiles.d.length):
+        for h in range(tiles.h.length):
+            row = magnitudes + (_first_input(tilings.d, d) * slab.plane + _first_input(tilings.h, h) * slab.row)
+            for w in range(tiles.w.length):
+                if not _tile_is_safe(row + _first_input(tilings.w, w), slab, tilings):
                     return False
     return True
+
+
+@inline
+def _first_input(axis: Tiling, tile: int) -> int:
+    return start_of(tile, axis.outputs, axis.dilation) * axis.stride
 
 
 @inline
@@ -86,22 +102,32 @@ def _has_faint_pixel(peaks: Floats, slab: Slab, least: float) -> bool:
 
 
 @inline
-def _tile_is_safe(tile: Floats, slab: Slab, depth_taps: int) -> bool:
-    least = _largest(tile, slab, depth_taps, SIDE) / _LARGEST_RATIO
-    for h in range(TILE):
-        for w in range(TILE):
-            if 0 < _largest(tile + (h * slab.row + w), slab, depth_taps, 3) < least:
-                return False
+def _tile_is_safe(tile: Floats, slab: Slab, tilings: Tilings) -> bool:
+    d, h, w = tilings.d, tilings.h, tilings.w
+    steps = d.dilation * slab.plane, h.dilation * slab.row, w.dilation
+    least = _largest(tile, steps, (_mixed(d), _mixed(h), _mixed(w))) / _LARGEST_RATIO
+    for i in range(0, d.outputs * d.stride, d.stride):
+        for j in range(0, h.outputs * h.stride, h.stride):
+            for k in range(0, w.outputs * w.stride, w.stride):
+                window = tile + (i * steps[0] + j * steps[1] + k * steps[2])
+                if 0 < _largest(window, steps, (d.window, h.window, w.window)) < least:
+                    return False
     return True
 
 
 @inline
-def _largest(corner: Floats, slab: Slab, planes: int, side: int) -> float:
+def _mixed(axis: Tiling) -> int:
+    """The inputs that a tile reads."""
+    return (axis.groups * axis.outputs + axis.taps - 1) * axis.stride
+
+
+@routine
+def _largest(corner: Floats, steps: tuple[int, int, int], counts: tuple[int, int, int]) -> float:
     largest = 0.0
-    for d in range(planes):
-        for h in range(side):
-            for w in range(side):
-                largest = max(largest, corner[d * slab.plane + h * slab.row + w])
+    for d in range(counts[0]):
+        for h in range(counts[1]):
+            for w in range(counts[2]):
+                largest = max(largest, corner[d * steps[0] + h * steps[1] + w * steps[2]])
     return largest
 
 

@@ -1,6 +1,5 @@
-"""Transforms a box of input tiles into Winograd's 36 planes, for the convolution and for its weight gradient."""
+"""Transforms a box of input tiles into Winograd's planes, for the convolution and for its weight gradient."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,86 +10,113 @@ from numkern.kernels.blocks.cpu.matrix import fill
 from numkern.kernels.blocks.cpu.patch import Patch, is_planar, odd_lines, plan_patch, stage
 from numkern.kernels.blocks.cpu.walk import ceil_div
 from numkern.kernels.compiler.simd import VECTOR_BYTES, Bytes, Floats, inline, lanes, routine
-from numkern.kernels.conv.cpu.schedule import box_sizes
 from numkern.kernels.conv.cpu.winograd_guard import Slab
-from numkern.kernels.conv.cpu.winograd_transforms import PLANES, SIDE, TILE, transform_input
+from numkern.kernels.conv.cpu.winograd_tiling import Tiling, Tilings, segments_of, start_of
+from numkern.kernels.conv.cpu.winograd_transforms import Steps, Transform, plan_line, plan_transform, transform
 from numkern.kernels.conv.problem import Conv
-from numkern.kernels.core.windows import Axis
 from numkern.kernels.runtime.cpu.scratch import Layout, Region, floats_at
 
-TILE_UNITS = (1, 1, TILE, TILE)
 _STAGED_VECTORS = 8
 
 
 class Inputs(NamedTuple):
     """Transformed, it is (plane, vector of channels, n, d, tile row, tile, lane): a product streams through it."""
 
+    tilings: Tilings
     patch: Patch
     staged_channels: int
-    depth_taps: int
     strides: Strides  # in a plane. c is for whole vectors of channels
+    rows: Strides  # between the tiles of the output, which skip the phases
     plane: int
+    deep: Transform
+    flat: Transform
     patch_room: Region
+    slices_room: Region
     planes_room: Region
 
 
-def tiles_in_group(conv: Conv) -> int:
-    return math.prod(map(ceil_div, box_sizes(conv), TILE_UNITS))
-
-
-def plan_inputs(conv: Conv, box: Sequence[int], channels: int, dtype: np.dtype, layout: Layout) -> Inputs:
-    """For boxes of up to `box` tiles."""
-    vector = VECTOR_BYTES // dtype.itemsize
-    images, depth, height, width = box
-    deep, *flat = conv.axes
-    vectors = ceil_div(channels, vector)
-    axes = [deep, *(Axis(axis.size, ceil_div(axis.outputs, TILE), SIDE, TILE, before=axis.before) for axis in flat)]
+def plan_inputs(
+    conv: Conv, tilings: Tilings, box: Sequence[int], channels: int, dtype: np.dtype, layout: Layout
+) -> Inputs:
+    """For boxes of up to `box` blocks."""
+    vector, images, (d, h, w) = VECTOR_BYTES // dtype.itemsize, box[0], tilings
+    depth, height, width = (_transformed_tiles(axis, blocks) for axis, blocks in zip(tilings, box[1:], strict=True))
+    vectors, axes = ceil_div(channels, vector), list(map(Tiling.blocks, tilings, conv.axes))
     staged = vector * min(vectors, 1 if is_planar(conv.x) else _STAGED_VECTORS)
     patch = plan_patch(conv.x, axes, (1, *box[1:]), staged, dtype, layout, planar=False, mode=conv.padding_mode)
-    image = (depth + deep.taps - 1) * height * width * vector
-    strides = Strides(image, images * image // vector, height * width * vector, width * vector, vector)
-    plane = odd_lines(vectors * images * image, dtype)
-    return Inputs(patch, staged, deep.taps, strides, plane, layout.floats(patch.size), layout.floats(PLANES * plane))
+    image, pitch = depth * height * width * vector, patch.pitch
+    at = Strides(image, images * image // vector, height * width * vector, width * vector, vector)
+    plane, slices = odd_lines(vectors * images * image, dtype), Steps(0, pitch.d, pitch.w)
+    source = Steps(h.step * pitch.h, w.step * pitch.w, w.outputs * w.step * pitch.w)
+    return Inputs(
+        tilings,
+        patch,
+        staged,
+        strides=at,
+        rows=Strides(at.n, at.c, d.stride * at.d, h.stride * at.h, w.stride * at.w),
+        plane=plane,
+        deep=plan_line("input", d, slices, slices, dtype),
+        flat=plan_transform("input", h, w, source, Steps(w.side * plane, plane, w.step * at.w, at.c), dtype),
+        patch_room=layout.floats(patch.size),
+        slices_room=layout.floats(d.side * pitch.d if d.side > 1 else 0),
+        planes_room=layout.floats(tilings.planes * plane),
+    )
 
 
-def channel_offsets(inputs: Inputs, channels: int, dtype: np.dtype) -> np.ndarray:
-    """Where each channel is in a transformed tile."""
+def term_offsets(inputs: Inputs, channels: int, dtype: np.dtype) -> np.ndarray:
+    """Where each term of a tile's sum is in a plane, as a (segment, channel) array."""
     channel = np.arange(channels)
     lane = channel % (VECTOR_BYTES // dtype.itemsize)
-    return (channel - lane) * inputs.strides.c + lane
+    shifts = segments_of(inputs.tilings).shifts @ inputs.strides[2:]
+    return np.add.outer(shifts, (channel - lane) * inputs.strides.c + lane)
 
 
 @inline
-def tiles_of(box: Box) -> Box:
-    h = Span(box.h.first // TILE, ceil_div(box.h.length, TILE))
-    w = Span(box.w.first // TILE, ceil_div(box.w.length, TILE))
-    return Box(box.n, box.d, h, w)
+def _transformed_tiles(axis: Tiling, blocks: int) -> int:
+    return (blocks + axis.groups - 1) * axis.stride * axis.dilation
 
 
 @inline
-def slab_of(inputs: Inputs, tiles: Box) -> Slab:
-    pitch = inputs.patch.pitch
-    height = TILE * tiles.h.length + 2
-    width = TILE * tiles.w.length + 2
-    return Slab(tiles.d.length + inputs.depth_taps - 1, height, width, pitch.d // pitch.w, pitch.h // pitch.w)
+def _pixels(axis: Tiling, blocks: Span) -> int:
+    return _transformed_tiles(axis, blocks.length) * axis.outputs + (axis.taps - 1) * axis.stride * axis.dilation
+
+
+@inline
+def slab_of(inputs: Inputs, blocks: Box) -> Slab:
+    tilings, pitch = inputs.tilings, inputs.patch.pitch
+    depth, height, width = _pixels(tilings.d, blocks.d), _pixels(tilings.h, blocks.h), _pixels(tilings.w, blocks.w)
+    return Slab(depth, height, width, pitch.d // pitch.w, pitch.h // pitch.w)
 
 
 @routine
-def transform_channels(inputs: Inputs, x: Bytes, tiles: Box, n: int, first: int, count: int, scratch: Floats) -> Floats:
+def transform_channels(
+    inputs: Inputs, x: Bytes, blocks: Box, n: int, first: int, count: int, scratch: Floats
+) -> Floats:
     """Transform up to `staged_channels` channels of the box's n-th image. Return the patch that they came through."""
-    patch = floats_at(scratch, inputs.patch_room)
-    pitch = inputs.patch.pitch
-    at = inputs.strides
+    patch, pitch, at = floats_at(scratch, inputs.patch_room), inputs.patch.pitch, inputs.strides
+    deep, slab = inputs.tilings.d, slab_of(inputs, blocks)
     if count % lanes(patch):
         fill(patch, inputs.patch.size, 0.0)  # whole vectors are read
-    image = Box(Span(tiles.n.first + n, 1), tiles.d, tiles.h, tiles.w)
+    image = Box(Span(blocks.n.first + n, 1), blocks.d, blocks.h, blocks.w)
     stage(inputs.patch, x + first * inputs.patch.source.c, image, count, patch, scratch)
     planes = floats_at(scratch, inputs.planes_room) + (n * at.n + first * at.c)
-    for d in range(tiles.d.length + inputs.depth_taps - 1):
-        for h in range(tiles.h.length):
-            for w in range(tiles.w.length):
-                source = patch + (d * pitch.d + TILE * (h * pitch.h + w * pitch.w))
-                target = planes + (d * at.d + h * at.h + w * at.w)
-                for c in range(0, count, lanes(patch)):
-                    transform_input(source + c, pitch.h, pitch.w, target + c * at.c, inputs.plane)
+    slice_planes = inputs.tilings.h.side * inputs.tilings.w.side * inputs.plane
+    for d in range(_transformed_tiles(deep, blocks.d.length)):
+        slices = patch + d * deep.outputs * pitch.d
+        if inputs.deep.cell:
+            raw, slices = slices, floats_at(scratch, inputs.slices_room)
+            for h in range(slab.height):
+                transform(inputs.deep, raw + h * pitch.h, slices + h * pitch.h, slab.width, count)
+        for i in range(deep.side):
+            _transform_slice(inputs, slices + i * pitch.d, blocks, count, planes + (i * slice_planes + d * at.d))
     return patch
+
+
+@inline
+def _transform_slice(inputs: Inputs, pixels: Floats, blocks: Box, channels: int, planes: Floats) -> None:
+    high, wide, pitch, at = inputs.tilings.h, inputs.tilings.w, inputs.patch.pitch, inputs.strides
+    for h in range(_transformed_tiles(high, blocks.h.length)):
+        row = pixels + start_of(h, high.outputs, high.stride * high.dilation) * pitch.h
+        for w in range(wide.stride * wide.dilation):
+            target = planes + (h * at.h + w * at.w)
+            transform(inputs.flat, row + w * pitch.w, target, blocks.w.length + wide.groups - 1, channels)

@@ -1,48 +1,57 @@
-"""Transforms 3x3 filters into Winograd's 36 planes, a piece of a panel at a time."""
+"""Transforms filters into Winograd's planes, a piece of a panel at a time."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from numkern.kernels.blocks.cpu.boxes import Strides
-from numkern.kernels.blocks.cpu.matrix import Matrix, shifted, storage_of
+from numkern.kernels.blocks.cpu.matrix import Matrix, fill, storage_of
 from numkern.kernels.blocks.cpu.packing import pack_panel
-from numkern.kernels.blocks.cpu.patch import odd_lines
+from numkern.kernels.blocks.cpu.patch import odd_lines, tap_offsets
 from numkern.kernels.blocks.cpu.walk import ceil_div, even_part, offset
-from numkern.kernels.compiler.simd import Bytes, Floats, inline, lanes, routine
+from numkern.kernels.compiler.simd import Bytes, Floats, Table, inline, routine
 from numkern.kernels.conv.cpu.schedule import Schedule, W, filters_in
-from numkern.kernels.conv.cpu.winograd_transforms import PLANES, transform_filter
+from numkern.kernels.conv.cpu.winograd_tiling import ABSENT, Tilings, segments_of
+from numkern.kernels.conv.cpu.winograd_transforms import Steps, Transform, plan_line, plan_transform, transform
 from numkern.kernels.conv.problem import Conv
 from numkern.kernels.runtime.cpu.job import Kernel
 from numkern.kernels.runtime.cpu.scratch import Layout, Region, floats_at
 from numkern.kernels.runtime.cpu.tasks import Tasks
 
-_CHANNELS_AT_ONCE = 16
-_TAPS = 9
+_TERMS_AT_ONCE = 16
 
-# Transformed weights are four times as large. For a few tiles, it is quicker to transform them than to fetch them.
+# Transformed weights are several times as large. For a few tiles, it is quicker to transform them than to fetch them.
 RAW, PACKED, TRANSFORMED = range(3)
-_PIECE_CHANNELS = {RAW: 32, PACKED: 64, TRANSFORMED: 256}
+_PIECE_TERMS = {RAW: 32, PACKED: 64, TRANSFORMED: 256}
 
 
 class Filters(NamedTuple):
-    """A piece has the 36 planes of some channels at one tap of the depth axis. Each is (channels, width)."""
+    """The terms of a sum are (segment, channel). A piece has all the planes of some terms, each as (terms, width)."""
 
     schedule: Schedule
+    tilings: Tilings
     storage: int
     w: Strides  # n steps through the filters
-    flip: bool
-    depth_taps: int
+    flip: bool  # then a segment's taps are packed backwards
+    taps: int  # in a segment
+    tap_numbers: Table  # (segment, tap), in the order in which they are packed
+    tap_offsets: Table  # by those numbers
+    tap_step: int  # from each of a segment's taps to the next, or 0 if there is no one such
     channels: int
-    piece: int  # its channels
+    terms: int
+    piece: int  # its terms
     pieces: int  # in a panel
+    planes: int
     plane_pitch: int
+    deep: Transform
+    flat: Transform
     untransformed: Region
+    slices_room: Region
     stored: int  # in what form: RAW, PACKED or TRANSFORMED
 
     @property
     def piece_size(self) -> int:
-        return PLANES * self.plane_pitch
+        return self.planes * self.plane_pitch
 
     @property
     def all_pieces(self) -> int:
@@ -52,36 +61,52 @@ class Filters(NamedTuple):
 @inline
 def stored_size(weights: Filters) -> int:
     """Of a piece."""
-    return (
-        PLANES * weights.plane_pitch
-        if weights.stored == TRANSFORMED
-        else _TAPS * weights.piece * weights.schedule.width
-    )
+    if weights.stored == TRANSFORMED:
+        return weights.planes * weights.plane_pitch
+    return weights.taps * weights.piece * weights.schedule.width
 
 
-def plan_filters(conv: Conv, schedule: Schedule, stored: int, dtype: np.dtype, layout: Layout) -> Filters:
-    channels, depth_taps = conv.w.shape[-4:-2]
-    piece = even_part(channels, _PIECE_CHANNELS[stored])
+def plan_filters(
+    conv: Conv, tilings: Tilings, schedule: Schedule, stored: int, dtype: np.dtype, layout: Layout
+) -> Filters:
+    (d, h, w), width, channels, strides = tilings, schedule.width, conv.w.shape[-4], Strides(*conv.w.strides[-5:])
+    sign = -1 if conv.flip else 1
+    numbers, offsets = segments_of(tilings).taps[:, ::sign], tap_offsets(conv.axes, strides, 1, conv.flip).ravel()
+    gaps = np.diff(offsets[numbers])
+    is_regular = ABSENT not in numbers and (gaps == gaps[0, 0]).all()
+    terms, one_slice = len(numbers) * channels, h.taps * w.taps * width
+    piece = even_part(terms, _PIECE_TERMS[stored])
+    pitch, term = odd_lines(piece * width, dtype), d.side * one_slice
+    slices = Steps(0, sign * one_slice, d.taps * one_slice, start=conv.flip * (d.taps - 1) * one_slice)
+    taps = Steps(sign * w.taps * width, sign * width, term, start=conv.flip * (one_slice - width))
     return Filters(
         schedule,
+        tilings,
         storage_of(conv.w.dtype, dtype),
-        Strides(*conv.w.strides[-5:]),
+        strides,
         conv.flip,
-        depth_taps,
-        channels,
-        piece,
-        pieces=depth_taps * ceil_div(channels, piece),
-        plane_pitch=odd_lines(piece * schedule.width, dtype),
-        untransformed=layout.floats(_CHANNELS_AT_ONCE * _TAPS * schedule.width),
+        taps=tilings.taps,
+        tap_numbers=numbers,
+        tap_offsets=offsets,
+        tap_step=int(gaps[0, 0]) if is_regular else 0,
+        channels=channels,
+        terms=terms,
+        piece=piece,
+        pieces=ceil_div(terms, piece),
+        planes=tilings.planes,
+        plane_pitch=pitch,
+        deep=plan_line("filter", d, slices, Steps(0, one_slice, term), dtype),
+        flat=plan_transform("filter", h, w, taps, Steps(w.side * pitch, pitch, width), dtype),
+        untransformed=layout.floats(_TERMS_AT_ONCE * tilings.taps * width),
+        slices_room=layout.floats(_TERMS_AT_ONCE * term if d.side > 1 else 0),
         stored=stored,
     )
 
 
 @inline
-def piece_at(weights: Filters, piece: int) -> tuple[int, int, int]:
-    """Its tap of the depth axis, its first channel and its number of channels."""
-    first = piece // weights.depth_taps * weights.piece
-    return piece % weights.depth_taps, first, min(weights.piece, weights.channels - first)
+def piece_at(weights: Filters, piece: int) -> tuple[int, int]:
+    """Its first term and its number of terms."""
+    return piece * weights.piece, min(weights.piece, weights.terms - piece * weights.piece)
 
 
 @inline
@@ -93,55 +118,52 @@ def place_in(packed: Floats, weights: Filters, group: int, panel: int, piece: in
 def transform_piece(
     weights: Filters, w: Bytes, group: int, panel: int, piece: int, target: Floats, scratch: Floats
 ) -> None:
-    _, _, channels = piece_at(weights, piece)
-    w, untransformed = _piece_in(w, weights, group, panel, piece), floats_at(scratch, weights.untransformed)
-    for done in range(0, channels, _CHANNELS_AT_ONCE):
-        count = min(_CHANNELS_AT_ONCE, channels - done)
-        _pack_taps(weights, w + done * weights.w.c, count, filters_in(weights.schedule, panel), untransformed)
-        _transform_packed(weights, untransformed, count, panel, target + done * weights.schedule.width)
+    (first, terms), width, high, wide = (
+        piece_at(weights, piece),
+        weights.schedule.width,
+        weights.tilings.h,
+        weights.tilings.w,
+    )
+    one_slice, slice_planes = high.taps * wide.taps * width, high.side * wide.side * weights.plane_pitch
+    for done in range(0, terms, _TERMS_AT_ONCE):
+        count, slices = min(_TERMS_AT_ONCE, terms - done), floats_at(scratch, weights.untransformed)
+        _pack_terms(weights, w, group, panel, first + done, count, slices)
+        if weights.deep.cell:
+            raw, slices = slices, floats_at(scratch, weights.slices_room)
+            transform(weights.deep, raw, slices, count, one_slice)
+        for i in range(weights.tilings.d.side):
+            planes = target + (i * slice_planes + done * width)
+            transform(weights.flat, slices + i * one_slice, planes, count, filters_in(weights.schedule, panel))
 
 
 @routine
-def _transform_packed(weights: Filters, packed: Floats, channels: int, panel: int, target: Floats) -> None:
-    width = weights.schedule.width
-    start, across = ((_TAPS - 1) * width, -width) if weights.flip else (0, width)
-    for c in range(channels):
-        for f in range(0, filters_in(weights.schedule, panel), lanes(target)):
-            source = packed + (c * _TAPS * width + start + f)
-            transform_filter(source, 3 * across, across, target + (c * width + f), weights.plane_pitch)
+def _pack_terms(weights: Filters, w: Bytes, group: int, panel: int, term: int, count: int, target: Floats) -> None:
+    """Gather a (terms, taps, width) array."""
+    schedule, end = weights.schedule, term + count
+    w += offset(schedule.groups, group, W) + panel * schedule.width * weights.w.n
+    while term < end:
+        numbers, channel = weights.tap_numbers + term // weights.channels * weights.taps, term % weights.channels
+        channels = min(end - term, weights.channels - channel)
+        _pack_segment(weights, w + channel * weights.w.c, numbers, channels, filters_in(schedule, panel), target)
+        term, target = term + channels, target + channels * weights.taps * schedule.width
 
 
 @inline
-def _piece_in(w: Bytes, weights: Filters, group: int, panel: int, piece: int) -> Bytes:
-    schedule, strides = weights.schedule, weights.w
-    tap, first, _ = piece_at(weights, piece)
-    tap = weights.depth_taps - 1 - tap if weights.flip else tap
-    return w + (
-        offset(schedule.groups, group, W) + panel * schedule.width * strides.n + tap * strides.d + first * strides.c
-    )
-
-
-@routine
-def _pack_taps(weights: Filters, w: Bytes, channels: int, filters: int, target: Floats) -> None:
-    """Gather a (channels, taps, width) array."""
-    strides, width = weights.w, weights.schedule.width
-    if strides.h == 3 * strides.w and strides.c == _TAPS * strides.w:
-        pack_panel(Matrix(w, weights.storage, strides.w, strides.n), channels * _TAPS, filters, target, width)
+def _pack_segment(weights: Filters, w: Bytes, numbers: Table, channels: int, filters: int, target: Floats) -> None:
+    at, width, taps, step = weights.w, weights.schedule.width, weights.taps, weights.tap_step
+    if step and (at.c == taps * step or at.n == taps * step):  # the second as the transposed convolution sees them
+        run = channels if at.c == taps * step else 1
+        for c in range(0, channels, run):
+            source = Matrix(w + (weights.tap_offsets[numbers[0]] + c * at.c), weights.storage, step, at.n)
+            pack_panel(source, run * taps, filters, target + c * taps * width, width)
         return
-    if strides.h == 3 * strides.w and strides.n == _TAPS * strides.w:  # as the transposed convolution sees them
-        for c in range(channels):
-            pack_panel(
-                Matrix(w + c * strides.c, weights.storage, strides.w, strides.n),
-                _TAPS,
-                filters,
-                target + c * _TAPS * width,
-                width,
-            )
-        return
-    first_tap = Matrix(w, weights.storage, strides.c, strides.n)
-    for tap in range(_TAPS):
-        source = shifted(first_tap, tap // 3 * strides.h + tap % 3 * strides.w)
-        pack_panel(source, channels, filters, target + tap * width, _TAPS * width)
+    for tap in range(taps):
+        if numbers[tap] == ABSENT:
+            for c in range(channels):
+                fill(target + (c * taps + tap) * width, width, 0.0)
+        else:
+            source = Matrix(w + weights.tap_offsets[numbers[tap]], weights.storage, at.c, at.n)
+            pack_panel(source, channels, filters, target + tap * width, taps * width)
 
 
 @Kernel
@@ -153,5 +175,5 @@ def store_all(tasks: Tasks, scratch: Floats, weights: Filters, w: Bytes, packed:
         if weights.stored == TRANSFORMED:
             transform_piece(weights, w, group, panel, piece, target, scratch)
         else:
-            source, channels = _piece_in(w, weights, group, panel, piece), piece_at(weights, piece)[2]
-            _pack_taps(weights, source, channels, filters_in(weights.schedule, panel), target)
+            first, terms = piece_at(weights, piece)
+            _pack_terms(weights, w, group, panel, first, terms, target)
