@@ -4,7 +4,7 @@ import fnmatch
 import importlib.util
 from dataclasses import replace
 
-from numkern.benchmarks.cases import layers, models
+from numkern.benchmarks.cases import cliffs, layers, models
 from numkern.benchmarks.cases.families import (
     Case,
     Network,
@@ -148,6 +148,8 @@ CASES: list[Case | Network] = [
         )
     ),
     *layers.CASES,
+    *cliffs.CASES,
+    *cliffs.sweep(),
     *(models.CASES if importlib.util.find_spec("onnx") else ()),
     *(Network(depth, batch) for depth in (18, 50) for batch in (8, 1)),
     TRAINING,

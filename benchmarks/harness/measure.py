@@ -12,6 +12,7 @@ import numpy as np
 import numkern as nk
 from numkern.benchmarks import peers
 from numkern.benchmarks.cases import resnet, tiny
+from numkern.benchmarks.cases.cliffs import Comparison
 from numkern.benchmarks.cases.families import LINALG, Case, Network
 from numkern.benchmarks.cases.layers import LOSSES, Layer
 from numkern.benchmarks.cases.models import Exported
@@ -51,7 +52,7 @@ def _with_gradients(op: str, *arrays: Any) -> Any:
 
 
 def our_run(case: Case | Network, arrays: list[Any]) -> functools.partial[Any]:
-    if isinstance(case, Exported):
+    if isinstance(case, Exported | Comparison):
         return case.ours(arrays)
     if isinstance(case, Layer):
         return functools.partial(case.ours(), *arrays)
@@ -86,9 +87,9 @@ def check_agreement(
     tolerance, norm = (_GRADIENT_TOLERANCE, 2) if case.group == "training" else (tolerance, np.inf)
     if case.group == "ctc":  # PyTorch sums the paths' logarithms in float32
         tolerance = 2e-3
-    tolerance = max(tolerance, 2 * float(np.finfo(case.dtype).eps))
+    tolerance = max(tolerance, 2 * float(np.finfo(np.promote_types(case.dtype, np.float16)).eps))
     for pair in zip(_arrays_in(our_results), _arrays_in(their_results), strict=False):  # a peer may give fewer
-        ours, theirs = map(_on_host, pair)
+        ours, theirs = (each + np.float32(0) for each in map(_on_host, pair))  # bools have no difference
         if isinstance(case, Case) and case.op in ("qr", "svd", "eigh"):  # a vector's sign is free
             ours, theirs = abs(ours), abs(theirs)
         scale = np.linalg.norm(theirs.ravel(), norm)

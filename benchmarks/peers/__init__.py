@@ -17,7 +17,7 @@ from numkern.benchmarks.cases.models import Exported
 from numkern.benchmarks.cases.tiny import TinyNetwork
 from numkern.benchmarks.harness.timing import Run
 from numkern.benchmarks.peers import layers, networks, runtimes, sparse, tiny
-from numkern.benchmarks.peers.pytorch import pytorch_run
+from numkern.benchmarks.peers.pytorch import is_image_filter, pytorch_run
 
 
 def scipy_run(case: Case, arrays: list[np.ndarray], package: str = "scipy") -> Run | None:
@@ -28,7 +28,11 @@ def scipy_run(case: Case, arrays: list[np.ndarray], package: str = "scipy") -> R
             return lambda: ndimage.correlate(x, arrays[1], mode="constant")
         signal, flipped = importlib.import_module(f"{package}.signal"), arrays[1][::-1, ::-1].copy()
         return lambda: signal.fftconvolve(x, flipped, "same")
-    if case.op == "gemm" and x.ndim == 2 and package == "scipy" and x.dtype == np.float32:
+    if case.op == "pool" and is_image_filter(case):
+        name, fill = ("uniform", 0) if case.settings.get("mode") == "mean" else ("maximum", -np.inf)
+        sliding = getattr(ndimage, f"{name}_filter")
+        return lambda: sliding(x, case.settings["window"], mode="constant", cval=fill, axes=(2, 3))
+    if case.group == "gemm" and x.ndim == 2 and package == "scipy":
         return lambda: scipy.linalg.blas.sgemm(1.0, arrays[1].T, x.T).T
     runs: dict[str, Run] = {
         "sigmoid": lambda: special.expit(x),
@@ -43,7 +47,11 @@ def scipy_run(case: Case, arrays: list[np.ndarray], package: str = "scipy") -> R
 def numpy_run(case: Case, arrays: list[np.ndarray], xp: Any = np) -> Run | None:
     x, *rest = arrays
     settings = case.settings
-    if case.op == "conv" and (x.ndim != 4 or settings.get("groups", 1) > 1):
+    if case.op == "conv" and is_image_filter(case):
+        return lambda: xp.correlate(x[0, 0], rest[0][0, 0])[None, None]
+    if case.op in ("conv", "pool") and (
+        x.ndim != 4 or settings.get("groups", 1) > 1 or case.group == "sweep" or is_image_filter(case)
+    ):
         return None
     if case.op in LINALG:
         return lambda: getattr(xp.linalg, case.op)(*arrays)
@@ -62,7 +70,9 @@ def numpy_run(case: Case, arrays: list[np.ndarray], xp: Any = np) -> Run | None:
 
     def pool() -> np.ndarray:
         side, mean = settings["window"], settings.get("mode") == "mean"
-        seen = windows(side, settings.get("stride", side), 0 if mean else -np.inf)
+        seen = windows(
+            side, settings.get("stride", side), 0 if mean else -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+        )
         first, *others = (seen[..., i, j] for i, j in np.ndindex(side, side))
         total = first.copy()
         for tap in others:
@@ -89,6 +99,7 @@ def numpy_run(case: Case, arrays: list[np.ndarray], xp: Any = np) -> Run | None:
         "relu6": lambda: xp.clip(x, 0, 6),
         "tanh": lambda: xp.tanh(x),
         "hardswish": lambda: x * xp.clip(x + 3, 0, 6) / 6,
+        "greater": lambda: x > 0,
         "add": lambda: x + rest[0],
         "relu_grad": lambda: x * (rest[0] > 0),
         "concat": lambda: xp.concatenate(x, settings["axis"]),

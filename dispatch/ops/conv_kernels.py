@@ -37,7 +37,9 @@ class Family(NamedTuple):
             return all_gradients(lambda p: self.prepare(p, threads), lambda p: reduce.prepare(p, threads), problem)
         if isinstance(problem, WeightGrad):
             return also_complex(lambda real: self.weight_grad(real, threads), problem)
-        using = transposed.Kernels(lambda conv: self.forward(conv, threads), lambda p: pointwise.prepare(p, threads))
+        using = transposed.Kernels(
+            lambda conv: self.forward(conv, threads), lambda p: pointwise.prepare(p, threads), joins=True
+        )
         if isinstance(problem, Transposed):
             product = also_complex(functools.partial(transposed.prepare, using), problem)
         else:
@@ -74,7 +76,9 @@ _WINOGRAD, _ONLY_WINOGRAD = _or_gemm(_TILED, operator.lt), _or_gemm(_TILED, lamb
 def _parts(problem: Any) -> list[Conv | WeightGrad]:
     if isinstance(problem, Backward):
         return _parts(problem.dx) + _parts(problem.dw)
-    return [phase.conv for phase in transposed.phases_of(problem)] if isinstance(problem, Transposed) else [problem]
+    return (
+        [phase.conv for phase in transposed.phases_of(problem, True)] if isinstance(problem, Transposed) else [problem]
+    )
 
 
 def _convs(call: Call) -> list[Conv]:

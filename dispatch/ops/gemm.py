@@ -14,10 +14,11 @@ from numkern.dispatch.registry import SPECIAL, Call, Op, Outcome
 from numkern.kernels.conv.cpu import subnormals
 from numkern.kernels.core.specs import Prepared, Spec
 from numkern.kernels.matmul import reference
-from numkern.kernels.matmul.cpu import matmul, matvec, small_products
+from numkern.kernels.matmul.cpu import few_rows, matmul, matvec, small_products
 from numkern.kernels.matmul.problem import Gemm
 
 _OUTER_ROWS, _OUTER_DEPTH = 64, 32
+_DOT_DEPTH, _LONG_SIDE = 32, 128
 _SMALL_SIDE, _SMALL_PRODUCT, _SMALL_STACK = 32, 16**3, 32
 
 
@@ -85,6 +86,21 @@ def _long_outer_sum(call: Call) -> str | None:
     return f"is for a.T @ b with {_OUTER_ROWS} rows or more, and a sum {_OUTER_DEPTH} times as long as a row"
 
 
+def _long_sum(call: Call) -> str | None:
+    (rows, columns), depth = call.problem.y.shape[-2:], call.problem.a.shape[-1]
+    if depth >= _DOT_DEPTH or min(rows, columns) == 1 or max(rows, columns) < _LONG_SIDE:
+        return None
+    return f"is for sums of {_DOT_DEPTH} terms or more, got {depth}"
+
+
+def _large_and_unpacked(call: Call) -> str | None:
+    (rows, columns), depth = call.problem.y.shape[-2:], call.problem.a.shape[-1]
+    is_large = depth >= _DOT_DEPTH and max(rows, columns) >= _LONG_SIDE
+    if call.problem.frozen and rows <= columns:
+        return "frozen weights are quicker to read once they are packed"
+    return None if is_large else f"is for a matrix of at least {_DOT_DEPTH}x{_LONG_SIDE}"
+
+
 def _small_matrices(call: Call) -> str | None:
     side = max(*call.problem.a.shape[-2:], call.problem.b.shape[-1])
     return None if side <= _SMALL_SIDE else f"needs sides of up to {_SMALL_SIDE}, got {side}"
@@ -112,13 +128,31 @@ GEMM.add_tuned(
     small_products.prepare,
     SPECIAL - 10,
     tags=frozenset({"gemm"}),
-    requires=(has_elements, real_result, _small_matrices),
+    requires=(has_elements, _small_matrices, lambda call: small_products.unfit(call.problem)),
     pays_off=(_many_small_products,),
 )
 for _op in (GEMM, LINEAR):
     # gemm's b may be any matrix, so its subnormal values stay.
-    _dot, _tiled = (functools.partial(_of_weights, f) if _op is LINEAR else f for f in (matvec.prepare, matmul.prepare))
-    _op.add_tuned("dot", _dot, SPECIAL, tags=frozenset({"gemm"}), requires=(lambda call: matvec.unfit(call.problem),))
+    _dot, _stream, _tiled = (
+        functools.partial(_of_weights, kernel.prepare) if _op is LINEAR else kernel.prepare
+        for kernel in (matvec, few_rows, matmul)
+    )
+    _op.add_tuned(
+        "dot",
+        _dot,
+        SPECIAL,
+        tags=frozenset({"gemm"}),
+        requires=(lambda call: matvec.unfit(call.problem),),
+        pays_off=(_long_sum,),
+    )
+    _op.add_tuned(
+        "stream",
+        _stream,
+        SPECIAL + 10,
+        tags=frozenset({"gemm"}),
+        requires=(has_elements, lambda call: few_rows.unfit(call.problem)),
+        pays_off=(_large_and_unpacked,),
+    )
     _op.add_tuned(
         "outer",
         matmul.prepare_outer,

@@ -16,7 +16,7 @@ from numkern.kernels.mapreduce.problem import Reduce
 from numkern.kernels.mapreduce.reference import prepare_reduce
 from numkern.kernels.pool import reference
 from numkern.kernels.pool.cpu import forward as pooling
-from numkern.kernels.pool.cpu import gradient
+from numkern.kernels.pool.cpu import gradient, wide_gradient
 from numkern.kernels.pool.problem import Pool, PoolGrad
 
 
@@ -116,7 +116,15 @@ def _three_axes(call: Call) -> str | None:
     return None if axes == 3 else f"pools up to 3 axes, got {axes}"
 
 
+def _exact_in_floats(call: Call) -> str | None:
+    """A dilated window may hold nothing but padding, and no integer stands for its infinity."""
+    fits = call.dtype.itemsize <= 4 and all(axis.dilation == 1 for axis in call.problem.axes)
+    return None if call.dtype.kind == "f" or fits else "takes integers of up to 32 bits, and those without dilation"
+
+
 def _window_fits(call: Call) -> str | None:
+    if wide_gradient.takes(call.problem):
+        return None
     pixels, most = gradient.pixels_in_task(call.problem), gradient.MOST_PIXELS
     return (
         None if pixels <= most else f"holds at most {most} elements of a plane at once, but these windows need {pixels}"
@@ -124,7 +132,7 @@ def _window_fits(call: Call) -> str | None:
 
 
 POOL = Op("pool", ("x",), _pool_rule)
-POOL.add_tuned("simd", pooling.prepare, requires=(floating, _three_axes))
+POOL.add_tuned("simd", pooling.prepare, requires=(_exact_in_floats, _three_axes))
 add_cuda(POOL, "pool.cuda.prepare", requires=(floating, _three_axes))
 POOL.add_reference(reference.prepare)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from numkern.kernels.compiler.simd import exponential, special, where
+from numkern.kernels.compiler.simd import exponential, special, tiny, where
 from numkern.kernels.compiler.translation import Function, Translator
 from numkern.kernels.core.specs import xp_of
 
@@ -20,6 +20,7 @@ def _special(name: str) -> Function:
 on_arrays = Translator(
     {
         where: np.where,
+        tiny: lambda like: np.finfo(like.dtype).tiny,
         exponential.exp_of_negative: np.exp,
         special.erf: _special("erf"),
         special.normal_cdf: _special("ndtr"),

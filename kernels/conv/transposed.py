@@ -4,9 +4,10 @@ Results that are a stride apart meet the same taps, so each such *phase* is a co
 flipped filter. No zeros are inserted, and none are multiplied.
 """
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +19,15 @@ from numkern.kernels.core.windows import Axis
 from numkern.kernels.pointwise.epilogue import finish
 from numkern.kernels.pointwise.problem import Epilogue, Pointwise
 
+_MANY_PHASES = 8
+
 
 class Kernels(NamedTuple):
     """Those of one device that the transpose is made of."""
 
     forward: Callable[[Conv], Prepared]
     pointwise: Callable[[Pointwise], Prepared]
+    joins: bool = False  # whether `forward` gains from having many phases as more groups or filters
 
 
 class Phase(NamedTuple):
@@ -52,15 +56,48 @@ def _sliced(array: Spec, index: tuple[slice, ...]) -> Spec:
     return Spec(array.shape[:-3] + shape, array.strides[:-3] + strides, array.dtype)
 
 
-def phases_of(problem: Transposed) -> list[Phase]:
+def _runs(axis: Axis, flip: bool, joins: bool) -> list[tuple[Axis, slice, slice, int]]:
+    """The phases, each with a count: that many have its shape, and start at consecutive results and taps."""
+    phases = list(_axis_phases(axis, flip))
+    if not joins or axis.dilation > 1:
+        return [(*phase, 1) for phase in phases]
+    return [(*(run := list(group))[0], len(run)) for _, group in itertools.groupby(phases, lambda phase: phase[0])]
+
+
+def _joined(conv: Conv, problem: Transposed, counts: tuple[int, ...]) -> Conv:
+    """With a group axis for each run of phases. The innermost run serves as the filters if those are fewer."""
+
+    def spread(array: Spec, steps: Sequence[int]) -> Spec:
+        wider = Spec(counts + array.shape, (*steps, *array.strides), array.dtype)
+        if counts[-1] <= conv.y.shape[-4]:
+            return wider
+        order, filters = list(range(len(wider.shape))), -5 if array is conv.w else -4
+        order[2], order[filters] = order[filters], order[2]
+        return wider.pick(order)
+
+    y = spread(conv.y, problem.y.strides[-3:])
+    w = spread(conv.w, [-step if problem.flip else step for step in problem.w.strides[-3:]])
+    x = conv.x.broadcast(y.shape[:-5] + conv.x.shape[-5:])
+    return conv._replace(x=x, w=w, y=y, bias=conv.bias and spread(conv.bias, (0, 0, 0)))
+
+
+def _with_free_strides(problem: Transposed) -> Transposed:
+    """Along an axis with a single window any stride will do, and with a long one each phase has one tap."""
+    axes = (a._replace(stride=max(a.stride, a.taps)) if a.outputs == a.dilation == 1 else a for a in problem.axes)
+    return problem._replace(axes=tuple(axes))
+
+
+@functools.lru_cache(16)  # each kernel's preconditions ask
+def phases_of(problem: Transposed, joins: bool) -> list[Phase]:
     """Those that some tap reaches, as if the padding were zeros."""
-    phases = []
-    for parts in itertools.product(*(_axis_phases(axis, problem.flip) for axis in problem.axes)):
-        axes, results, taps = zip(*parts, strict=True)
+    axes, phases = (_with_free_strides(problem) if joins else problem).axes, []
+    joins = joins and math.prod(min(axis.stride, axis.taps) for axis in axes) > _MANY_PHASES
+    for parts in itertools.product(*(_runs(axis, problem.flip, joins) for axis in (axes if joins else problem.axes))):
+        own, results, taps, counts = zip(*parts, strict=True)
         bias, y = problem.bias and _sliced(problem.bias, results), _sliced(problem.y, results)
-        conv = Conv(problem.x, _sliced(problem.w, taps), bias, y, axes, problem.epilogue)
+        conv = Conv(problem.x, _sliced(problem.w, taps), bias, y, own, problem.epilogue)
         conv = conv._replace(flip=not problem.flip, frozen=problem.frozen)
-        phases.append(Phase(conv, (..., *results), (..., *taps)))
+        phases.append(Phase(_joined(conv, problem, counts) if max(counts) > 1 else conv, (..., *results), (..., *taps)))
     return phases
 
 
@@ -71,27 +108,52 @@ def prepare(using: Kernels, problem: Transposed) -> Prepared:
     return (_with_borders if problem.y.dtype.itemsize > 2 else _in_float32)(using, problem)
 
 
-def _unreached(problem: Transposed, phases: list[Phase]) -> list[tuple[slice, ...]]:
-    """The parts of y that need the epilogue although no tap reaches them."""
+def _needs_background(problem: Transposed, phases: list[Phase]) -> bool:
+    """Whether parts of y need the epilogue although no tap reaches them."""
     epilogue = problem.epilogue
     stays = epilogue.beta == 1 and not epilogue.activation and not problem.bias
-    if stays or sum(phase.conv.y.size for phase in phases) == problem.y.size:
-        return []
-    if epilogue.beta == 0:  # one dense pass, which the phases then overwrite
+    return not stays and sum(phase.conv.y.size for phase in phases) < problem.y.size
+
+
+def _unreached(problem: Transposed) -> list[tuple[slice, ...]]:
+    """Parts of y that cover those."""
+    if problem.epilogue.beta == 0:  # one dense pass, which the phases then overwrite
         return [(slice(0, None, 1),) * 3]
     parts = ([slice(first, None, axis.stride) for first in range(min(axis.stride, axis.size))] for axis in problem.axes)
-    reached = [phase.results[1:] for phase in phases]
-    return [part for part in itertools.product(*parts) if part not in reached]
+    reached = [[results for _, results, _ in _axis_phases(axis, problem.flip)] for axis in problem.axes]
+    return [part for part in itertools.product(*parts) if not all(map(list.__contains__, reached, part))]
+
+
+def _in_three_passes(using: Kernels, problem: Transposed) -> Prepared:
+    """The bias and beta, then the products, then the activation. It takes any number of unreached phases at once."""
+    y, epilogue, zero = problem.y, problem.epilogue, Spec.dense((), problem.y.dtype.newbyteorder("="))
+    start = using.pointwise(Pointwise(zero.broadcast(y.shape), problem.bias, y, Epilogue(beta=epilogue.beta)))
+    products = _in_phases(using, problem._replace(bias=None, epilogue=Epilogue(epilogue.alpha, 1)))
+    activate = epilogue.activation and using.pointwise(Pointwise(y, None, y, epilogue._replace(alpha=1, beta=0)))
+
+    def run(result: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> None:
+        start.run(result, read_only(xp_of(result).zeros((), zero.dtype)), bias)
+        products.run(result, x, w)
+        if activate:
+            activate.run(result, result)
+
+    return Prepared(run, products.nbytes)
 
 
 def _in_phases(using: Kernels, problem: Transposed) -> Prepared:
-    phases = phases_of(problem)
+    phases, epilogue = phases_of(problem, using.joins), problem.epilogue
+    has_background, are_many = (
+        _needs_background(problem, phases),
+        math.prod(a.stride for a in problem.axes) > _MANY_PHASES,
+    )
+    if has_background and are_many and epilogue.beta != 0 and not epilogue.gains:
+        return _in_three_passes(using, problem)
     kernels = [using.forward(phase.conv) for phase in phases]
-    if all(axis.stride == 1 for axis in problem.axes):  # one phase, with every result and every tap
+    if len(phases) == 1 and phases[0].conv.y == problem.y and phases[0].conv.w == problem.w:
         return kernels[0]
     zero = Spec.dense((), problem.y.dtype.newbyteorder("="))
     backgrounds: list[tuple[Any, Prepared]] = []
-    for part in _unreached(problem, phases):
+    for part in _unreached(problem) if has_background else ():
         y, bias = _sliced(problem.y, part), problem.bias and _sliced(problem.bias, part)
         background = Pointwise(zero.broadcast(y.shape), bias, y, problem.epilogue)
         backgrounds.append(((..., *part), using.pointwise(background)))

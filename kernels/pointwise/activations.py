@@ -3,7 +3,7 @@
 import math
 
 from numkern.kernels.compiler.simd import Vector, inline, where
-from numkern.kernels.compiler.simd.exponential import exp_of_negative
+from numkern.kernels.compiler.simd.exponential import NEGLIGIBLE, exp_of_negative
 from numkern.kernels.compiler.simd.special import normal_cdf, sigmoid, tanh
 
 _PEAK_DENSITY = 1 / math.sqrt(2 * math.pi)
@@ -68,7 +68,7 @@ def tanh_grad(dy: Vector, x: Vector) -> Vector:
 
 @inline
 def gelu_grad(dy: Vector, x: Vector) -> Vector:
-    return dy * (normal_cdf(x) + x * _PEAK_DENSITY * exp_of_negative(-0.5 * x * x))
+    return dy * (normal_cdf(x) + x * _PEAK_DENSITY * exp_of_negative(-0.5 * x * x - NEGLIGIBLE))
 
 
 @inline

@@ -7,7 +7,7 @@ sums into new state. Rules read and write *rows*, which consist of blocks of one
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from numkern.kernels.compiler.simd import Floats, Vector, inline, load, store
+from numkern.kernels.compiler.simd import Floats, Vector, inline, load, store, tiny, where
 from numkern.kernels.compiler.simd.special import sigmoid, tanh
 
 Row = Any  # each device has its own, with its own `read` and `write`. Those below are the CPU's
@@ -81,6 +81,12 @@ def write(row: VectorRow, block: int, values: Vector) -> None:
 
 
 @inline
+def _faded(gradient: Vector) -> Vector:
+    """One that has faded into the subnormal numbers counts as 0. It would slow down every earlier step."""
+    return where(abs(gradient) < tiny(gradient), 0.0, gradient)
+
+
+@inline
 def _total(at: Cell, gate: int) -> Vector:
     return read(at.given, gate) + read(at.sums, gate)
 
@@ -121,11 +127,11 @@ def lstm_back(at: Cell, saving: bool) -> None:
     squashed = tanh(f * old_c + i * g)
     dh = read(at.outer, 0) + read(at.sums, 0) + read(at.old, H)
     dc = read(at.old, C) + dh * o * (1 - squashed * squashed)
-    di, df = dc * g * (i * (1 - i)), dc * old_c * (f * (1 - f))
-    dg, do = dc * i * (1 - g * g), dh * squashed * (o * (1 - o))
+    di, df = _faded(dc * g * (i * (1 - i))), _faded(dc * old_c * (f * (1 - f)))
+    dg, do = _faded(dc * i * (1 - g * g)), _faded(dh * squashed * (o * (1 - o)))
     _write_four(at.written, 0, di, df, dg, do)
     _write_four(at.new, MORE, di, df, dg, do)
-    _write_two(at.new, C, dc * f, dh * 0)  # h reaches this step through the gates alone
+    _write_two(at.new, C, _faded(dc * f), dh * 0)  # h reaches this step through the gates alone
 
 
 @inline
@@ -140,9 +146,9 @@ def _blend_back(at: Cell) -> tuple[Vector, Vector]:
     """The gradients before the update gate and the candidate."""
     z, n = read(at.given, 1), read(at.given, 2)
     dh = read(at.outer, 0) + read(at.sums, 0) + read(at.old, H)
-    dz, dn = dh * (read(at.kept, 0) - n) * (z * (1 - z)), dh * (1 - z) * (1 - n * n)
+    dz, dn = _faded(dh * (read(at.kept, 0) - n) * (z * (1 - z))), _faded(dh * (1 - z) * (1 - n * n))
     _write_two(at.written, 1, dz, dn)
-    write(at.new, H, dh * z)
+    write(at.new, H, _faded(dh * z))
     return dz, dn
 
 
@@ -160,11 +166,11 @@ def gru(at: Cell, saving: bool) -> None:
 def gru_back(at: Cell, saving: bool) -> None:
     r, hidden = read(at.given, 0), read(at.given, 3)
     dz, dn = _blend_back(at)
-    dr = dn * hidden * (r * (1 - r))
+    dr, d_hidden = _faded(dn * hidden * (r * (1 - r))), _faded(dn * r)
     write(at.written, 0, dr)
-    write(at.written, 3, dn * r)
+    write(at.written, 3, d_hidden)
     _write_two(at.new, MORE, dr, dz)
-    write(at.new, MORE + 2, dn * r)
+    write(at.new, MORE + 2, d_hidden)
 
 
 @inline
@@ -195,7 +201,7 @@ def gru_blend_back(at: Cell, saving: bool) -> None:
 @inline
 def gru_reset_back(at: Cell, saving: bool) -> None:
     r, behind_reset = read(at.given, 0), read(at.sums, 0)
-    dr = behind_reset * read(at.kept, 0) * (r * (1 - r))
+    dr = _faded(behind_reset * read(at.kept, 0) * (r * (1 - r)))
     write(at.written, 0, dr)
     _write_two(at.new, H, read(at.old, H) + behind_reset * r, dr)
 
@@ -224,6 +230,7 @@ def mdlstm_output(at: Cell, saving: bool) -> None:
 
 @inline
 def _send_back(at: Cell, gate: int, gradient: Vector) -> None:
+    gradient = _faded(gradient)
     write(at.written, gate, gradient)
     write(at.below, _GATES_ABOVE + gate, gradient)
     write(at.new, _GATES_BEFORE + gate, gradient)
@@ -236,7 +243,7 @@ def mdlstm_back(at: Cell, saving: bool) -> None:
     mixed = share * above + (1 - share) * before
     squashed = tanh(i * g + f * mixed)
     dh = read(at.outer, 0) + read(at.sums, 0)
-    dc = read(at.old, _C_ABOVE) + read(at.old, _C_BEFORE) + dh * o * (1 - squashed * squashed)
+    dc = _faded(read(at.old, _C_ABOVE) + read(at.old, _C_BEFORE) + dh * o * (1 - squashed * squashed))
     _send_back(at, 0, dc * g * (i * (1 - i)))
     _send_back(at, 1, dc * mixed * (f * (1 - f)))
     _send_back(at, 2, dc * f * (above - before) * (share * (1 - share)))

@@ -24,11 +24,11 @@ def step(f=nk.conv, *args, **kwargs):
 
 
 def test_explain_describes_the_call():
-    explanation, line = nk.explain(nk.conv, X, W, stride=2), inspect.currentframe().f_lineno
+    explanation, line = nk.explain(nk.conv, X, W, stride=3), inspect.currentframe().f_lineno
     (only,) = explanation.steps
     assert (only.op, only.kernel, only.layout, only.source) == ("conv", "gemm", "NCHW", f"{__file__}:{line}")
-    assert only.declined["winograd"] == "needs stride 1, got 2" and "gemm" in only.tags
-    assert all(text in str(explanation) for text in ("kernel", "gemm", "winograd declined: needs stride 1"))
+    assert only.declined["winograd"].startswith("needs more taps than its stride") and "gemm" in only.tags
+    assert all(text in str(explanation) for text in ("kernel", "gemm", "winograd declined: needs more taps"))
 
 
 def test_explain_gives_the_order_in_memory():
@@ -59,8 +59,8 @@ def test_require():
     with nk.options(require=["winograd"]):
         assert step(nk.conv, X[:, :1, :4, :4], W[:1, :1]).kernel == "winograd"
         assert step(nk.relu, X).kernel == "simd"
-        with pytest.raises(ValueError, match="winograd: needs dilation 1, got 2"):
-            nk.conv(X, W, dilation=2)
+        with pytest.raises(ValueError, match=r"winograd: needs .* no axis with both a stride and a dilation"):
+            nk.conv(X, W, stride=2, dilation=2)
 
 
 @pytest.mark.parametrize(
@@ -261,7 +261,7 @@ def test_fft_is_opt_in_and_declines_non_finite_values():
 def test_default_kernels_of_the_gradients():
     assert step(nk.conv_backward, X, X, W, padding=1).kernel == "winograd"
     assert step(nk.conv_backward, X, X, W[:, :1], padding=1, groups=32).kernel == "direct"
-    assert step(nk.conv_transpose, X, W, stride=2).kernel == "gemm"
+    assert step(nk.conv_transpose, X, W, stride=3).kernel == "gemm"
 
 
 def test_registered_kernels_with_several_inputs_or_results():

@@ -86,7 +86,11 @@ def test_winograd_with_large_weights_in_float32(batch, channels, side, freeze):
 @pytest.mark.parametrize("case", WINOGRAD, ids=repr)
 def test_winograd_for_few_tiles(case, dtype, monkeypatch):
     """Only large weights come this way by themselves."""
-    monkeypatch.setattr(winograd_blocking, "_storage", lambda conv, _: PACKED if conv.frozen else RAW)
+
+    def storage(conv, tilings, _):
+        return PACKED if conv.frozen and winograd_blocking.may_stay_packed(tilings) else RAW
+
+    monkeypatch.setattr(winograd_blocking, "_storage", storage)
     with only(case.op, "winograd"):
         check_fused(*function_of(case, dtype), freeze=True)
 

@@ -12,6 +12,13 @@ each_function = pytest.mark.parametrize("f", MAP_REDUCES.values(), ids=MAP_REDUC
 each_norm = pytest.mark.parametrize("norm", [layer_norm, layer_norm_by_var])
 
 
+@pytest.fixture(autouse=True)
+def as_written():
+    """Softmax and layer norm would otherwise be recognised, and go to their own kernels."""
+    with nk.options(exclude="layers"):
+        yield
+
+
 def check(f, x, y, axes, tolerance=None):
     fused = nk.fuse(lambda x, y: f(x, y, axes))
     with np.errstate(all="ignore"):

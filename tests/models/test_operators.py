@@ -65,7 +65,7 @@ MODES = [
 
 
 @pytest.mark.parametrize("coordinates, mode", list(itertools.product(COORDINATES, MODES)), ids=str)
-@pytest.mark.parametrize("scales, sizes", [(np.float32([1, 1, 2, 0.6]), None), (None, [2, 3, 5, 23])])
+@pytest.mark.parametrize("scales, sizes", [(np.float32([1, 1, 2, 0.65]), None), (None, [2, 3, 5, 23])])
 def test_resize(coordinates, mode, scales, sizes):
     roi = np.float32([0, 0, 0.1, 0.3, 1, 1, 0.93, 1.2]) if "crop" in coordinates else None
     inputs = [random((2, 3, 7, 10)), roi, scales, sizes]

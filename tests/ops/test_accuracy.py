@@ -137,7 +137,7 @@ def test_winograd_keeps_ordinary_data_to_itself(monkeypatch):
 
 
 WEIGHTED = {
-    "gemm": lambda x, w: nk.conv(x, w, stride=2),
+    "gemm": lambda x, w: nk.conv(x, w, stride=3),
     "winograd": lambda x, w: nk.conv(x, w),
     "depthwise": lambda x, w: nk.conv(x, w[:, :1], groups=64),
     "transpose": lambda x, w: nk.conv_transpose(x, w.swapaxes(0, 1), stride=2),

@@ -34,6 +34,8 @@ from numkern.kernels.compiler.simd import (
 )
 from numkern.kernels.runtime.cpu.routines import Routine, shared
 
+_FEW_COLUMNS = 3  # which are quicker to copy one by one than under a mask
+
 # Functions here take `like`, any pointer of the dtype that the kernel computes in.
 
 
@@ -125,6 +127,8 @@ def copy(source: Matrix, target: Matrix, rows: int, columns: int, like: Floats) 
         rows, columns = 1, rows * columns
     if source.storage != NATIVE or target.storage != NATIVE:
         _convert(source, target, rows, columns, like)
+    elif columns <= _FEW_COLUMNS < rows:
+        _copy_columns(source, target, rows, columns, like)
     elif has_rows(target, like) and has_rows(source, like):
         _copy_rows(source, target, rows, columns, like)
     elif has_rows(target, like) and source.column == 0:
@@ -134,6 +138,17 @@ def copy(source: Matrix, target: Matrix, rows: int, columns: int, like: Floats) 
         _transpose(source, target, rows, columns, like)
     else:
         _copy_elements(source, target, rows, columns, like)
+
+
+@inline
+def _copy_columns(source: Matrix, target: Matrix, rows: int, columns: int, like: Floats) -> None:
+    """Two or three."""
+    last_from, last_to = (columns - 1) * source.column, (columns - 1) * target.column
+    for row in range(rows):
+        a, b = source.data + row * source.row, target.data + row * target.row
+        cast(b, like)[0] = cast(a, like)[0]
+        cast(b + target.column, like)[0] = cast(a + source.column, like)[0]
+        cast(b + last_to, like)[0] = cast(a + last_from, like)[0]
 
 
 @inline

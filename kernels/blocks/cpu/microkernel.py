@@ -128,6 +128,8 @@ multiply = _summed("multiply", _product_step, _accumulated)
 multiply_and_finish = _summed("multiply_and_finish", _product_step, _finished)
 multiply_windows = _summed("multiply_windows", _windows_step, _accumulated)
 multiply_lanes = _summed("multiply_lanes", _lanes_step, _accumulated)
+multiply_lanes_and_finish = _summed("multiply_lanes_and_finish", _lanes_step, _finished)
 
 ROW_VECTORS = 8  # a single row needs this many sums under way to keep the multipliers busy
 multiply_row = _tile_product(_product_step, _accumulated, 1, ROW_VECTORS)
+multiply_row_of_windows = _tile_product(_windows_step, _accumulated, 1, ROW_VECTORS)

@@ -27,6 +27,7 @@ _even = polynomial(lambda info: [1 / math.factorial(n + 1) for n in range(0, 7 i
 _odd = polynomial(lambda info: [1 / math.factorial(n + 1) for n in range(1, 7 if info.bits == 32 else 13, 2)])
 _atanh_over_x = polynomial(lambda info: [1 / (2 * n + 1) for n in range(5 if info.bits == 32 else 11)])  # in x²
 ORDINARY = 1e30
+NEGLIGIBLE = 1e-30  # beside 1. Added to a square, it keeps that from being subnormal, which would be slow
 _SHIFT = 64  # bits by which extreme numbers are moved towards the ordinary ones
 
 
@@ -51,8 +52,8 @@ def _rounded(x: Vector) -> Vector:
 @inline
 def expm1_near_zero(x: Vector) -> Vector:
     """For x within log(2) / 2 of it."""
-    square = x * x
-    return x * _even(square) + square * _odd(square)
+    square = x * x + NEGLIGIBLE
+    return x * (_even(square) + x * _odd(square))
 
 
 @inline

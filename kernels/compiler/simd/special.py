@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from numkern.kernels.compiler.simd import Vector, inline, polynomial, where
-from numkern.kernels.compiler.simd.exponential import exp_of_negative, split_any_exp, split_exp
+from numkern.kernels.compiler.simd.exponential import NEGLIGIBLE, exp_of_negative, split_any_exp, split_exp
 
 _SQRT_HALF = math.sqrt(0.5)
 _ERFC_SCALE = 3.0
@@ -51,7 +51,7 @@ def tanh(x: Vector) -> Vector:
 @inline
 def normal_cdf(x: Vector) -> Vector:
     t = _ERFC_SCALE / (_ERFC_SCALE + _SQRT_HALF * abs(x))
-    tail = 0.5 * t * _scaled_erfc(2.0 * t - 1.0) * exp_of_negative(-0.5 * x * x)
+    tail = 0.5 * t * _scaled_erfc(2.0 * t - 1.0) * exp_of_negative(-0.5 * x * x - NEGLIGIBLE)
     return where(x < 0.0, tail, 1.0 - tail)
 
 
@@ -59,4 +59,6 @@ def normal_cdf(x: Vector) -> Vector:
 def erf(x: Vector) -> Vector:
     """Near 0, a difference from the normal distribution would lose its digits."""
     near = where(abs(x) < _SERIES_END, x, 0.0)
-    return where(abs(x) < _SERIES_END, near * _erf_over_x(near * near), 2.0 * normal_cdf(x / _SQRT_HALF) - 1.0)
+    return where(
+        abs(x) < _SERIES_END, near * _erf_over_x(near * near + NEGLIGIBLE), 2.0 * normal_cdf(x / _SQRT_HALF) - 1.0
+    )

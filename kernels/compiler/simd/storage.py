@@ -20,7 +20,7 @@ NATIVE = 0  # the kernel's own dtype, which needs no conversion
 _WIDE = [np.dtype(name) for name in ("f2", "f4", "f8", "i2", "i4", "i8", "u2", "u4", "u8")]
 _STORED = [*map(np.dtype, ("?", "i1", "u1")), *_WIDE, *(dtype.newbyteorder() for dtype in _WIDE)]
 _FLOATS = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
-HALF = _STORED.index(np.dtype(np.float16)) + 1
+BOOL, HALF = (_STORED.index(np.dtype(each)) + 1 for each in (np.bool_, np.float16))
 
 
 def storage_code(stored: np.dtype, computed: np.dtype) -> int:

@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numkern.kernels.blocks.cpu.boxes import Strides, box_at, dense_pitch, list_offsets, volume
+from numkern.kernels.blocks.cpu.boxes import Strides, box_at, list_offsets, volume
 from numkern.kernels.blocks.cpu.lookahead import QUEUE_LENGTH, clear
-from numkern.kernels.blocks.cpu.microkernel import Gathered, Panel, multiply_lanes
+from numkern.kernels.blocks.cpu.matrix import fill
+from numkern.kernels.blocks.cpu.microkernel import Gathered, Panel, multiply_lanes_and_finish
+from numkern.kernels.blocks.cpu.packing import Packing, after_packing
 from numkern.kernels.blocks.cpu.patch import Patch, is_planar, plan_patch, stage, tap_offsets
 from numkern.kernels.blocks.cpu.walk import ceil_div, offset
 from numkern.kernels.compiler.simd import TILE_VECTORS, VECTOR_BYTES, Bytes, Floats, Table
+from numkern.kernels.conv.cpu.registers import Sums, begin, end, ending_of, plan_sums
 from numkern.kernels.conv.cpu.schedule import (
     BIAS,
     Schedule,
@@ -22,8 +25,8 @@ from numkern.kernels.conv.cpu.schedule import (
     task_at,
 )
 from numkern.kernels.conv.problem import Conv
-from numkern.kernels.core.specs import Prepared, read_only, working_dtype
-from numkern.kernels.pointwise.cpu.output import Output, plan_output, write_box
+from numkern.kernels.core.specs import Prepared, Spec, working_dtype
+from numkern.kernels.pointwise.cpu import pointwise
 from numkern.kernels.runtime.cpu.job import Job, Kernel, useful_threads
 from numkern.kernels.runtime.cpu.scratch import Layout, Region, floats_at, table_at
 from numkern.kernels.runtime.cpu.tasks import Tasks
@@ -35,34 +38,36 @@ _BOX_PIXELS = 256
 class Plan(NamedTuple):
     schedule: Schedule
     patch: Patch
-    output: Output
+    sums: Sums
     windows: Strides
     columns: Table
     taps: int
     members: int  # the channels in a group
     member_stride: int
-    sums_rows: Table
     patch_room: Region
-    sums_room: Region
     window_rows: Region
     ahead: Region
 
 
 @Kernel
-def _convolve(tasks: Tasks, scratch: Floats, plan: Plan, x: Bytes, packed: Floats, bias: Bytes, y: Bytes) -> None:
-    schedule, output = plan.schedule, plan.output
-    patch, sums = floats_at(scratch, plan.patch_room), floats_at(scratch, plan.sums_room)
+def _convolve(
+    tasks: Tasks, scratch: Floats, plan: Plan, x: Bytes, w: Bytes, packed: Floats, bias: Bytes, y: Bytes
+) -> None:
+    schedule, output, patch = plan.schedule, plan.sums.output, floats_at(scratch, plan.patch_room)
     window_rows, ahead = table_at(scratch, plan.window_rows), table_at(scratch, plan.ahead)
+    windows, pitch = Gathered(patch, window_rows, plan.columns), schedule.panels * schedule.width
+    fill(floats_at(scratch, plan.sums.bias_room), schedule.width, 0.0)
     clear(ahead)  # nothing is prefetched
-    pitch = schedule.panels * schedule.width
     for index in tasks:
         task = task_at(schedule, index)
         box = box_at(schedule.blocks, task.box)
         list_offsets(plan.windows, box, window_rows)
+        list_offsets(plan.sums.y, box, table_at(scratch, plan.sums.y_rows))
         for first in range(task.first_panel * schedule.width, task.end_panel * schedule.width, schedule.width):
             groups = min(schedule.width, schedule.filters - first)
             panel_y = y + (offset(schedule.groups, task.group, Y) + first * output.y.c)
             panel_bias = bias + (offset(schedule.groups, task.group, BIAS) + first * output.bias.c)
+            c = begin(plan.sums, box, groups, panel_bias, panel_y, scratch)
             for member in range(plan.members):
                 stage(
                     plan.patch,
@@ -72,22 +77,13 @@ def _convolve(tasks: Tasks, scratch: Floats, plan: Plan, x: Bytes, packed: Float
                     patch,
                     scratch,
                 )
-                weights = Panel(
-                    packed + ((task.group * plan.members + member) * plan.taps * pitch + first),
-                    pitch,
-                    plan.taps,
-                    groups,
+                weights = packed + ((task.group * plan.members + member) * plan.taps * pitch + first)
+                b, ending = (
+                    Panel(weights, pitch, plan.taps, groups),
+                    ending_of(plan.sums, c, member == 0, member == plan.members - 1, scratch),
                 )
-                multiply_lanes(
-                    Gathered(patch, window_rows, plan.columns),
-                    volume(box),
-                    weights,
-                    sums,
-                    plan.sums_rows,
-                    member > 0,
-                    ahead,
-                )
-            write_box(output, sums, dense_pitch(box, schedule.width), box, groups, panel_bias, panel_y, scratch)
+                multiply_lanes_and_finish(windows, volume(box), b, c.data, c.rows, ending, ahead)
+            end(plan.sums, c, box, groups, panel_bias, panel_y, scratch)
 
 
 def across_groups(conv: Conv) -> Conv:
@@ -110,7 +106,7 @@ def lane_width(conv: Conv, dtype: np.dtype) -> int:
 
 def estimated_cycles(conv: Conv) -> float:
     groups, taps = conv.y.shape[0], math.prod(conv.w.shape[-3:])
-    if taps > _MOST_TAPS:
+    if taps > _MOST_TAPS or len(conv.y.shape) != 6:
         return math.inf
     vectors = ceil_div(groups * working_dtype(conv.y.dtype).itemsize, VECTOR_BYTES)
     inputs = math.prod(min(axis.stride, axis.taps) for axis in conv.axes)
@@ -134,24 +130,30 @@ def prepare(original: Conv, threads: int) -> Prepared:
     plan = Plan(
         schedule,
         patch,
-        plan_output(conv.y, conv.bias, conv.epilogue, pixels * width, dtype, layout),
+        plan_sums(conv, pixels, width, dtype, layout),
         patch.windows,
         columns=tap_offsets(conv.axes, patch.taps, 1, conv.flip),
         taps=math.prod(conv.w.shape[-3:]),
         members=conv.w.shape[-4],
         member_stride=original.x.strides[-4],
-        sums_rows=np.arange(pixels) * width,
         patch_room=layout.floats(patch.size),
-        sums_room=layout.floats(pixels * width),
         window_rows=layout.table(pixels),
         ahead=layout.table(QUEUE_LENGTH),
     )
     job = Job(_convolve, dtype, plan, tasks=schedule.tasks, cycles=cycles, threads=threads, scratch=layout.size)
     groups_last = conv.w.pick((0, 2, 3, 4, 5, 1))
+    rows = Spec.dense((*groups_last.shape[:-1], schedule.panels * width), dtype)
+    zeros = pointwise.prepare_copy(Spec.dense((), dtype).broadcast(rows.shape), rows, 1)
+    copy, zero = pointwise.prepare_copy(groups_last, rows._replace(shape=groups_last.shape), 1), np.zeros((), dtype)
+
+    def pack(w: np.ndarray, packed: np.ndarray) -> None:
+        if rows.shape != groups_last.shape:
+            zeros.run(packed, zero)
+        copy.run(packed, w)
+
+    pack_and_convolve = after_packing(Packing(pack, rows.size * dtype.itemsize, (groups_last, rows)), job, conv.frozen)
 
     def run(y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> None:
-        packed = np.zeros((*groups_last.shape[:-1], schedule.panels * width), dtype)
-        packed[..., : schedule.filters] = groups_last.view(w)
-        job(x, read_only(packed), bias, y)
+        pack_and_convolve(x, w, bias, y)
 
     return Prepared(run, job.nbytes)

@@ -12,20 +12,18 @@ import numpy as np
 from numkern.kernels.blocks.cpu.boxes import (
     Strides,
     box_at,
-    by_value,
     corner,
-    dense_pitch,
-    in_elements,
     list_offsets,
     volume,
 )
 from numkern.kernels.blocks.cpu.lookahead import QUEUE_LENGTH, allow_streams, clear, expect_box, stream, stream_pace
-from numkern.kernels.blocks.cpu.matrix import Matrix, copy, fill, matrix_of, storage_of
-from numkern.kernels.blocks.cpu.microkernel import Ending, Gathered, Panel, multiply_and_finish
+from numkern.kernels.blocks.cpu.matrix import Matrix, fill, storage_of
+from numkern.kernels.blocks.cpu.microkernel import Gathered, Panel, multiply_and_finish
 from numkern.kernels.blocks.cpu.packing import Packing, after_packing, pack_panel
 from numkern.kernels.blocks.cpu.patch import Patch, inputs_of, is_planar, plan_patch, stage, tap_offsets, windows_in
 from numkern.kernels.blocks.cpu.walk import ceil_div, even_part, offset
-from numkern.kernels.compiler.simd import VECTOR_BYTES, Bytes, Floats, Table, cast, inline, lanes
+from numkern.kernels.compiler.simd import VECTOR_BYTES, Bytes, Floats, Table, cast, inline
+from numkern.kernels.conv.cpu.registers import Sums, begin, end, ending_of, plan_sums
 from numkern.kernels.conv.cpu.schedule import (
     BIAS,
     Schedule,
@@ -48,8 +46,6 @@ from numkern.kernels.conv.problem import Conv
 from numkern.kernels.core.loops import loops_over
 from numkern.kernels.core.specs import Prepared, Spec, working_dtype
 from numkern.kernels.pointwise.cpu import pointwise
-from numkern.kernels.pointwise.cpu.epilogue import changes_values
-from numkern.kernels.pointwise.cpu.output import Output, plan_output, write_box
 from numkern.kernels.runtime.cpu.interrupts import is_interrupted
 from numkern.kernels.runtime.cpu.job import Job, Kernel, useful_threads
 from numkern.kernels.runtime.cpu.scratch import Layout, Region, floats_at, table_at
@@ -76,13 +72,9 @@ class Plan(NamedTuple):
     schedule: Schedule
     weights: Weights
     patch: Patch
-    output: Output
+    sums: Sums
     reads_in_place: bool
-    writes_in_place: bool
-    in_registers: bool  # the epilogue
-    floor: float
-    windows: Strides  # in elements, like the next two
-    y: Strides
+    windows: Strides  # in elements
     columns: Table  # where each step of the sum is in a window
     channels: int
     sweep: int  # channels
@@ -90,11 +82,7 @@ class Plan(NamedTuple):
     partial: bool  # only the panels of the boxes that `wanted` flags
     patch_room: Region
     piece_room: Region
-    sums_room: Region
-    bias_room: Region
     window_rows: Region
-    y_rows: Region
-    sums_rows: Table
     ahead: Region
 
 
@@ -102,12 +90,10 @@ class Plan(NamedTuple):
 def _convolve(
     tasks: Tasks, scratch: Floats, plan: Plan, x: Bytes, w: Bytes, packed: Floats, bias: Bytes, y: Bytes, wanted: Table
 ) -> None:
-    schedule, output = plan.schedule, plan.output
-    patch, sums = floats_at(scratch, plan.patch_room), floats_at(scratch, plan.sums_room)
-    window_rows, y_rows = table_at(scratch, plan.window_rows), table_at(scratch, plan.y_rows)
+    schedule, output = plan.schedule, plan.sums.output
+    patch, window_rows = floats_at(scratch, plan.patch_room), table_at(scratch, plan.window_rows)
     ahead, staged = table_at(scratch, plan.ahead), (-1, -1, -1)
-    biases = floats_at(scratch, plan.bias_room)
-    fill(biases, schedule.width, 0.0)
+    fill(floats_at(scratch, plan.sums.bias_room), schedule.width, 0.0)
     clear(ahead)
     if plan.weights.pace:
         allow_streams(ahead, plan.weights.pace)
@@ -115,7 +101,7 @@ def _convolve(
         task = task_at(schedule, index)
         box = box_at(schedule.blocks, task.box)
         list_offsets(plan.windows, box, window_rows)
-        list_offsets(plan.y, box, y_rows)
+        list_offsets(plan.sums.y, box, table_at(scratch, plan.sums.y_rows))
         for panel in range(task.first_panel, task.end_panel):
             if plan.partial and not wanted[flag_index(schedule, task, panel)]:
                 continue
@@ -123,11 +109,7 @@ def _convolve(
             filters = min(schedule.width, schedule.filters - first)
             panel_y = y + (offset(schedule.groups, task.group, Y) + first * output.y.c)
             panel_bias = bias + (offset(schedule.groups, task.group, BIAS) + first * output.bias.c)
-            in_place = plan.writes_in_place and filters % lanes(sums) == 0
-            c, c_rows = (cast(panel_y, sums) + corner(plan.y, box), y_rows) if in_place else (sums, plan.sums_rows)
-            finishes = in_place and plan.in_registers
-            if finishes and output.steps.has_bias:
-                copy(Matrix(panel_bias, output.bias_storage, 0, output.bias.c), matrix_of(biases, 0), 1, filters, sums)
+            c = begin(plan.sums, box, filters, panel_bias, panel_y, scratch)
 
             expected = filters_to_expect(schedule, task, panel)
             if expected:
@@ -150,20 +132,13 @@ def _convolve(
                     b = _piece(
                         plan, w, packed, task.group, panel, done + k, min(plan.weights.piece, depth - k), scratch
                     )
-                    accumulate = done + k > 0 or (finishes and output.steps.beta != 0)
-                    ending = Ending(
-                        accumulate, finishes and done + k + b.depth == plan.weights.depth, biases, plan.floor
-                    )
+                    ending = ending_of(plan.sums, c, done + k == 0, done + k + b.depth == plan.weights.depth, scratch)
                     if plan.weights.pace:
                         stream(ahead, b.data + b.depth * b.pitch, b.depth * b.pitch)
                     multiply_and_finish(
-                        Gathered(a, window_rows, plan.columns + k), volume(box), b, c, c_rows, ending, ahead
+                        Gathered(a, window_rows, plan.columns + k), volume(box), b, c.data, c.rows, ending, ahead
                     )
-
-            if not in_place:
-                write_box(output, sums, dense_pitch(box, schedule.width), box, filters, panel_bias, panel_y, scratch)
-            elif changes_values(output.steps) and not finishes:
-                write_box(output, c, by_value(plan.y), box, filters, panel_bias, panel_y, scratch)
+            end(plan.sums, c, box, filters, panel_bias, panel_y, scratch)
 
 
 @inline
@@ -269,14 +244,6 @@ def _packed_bytes(schedule: Schedule, depth: int, dtype: np.dtype) -> int:
     return schedule.groups.steps * schedule.panels * schedule.width * depth * dtype.itemsize
 
 
-def _fits_in_registers(conv: Conv) -> bool:
-    alpha, beta, activation, slope, gains = conv.epilogue
-    bias, pixel_axes = conv.bias, (-5, -3, -2, -1)
-    per_filter = bias is None or all(bias.strides[axis] == 0 or bias.shape[axis] == 1 for axis in pixel_axes)
-    plain = alpha == 1 and beta in (0, 1) and activation in (None, "relu") and not slope and not gains
-    return plain and per_filter and (bias is not None or beta != 0 or activation is not None)
-
-
 def _patch(conv: Conv, box: tuple[int, ...], dtype: np.dtype, layout: Layout) -> Patch:
     return plan_patch(
         conv.x, conv.axes, box, _sweep(conv), dtype, layout, planar=is_planar(conv.x), mode=conv.padding_mode
@@ -298,9 +265,8 @@ def _plan(conv: Conv, schedule: Schedule, partial: bool, dtype: np.dtype, layout
     patch = _patch(conv, box, dtype, layout)
     direct = None if scattered else windows_in(conv.x, conv.axes, dtype)
     windows, taps = direct or (patch.windows, patch.taps)
-    y, packed = in_elements(conv.y, dtype), _packed_bytes(schedule, depth, dtype)
+    packed = _packed_bytes(schedule, depth, dtype)
     shared = not partial and packed > 0 and (conv.frozen or (schedule.boxes > 4 and packed <= _SHARED_BYTES))
-    in_registers = _fits_in_registers(conv)
     weights = Weights(
         storage_of(conv.w.dtype, dtype),
         step=loops_over([conv.w.pick(range(-4, 0))], range(4), at_least=1)[0].strides[0],
@@ -314,13 +280,9 @@ def _plan(conv: Conv, schedule: Schedule, partial: bool, dtype: np.dtype, layout
         schedule,
         weights,
         patch,
-        plan_output(conv.y, conv.bias, conv.epilogue, pixels * schedule.width, dtype, layout),
+        plan_sums(conv, pixels, schedule.width, dtype, layout),
         reads_in_place=direct is not None,
-        writes_in_place=y is not None and y.c == 1 and (conv.epilogue.beta == 0 or in_registers),
-        in_registers=in_registers,
-        floor=0.0 if conv.epilogue.activation else -math.inf,
         windows=windows,
-        y=y or Strides(0, 0, 0, 0, 0),
         columns=in_weight_order(tap_offsets(conv.axes, taps, sweep, conv.flip), conv.w),
         channels=conv.w.shape[-4],
         sweep=sweep,
@@ -328,10 +290,6 @@ def _plan(conv: Conv, schedule: Schedule, partial: bool, dtype: np.dtype, layout
         partial=partial,
         patch_room=layout.floats(0 if direct else patch.size),
         piece_room=layout.floats(weights.piece * schedule.width),
-        sums_room=layout.floats(pixels * schedule.width),
-        bias_room=layout.floats(schedule.width),
         window_rows=layout.table(pixels),
-        y_rows=layout.table(pixels),
-        sums_rows=np.arange(pixels) * schedule.width,
         ahead=layout.table(QUEUE_LENGTH),
     )

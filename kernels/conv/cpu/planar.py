@@ -11,7 +11,13 @@ import numpy as np
 
 from numkern.kernels.blocks.cpu.boxes import Strides, box_at
 from numkern.kernels.blocks.cpu.lookahead import QUEUE_LENGTH, clear, expect_box
-from numkern.kernels.blocks.cpu.microkernel import Gathered, Panel, multiply_windows
+from numkern.kernels.blocks.cpu.microkernel import (
+    ROW_VECTORS,
+    Gathered,
+    Panel,
+    multiply_row_of_windows,
+    multiply_windows,
+)
 from numkern.kernels.blocks.cpu.patch import Patch, odd_lines, plan_patch, stage, tap_offsets
 from numkern.kernels.blocks.cpu.walk import even_part, offset, round_up
 from numkern.kernels.compiler.simd import (
@@ -86,12 +92,17 @@ def _convolve(tasks: Tasks, scratch: Floats, plan: Plan, x: Bytes, w: Bytes, bia
 
 @inline
 def _sum_line(plan: Plan, weights: Floats, filters: int, x: Floats, length: int, sums: Floats, ahead: Table) -> None:
-    width = TILE_VECTORS * lanes(sums)
-    for i in range(0, length, width):
+    i, long = 0, ROW_VECTORS * lanes(sums)
+    while i < length:
+        width = long if filters == 1 and i + long <= length else TILE_VECTORS * lanes(sums)
         for k in range(0, plan.depth, _PIECE_DEPTH):
             a = Gathered(weights + k, plan.filter_rows, plan.columns + k)
             b = Panel(x + i, 0, min(_PIECE_DEPTH, plan.depth - k), min(width, length - i))
-            multiply_windows(a, filters, b, sums + i, plan.sums_rows, k > 0, ahead)
+            if width == long:
+                multiply_row_of_windows(a, b, sums + i, plan.sums_rows, k > 0, ahead)
+            else:
+                multiply_windows(a, filters, b, sums + i, plan.sums_rows, k > 0, ahead)
+        i += width
 
 
 def _row_patch(conv: Conv, box: tuple[int, ...], dtype: np.dtype, layout: Layout) -> Patch:
@@ -109,7 +120,7 @@ def estimated_cycles(conv: Conv) -> float:
     copies = (2 * row.taps if row.stride > 1 else 1) * math.prod(min(axis.stride, axis.taps) for axis in conv.axes[:2])
     staging = channels * (copies * 6 if abs(conv.x.strides[-1]) == conv.x.dtype.itemsize else copies * 24)
     writing = filters * (6 if conv.y.strides[-1] == conv.y.dtype.itemsize else 24)
-    wasted = 1 + (row.reach - 1) / min(row.outputs, 1024) if row.stride == 1 and row.dilation <= 4 else 1.2
+    wasted = min(1.5, 1 + (row.reach - 1) / min(row.outputs, 1024)) if row.stride == 1 and row.dilation <= 4 else 1.2
     return vectors * (wasted * channels * taps * (filters + 1) + staging + writing) + 1500 * math.prod(
         conv.y.shape[:-5]
     )

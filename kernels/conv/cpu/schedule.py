@@ -93,11 +93,15 @@ def box_sizes(conv: Conv) -> tuple[int, ...]:
 
 
 def fitting_pixels(conv: Conv, pixels: int, patch_bytes: Callable[[tuple[int, ...]], int]) -> int:
-    """The most outputs in a box, up to `pixels`, for which its patch stays in the cache."""
+    """The most outputs in a box, up to `pixels`, for which its patch stays in the cache.
+
+    If one window alone does not, a box may have a quarter more.
+    """
     while pixels > 1:
-        if patch_bytes(cut_into(box_sizes(conv), pixels).shape) <= (
-            _PATCH_BYTES if pixels > _FEWEST_PIXELS else _LARGEST_PATCH_BYTES
-        ):
+        needed = patch_bytes(cut_into(box_sizes(conv), pixels).shape)
+        if needed <= (_PATCH_BYTES if pixels > _FEWEST_PIXELS else _LARGEST_PATCH_BYTES):
+            break
+        if needed <= 1.25 * patch_bytes((1, 1, 1, 1)):
             break
         pixels = pixels * 3 // 4
     return pixels

@@ -93,3 +93,9 @@ def noise_of(scheme: Scheme, *, of_weight_grad: bool) -> Noise:
     there, back = (scheme.output_grad, scheme.filter) if of_weight_grad else (scheme.filter, scheme.output_grad)
     variances = (scheme.input**2).sum(1) * (there**2).mean(1)
     return Noise(math.sqrt(variances.max()), math.sqrt((variances @ back**2).max()))
+
+
+@functools.cache
+def level_plane(scheme: Scheme) -> int:
+    """The plane with the largest products on a flat level."""
+    return int(np.argmax((abs(scheme.input.sum(1)) * np.linalg.norm(scheme.filter, axis=1))[: max(scheme.side - 1, 1)]))

@@ -26,11 +26,12 @@ from numkern.kernels.compiler.simd import (
 )
 from numkern.kernels.conv.cpu import gemm
 from numkern.kernels.conv.cpu.schedule import BIAS, Task, X, Y, filters_in, flag_index, simplified, task_after, task_at
-from numkern.kernels.conv.cpu.winograd_blocking import Blocking, blocking_of
+from numkern.kernels.conv.cpu.winograd_blocking import NEAR_BYTES, Blocking, blocking_of
 from numkern.kernels.conv.cpu.winograd_few_tiles import Planes, multiply_few
 from numkern.kernels.conv.cpu.winograd_guard import is_safe, note_peaks
 from numkern.kernels.conv.cpu.winograd_inputs import Inputs, plan_inputs, slab_of, term_offsets, transform_channels
 from numkern.kernels.conv.cpu.winograd_outputs import Products, cancels, plan_products, transform_products
+from numkern.kernels.conv.cpu.winograd_probe import Probe, plan_probe, probe_segments, probed, start_probe
 from numkern.kernels.conv.cpu.winograd_tiling import Tilings, blocks_of, segments_of, tiles_of, tilings_of
 from numkern.kernels.conv.cpu.winograd_weights import (
     PACKED,
@@ -66,6 +67,7 @@ class Plan(NamedTuple):
     products: Products
     columns: Table  # where each term is in the transformed input
     plane_terms: Table  # how many of them count
+    probe: Probe
     peaks_room: Region
     magnitudes_room: Region
     tile_rows: Region
@@ -101,12 +103,13 @@ def _convolve(
             expect_box(ahead, band_y, output.y, box, filters)
             if first + filters == schedule.filters:
                 _expect_inputs(plan, x, task_after(schedule, index), ahead)
+            start_probe(plan.probe, table_at(scratch, plan.tile_rows), tiles if safe else 0, scratch)
             if safe and plan.weights.stored == PACKED:
                 _multiply_few_tiles(plan, packed, band, tiles, scratch)
             elif safe:
                 _multiply_planes(plan, w, packed, band, tiles, scratch)
             is_finite = safe and transform_products(plan.products, blocks, filters, scratch)
-            if is_finite and not cancels(plan.products, box, filters, scratch):
+            if is_finite and not cancels(plan.products, box, filters, probed(plan.probe, scratch), scratch):
                 band_bias = bias + (offset(schedule.groups, task.group, BIAS) + first * output.bias.c)
                 write_box(output, result, by_value(plan.products.pitch), box, filters, band_bias, band_y, scratch)
             else:
@@ -161,6 +164,8 @@ def _multiply_planes(plan: Plan, w: Bytes, packed: Floats, band: Task, tiles: in
                 b = Panel(data, schedule.width, terms, filters_in(schedule, band.first_panel + i))
                 c = products + (plane * plan.products.plane + i * schedule.width)
                 multiply(a, tiles, b, c, plan.products.rows, piece > 0, ahead)
+                if plane == plan.probe.plane:
+                    probe_segments(plan.probe, a, first, b, ahead, scratch)
 
 
 @routine
@@ -252,8 +257,12 @@ def estimated_cycles(conv: Conv) -> float:
     inputs, outputs = ceil_div(channels * size, VECTOR_BYTES), ceil_div(filters * size, VECTOR_BYTES)
     planes, pixels = tilings.planes, math.prod(axis.outputs for axis in tilings)
     products = int(segments_of(tilings).needed.sum()) * channels * outputs
-    inputs *= math.prod(axis.stride for axis in tilings)
-    tile = products + inputs * (5 * planes + 14 * pixels) + outputs * (8 * planes + 10 * pixels)
+    phases, short = math.prod(axis.stride for axis in tilings), max(0, 24 * planes * outputs - products)
+    # The phases' planes and weights are many times as large as the arrays, and soon leave the cache.
+    waiting = 1 if phases == 1 else 1.15 if products * VECTOR_BYTES <= NEAR_BYTES else 1.6
+    tile = (
+        waiting * products + short + phases * inputs * (5 * planes + 14 * pixels) + outputs * (8 * planes + 10 * pixels)
+    )
     return math.prod(conv.y.shape[:-5]) * (tilings.tiles_in_group(conv) * tile + 6.5 * products) + 5000
 
 
@@ -273,6 +282,7 @@ def _plan(conv: Conv, tilings: Tilings, blocking: Blocking, dtype: np.dtype, lay
         products,
         columns=term_offsets(inputs, channels, dtype),
         plane_terms=segments_of(tilings).needed * channels,
+        probe=plan_probe(tilings, channels, schedule.width, layout),
         peaks_room=layout.floats(pixels * VECTOR_BYTES // dtype.itemsize),
         magnitudes_room=layout.floats(pixels),
         tile_rows=layout.table(tiles),

@@ -23,7 +23,7 @@ _BOX_DEPTH = 6
 _SMALL_BAND, _LIFTING_BAND = 32, 16  # filters
 # A Xeon's third-level cache is slow, so its weights are prefetched sooner and a band's products stay in the second.
 _IS_XEON = VECTOR_BYTES == 64 and not CPU_NAME.startswith("znver")
-_LARGE_BAND, _NEAR_BYTES = (64, 2 << 20) if _IS_XEON else (256, 4 << 20)
+_LARGE_BAND, NEAR_BYTES = (64, 2 << 20) if _IS_XEON else (256, 4 << 20)
 _SHARED_BYTES, _SPREAD_BYTES = 64 << 20, 4 << 20
 _FEW_TILES = VECTOR_BYTES // 8  # with no more, transformed weights would wait for memory
 
@@ -38,7 +38,7 @@ class Blocking(NamedTuple):
 def blocking_of(conv: Conv, tilings: Tilings, dtype: np.dtype, threads: int) -> Blocking:
     (filters, channels), deep = conv.w.shape[-5:-3], tilings.d
     tile_bytes = tilings.planes * len(segments_of(tilings).taps) * channels * dtype.itemsize
-    far = tile_bytes * filters > _NEAR_BYTES
+    far = tile_bytes * filters > NEAR_BYTES
     stored = _storage(conv, tilings, tile_bytes * filters * math.prod(conv.w.shape[:-5]))
     # A deep box stages and transforms each input plane once for all the taps that read it.
     depth = ceil_div(min(conv.axes[0].outputs, _BOX_DEPTH), deep.unit) if deep.window > 1 else 1
@@ -59,7 +59,7 @@ def may_stay_packed(tilings: Tilings) -> bool:
 
 
 def _storage(conv: Conv, tilings: Tilings, transformed_bytes: int) -> int:
-    tiles, far = tilings.tiles_in_group(conv), transformed_bytes > _NEAR_BYTES
+    tiles, far = tilings.tiles_in_group(conv), transformed_bytes > NEAR_BYTES
     if conv.frozen:
         return PACKED if far and tiles <= _FEW_TILES and may_stay_packed(tilings) else TRANSFORMED
     # Transformed weights are so large that a few boxes had better make their own.

@@ -31,6 +31,7 @@ from numkern.kernels.conv.cpu.winograd_tiling import Tiling, Tilings, start_of
 _LARGEST_RATIO = 1000.0
 # In the units of `Noise.error`, of which F(4x4, 3x3) has 9 on random data. That is an error of about 1e-6.
 _MOST_ERROR, _MOST_GRADIENT_ERROR = 30, 68
+_MOST_GROWTH = 4.5, 10  # of the products over those of random data, in a convolution and in a weight gradient
 
 
 class Slab(NamedTuple):
@@ -46,7 +47,10 @@ class Slab(NamedTuple):
 def most_cancelling(tilings: Tilings, *, of_weight_grad: bool = False) -> float:
     """The largest safe ratio of the products to the results."""
     noises = [noise_of(axis.scheme, of_weight_grad=of_weight_grad) for axis in tilings]
-    return (_MOST_GRADIENT_ERROR if of_weight_grad else _MOST_ERROR) * math.prod(n.products / n.error for n in noises)
+    products, error = map(math.prod, zip(*noises, strict=True))
+    return products * min(
+        (_MOST_GRADIENT_ERROR if of_weight_grad else _MOST_ERROR) / error, _MOST_GROWTH[of_weight_grad]
+    )
 
 
 @routine

@@ -12,6 +12,7 @@ from numkern.kernels.compiler.simd import (
     VECTOR_BYTES,
     Floats,
     Table,
+    Vector,
     inline,
     lane_max,
     lane_sum,
@@ -106,8 +107,8 @@ def _inside(axis: Tiling, first: int, length: int) -> int:
 
 
 @routine
-def cancels(plan: Products, box: Box, filters: int, scratch: Floats) -> bool:
-    """Whether the products dwarf the results. A level is wide, so a few tiles of each row stand for the rest."""
+def cancels(plan: Products, box: Box, filters: int, before: Vector, scratch: Floats) -> bool:
+    """Whether the products, or `before`, dwarf the results. A level is wide, so a few tiles in each row will do."""
     deep, high, wide, pitch, blocks = (
         plan.tilings.d,
         plan.tilings.h,
@@ -116,7 +117,7 @@ def cancels(plan: Products, box: Box, filters: int, scratch: Floats) -> bool:
         blocks_of(plan.tilings, box),
     )
     tiles, planes = tiles_of(plan.tilings, blocks), deep.side * high.side * wide.side
-    before = after = splat(0.0, scratch)
+    after = splat(0.0, scratch)
     for row in range(tiles.n.length * tiles.d.length * tiles.h.length):
         n, d = row // tiles.h.length // tiles.d.length, row // tiles.h.length % tiles.d.length * deep.outputs
         h = start_of(row % tiles.h.length, high.outputs, high.dilation)

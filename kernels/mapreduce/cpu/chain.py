@@ -33,6 +33,7 @@ from numkern.kernels.compiler.simd import (
     store,
     where,
 )
+from numkern.kernels.compiler.simd.storage import BOOL
 from numkern.kernels.compiler.simd.threads import call_address, peek
 from numkern.kernels.mapreduce.schedule import APPLY, FOLD, READ, SPREAD, START
 from numkern.kernels.runtime.cpu.interrupts import is_interrupted
@@ -213,6 +214,11 @@ def _copy_integers(source: Matrix, target: Matrix, rows: int, columns: int, inwa
     in_vectors = columns - columns % lanes(like) if stored.column == storage_size(stored.storage, like) else 0
     for row in range(rows):
         i = 0
+        if stored.storage == BOOL:  # the commonest, with its conversion chosen outside the loop
+            while i < in_vectors:
+                a = source.data + (row * source.row + i * source.column)
+                convert_integers(a, target.data + (row * target.row + i * target.column), BOOL, inward, True, like)
+                i += lanes(like)
         while i < columns:
             a = source.data + (row * source.row + i * source.column)
             b = target.data + (row * target.row + i * target.column)

@@ -41,6 +41,8 @@ def _is_better_transposed(gemm: Gemm) -> bool:
     """Vectors run along the result's rows, so those should be contiguous, and above all not too short."""
     (rows, columns), (down, across) = gemm.y.shape[-2:], gemm.y.strides[-2:]
     half_a_vector = VECTOR_BYTES // working_dtype(gemm.y.dtype).itemsize // 2
+    if columns > 1 and abs(across) < abs(down) and abs(gemm.a.strides[-1]) < abs(gemm.a.strides[-2]):
+        return False  # both a and the result would have to be transposed
     return rows > columns if min(rows, columns) < half_a_vector else abs(down) < abs(across)
 
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numkern.kernels.blocks.cpu.grid import Grid, cell_at, grid_of, matrix_in
+from numkern.kernels.blocks.cpu.grid import Grid, cell_at, matrix_in
 from numkern.kernels.blocks.cpu.matrix import matrix_of, row_of, transposed
 from numkern.kernels.compiler.simd import Bytes, Floats, inline, lane_sum, lanes, load, splat
-from numkern.kernels.core.loops import loops_over
-from numkern.kernels.core.specs import Prepared, Spec
+from numkern.kernels.core.specs import Prepared
+from numkern.kernels.matmul.cpu.operands import BIAS, A, B, Y, grid_for
 from numkern.kernels.matmul.problem import Gemm
 from numkern.kernels.pointwise.cpu.epilogue import SPARE_BLOCKS, Steps, finish, steps_of
 from numkern.kernels.runtime.cpu.interrupts import is_interrupted
@@ -19,7 +19,6 @@ from numkern.kernels.runtime.cpu.job import Job, Kernel
 from numkern.kernels.runtime.cpu.tasks import Tasks
 
 MOST_ROWS = 4
-_Y, _A, _B, _BIAS = range(4)
 _CELL_COLUMNS = 64
 _TERMS = 128  # vectors summed before they join the total, so that long sums stay accurate
 
@@ -27,6 +26,7 @@ _TERMS = 128  # vectors summed before they join the total, so that long sums sta
 class Plan(NamedTuple):
     grid: Grid
     depth: int
+    pairs: bool  # a stack of dot products, in which each column has its own row of a
     steps: Steps
 
 
@@ -35,12 +35,15 @@ def _dot(tasks: Tasks, scratch: Floats, plan: Plan, y: Bytes, a: Bytes, b: Bytes
     grid = plan.grid
     for task in tasks:
         cell = cell_at(grid, task)
-        left = matrix_in(grid, cell, _A, a)
-        right = transposed(matrix_in(grid, cell, _B, b))
+        left = matrix_in(grid, cell, A, a)
+        right = transposed(matrix_in(grid, cell, B, b))
         last = cell.columns - 1
-        for j in range(0, cell.columns, 4):
+        for j in range(0, cell.columns, 1 if plan.pairs else 4):
             if is_interrupted(scratch):
                 return
+            if plan.pairs:
+                scratch[j] = _one_dot(row_of(transposed(left), j, scratch), row_of(right, j, scratch), plan.depth)
+                continue
             b0, b1 = row_of(right, j, scratch), row_of(right, min(j + 1, last), scratch)
             b2, b3 = row_of(right, min(j + 2, last), scratch), row_of(right, min(j + 3, last), scratch)
             for i in range(cell.rows):
@@ -49,12 +52,25 @@ def _dot(tasks: Tasks, scratch: Floats, plan: Plan, y: Bytes, a: Bytes, b: Bytes
         finish(
             plan.steps,
             sums,
-            matrix_in(grid, cell, _BIAS, bias),
-            matrix_in(grid, cell, _Y, y),
+            matrix_in(grid, cell, BIAS, bias),
+            matrix_in(grid, cell, Y, y),
             cell.rows,
             cell.columns,
             spare,
         )
+
+
+@inline
+def _one_dot(a: Floats, b: Floats, depth: int) -> float:
+    total, side = 0.0, lanes(a)
+    for first in range(0, depth, 2 * _TERMS * side):
+        even = odd = splat(0.0, a)
+        for k in range(first, min(first + 2 * _TERMS * side, depth), 2 * side):
+            even += load(a + k, depth - k) * load(b + k, depth - k)
+            if k + side < depth:
+                odd += load(a + (k + side), depth - k - side) * load(b + (k + side), depth - k - side)
+        total += lane_sum(even + odd)
+    return total
 
 
 @inline
@@ -84,21 +100,9 @@ def unfit(gemm: Gemm) -> str | None:
 
 def prepare(gemm: Gemm, threads: int) -> Prepared:
     """Either operand may be the one with few rows."""
-    a, b, y, rank = gemm.a, gemm.b, gemm.y, len(gemm.y.shape)
-    # Seen with the result's shape, a does not move along the columns, nor b along the rows.
-    specs = [
-        y,
-        Spec(y.shape, (*a.strides[:-1], 0), a.dtype),
-        Spec(y.shape, (*b.strides[:-2], 0, b.strides[-1]), b.dtype),
-        gemm.bias,
-    ]
-    swapped = y.shape[-2] > y.shape[-1]
-    if swapped:
-        specs[_A], specs[_B] = specs[_B], specs[_A]
-    axes = (rank - 1, rank - 2) if swapped else (rank - 2, rank - 1)
-    loops = [*loops_over(specs, range(rank - 2)), *(loops_over(specs, [axis], at_least=1)[0] for axis in axes)]
-    grid = grid_of(specs, loops, MOST_ROWS, _CELL_COLUMNS, y.dtype)
-    plan = Plan(grid, a.shape[-1], steps_of(gemm.epilogue, gemm.bias is not None, y.dtype))
+    y, pairs = gemm.y, gemm.y.shape[-2:] == (1, 1)
+    grid, swapped = grid_for(gemm, MOST_ROWS, _CELL_COLUMNS, stacks_as_columns=pairs)
+    plan = Plan(grid, gemm.a.shape[-1], pairs, steps_of(gemm.epilogue, gemm.bias is not None, y.dtype))
     scratch = (1 + SPARE_BLOCKS) * MOST_ROWS * _CELL_COLUMNS * y.dtype.itemsize
     job = Job(
         _dot, y.dtype, plan, tasks=grid.cells, cycles=y.size * (plan.depth / 4 + 10), threads=threads, scratch=scratch

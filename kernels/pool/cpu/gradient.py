@@ -41,6 +41,7 @@ from numkern.kernels.core.specs import Prepared, working_dtype
 from numkern.kernels.core.windows import Axis
 from numkern.kernels.pointwise.cpu.output import Output, plan_output, write_box
 from numkern.kernels.pointwise.problem import Epilogue
+from numkern.kernels.pool.cpu import wide_gradient
 from numkern.kernels.pool.cpu.windows import (
     Division,
     Windows,
@@ -62,6 +63,7 @@ from numkern.kernels.runtime.cpu.tasks import Tasks
 MOST_PIXELS = 1 << 18  # in a task: x and dx must fit in scratch, with a vector for each
 _DX, _X, _DY = range(3)
 _BOX_VALUES = 32768
+_WIDE = 16  # taps in a row
 
 
 class Plan(NamedTuple):
@@ -177,6 +179,9 @@ def prepare(problem: PoolGrad, threads: int) -> Prepared:
     pool, dtype = problem.pool, working_dtype(problem.dx.dtype)
     # The axes keep their order, which says what the first of tied extremes is.
     images, (dx, x, dy), axes = as_images([problem.dx, pool.x, pool.y], pool.axes, (-3, -2, -1))
+    is_wide = is_planar(dx) and pool.axes[2].taps >= _WIDE
+    if wide_gradient.takes(problem) and (is_wide or pixels_in_task(problem) > MOST_PIXELS):
+        return wide_gradient.prepare(problem, threads)
     vector, channels, layout = VECTOR_BYTES // dtype.itemsize, dx.shape[1], Layout(dtype)
     width = vector if is_planar(dx) or _window_span(problem) > 256 else min(round_up(channels, vector), 4 * vector)
     blocks = _boxes(axes, max(_BOX_VALUES // width, _window_span(problem)))
