@@ -152,7 +152,7 @@ def run(arguments: argparse.Namespace) -> None:
         console = report.console()
         console.print(*report.tables(results, caption, report.PEAKS[arguments.device], console.width))
     if arguments.plot and results:
-        report.plot(results, arguments.plot)
+        report.plot(results, {case.name: case.title for case in cases}, arguments.plot)
     if len(results) < len(cases):
         raise ValueError(f"{len(cases) - len(results)} of {len(cases)} cases failed")
     return None

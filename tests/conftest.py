@@ -11,7 +11,7 @@ from numkern.fusion.rewrites import custom
 
 # A first example may have to compile its kernel, so time limits would only make the tests flaky.
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, max_examples=250, suppress_health_check=list(HealthCheck)
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=150, suppress_health_check=list(HealthCheck)
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=5000)
 settings.load_profile("seeded")

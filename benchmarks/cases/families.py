@@ -31,6 +31,10 @@ class Case:
     def name(self) -> str:
         return f"{self.group}/{self.label}"
 
+    @property
+    def title(self) -> str:
+        return self.name
+
     def arrays(self) -> list[Any]:
         rng = np.random.default_rng(0)
         arrays: list[Any] = [
@@ -77,6 +81,10 @@ class Network:
     @property
     def name(self) -> str:
         return f"network/{self.group}-{self.label}"
+
+    @property
+    def title(self) -> str:
+        return f"ResNet-{self.depth}{' training' * self.training}, batch {self.batch}"
 
     @property
     def flops(self) -> float:

@@ -126,6 +126,12 @@ def small_classifier(net: Builder, x: Maps) -> Maps:
 class Exported(Case):
     """`op` is "conv" for one layer, or else a network's name."""
 
+    plain_name: str = ""
+
+    @property
+    def title(self) -> str:
+        return self.plain_name or self.name
+
     def arrays(self) -> list[Any]:
         net, x = Builder(), Maps("x", self.shapes[0])
         return [
@@ -144,14 +150,14 @@ _GRAPHS: dict[str, Callable[..., Maps]] = {
 }
 
 
-def _case(group: str, label: str, op: str, shape: tuple[int, ...], **settings: int) -> Case:
+def _case(group: str, label: str, op: str, shape: tuple[int, ...], title: str, **settings: int) -> Case:
     _GRAPHS[op](net := Builder(), Maps("x", shape), **settings)
-    return Exported(group, f"{label}-{'x'.join(map(str, shape))}", op, (shape,), settings, net.flops)
+    return Exported(group, f"{label}-{'x'.join(map(str, shape))}", op, (shape,), settings, net.flops, plain_name=title)
 
 
 def _layer(group: str, shape: tuple[int, ...], taps: int, **settings: int) -> Case:
     label = f"k{taps}" + "".join(f"{name[0]}{value}" for name, value in settings.items())
-    return _case(f"frozen-{group}", label, "conv", shape, **{"filters": shape[1], "taps": taps} | settings)
+    return _case(f"frozen-{group}", label, "conv", shape, "", **{"filters": shape[1], "taps": taps} | settings)
 
 
 CASES = [
@@ -180,9 +186,12 @@ CASES = [
             (8, 256, 28, 3, 8),
         )
     ),
-    _case("model", "unet", "unet", (1, 1, 256, 256)),
-    _case("model", "unet", "unet", (1, 1, 32, 64, 64)),
-    _case("model", "hifi-gan", "hifi_gan", (1, 80, 64)),
-    *(_case("model", "mobilenet", "mobilenet", (batch, 3, 224, 224)) for batch in (1, 8)),
-    _case("model", "small", "small_classifier", (1, 3, 32, 32)),
+    _case("network", "unet", "unet", (1, 1, 256, 256), "U-Net, 256x256"),
+    _case("network", "unet", "unet", (1, 1, 32, 64, 64), "3-D U-Net, 32x64x64"),
+    _case("network", "hifi-gan", "hifi_gan", (1, 80, 64), "HiFi-GAN V1, 64 frames"),
+    *(
+        _case("network", "mobilenet", "mobilenet", (batch, 3, 224, 224), f"MobileNet-like, batch {batch}")
+        for batch in (1, 8)
+    ),
+    _case("network", "small", "small_classifier", (1, 3, 32, 32), "Four small layers, 32x32"),
 ]

@@ -24,6 +24,10 @@ class TinyNetwork(Network):
         return f"{self.depth}x{WIDTH}-n{self.batch}"
 
     @property
+    def title(self) -> str:
+        return f"{self.depth} tiny dense layers{', training' * self.training}"
+
+    @property
     def flops(self) -> float:
         return 2 * self.batch * self.depth * WIDTH**2 * (3 if self.training else 1)
 

@@ -1,11 +1,12 @@
 """Shows benchmark results as tables, as JSON and as a chart."""
 
 import dataclasses
+import itertools
 import json
 import statistics
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from numkern.benchmarks.harness.measure import FUSED, Result
+from numkern.benchmarks.harness.measure import FUSED, OURS, Result
 
 JSON_VERSION = 1
 PEAKS = {
@@ -118,24 +119,28 @@ def as_json(**content: Any) -> str:
     return json.dumps({"version": JSON_VERSION, **content}, indent=2, default=dataclasses.asdict)
 
 
-def plot(results: Sequence[Result], path: Path) -> None:
+def plot(results: Sequence[Result], titles: Mapping[str, str], path: Path) -> None:
+    """A bar for each contestant's speed, with the fastest in a case at 100%. The titles go by the cases' names."""
     from matplotlib.figure import Figure
 
-    peers = _peers_in(results)
-    figure = Figure(figsize=(10, 1.5 + 0.14 * len(results) * (len(peers) + 0.5)), layout="constrained")
-    axes, height = figure.subplots(), 0.8 / max(len(peers), 1)
-    for slot, peer in enumerate(peers):
-        rows, ratios = zip(
-            *((i, r.times_faster[peer]) for i, r in enumerate(results) if peer in r.times_faster), strict=True
+    rows = [{OURS: result.seconds, **result.peer_seconds} for result in results]
+    starts = list(itertools.accumulate((len(row) + 0.8 for row in rows), initial=0.0))
+    figure = Figure(figsize=(9, 1.2 + 0.15 * starts[-1]), layout="constrained")
+    axes, contestants = figure.subplots(), [OURS, *_peers_in(results)]
+    for number, name in enumerate(contestants):
+        own = [(start + list(row).index(name), row) for start, row in zip(starts, rows, strict=False) if name in row]
+        speeds = [100 * min(row.values()) / row[name] for _, row in own]
+        bars = axes.barh(
+            [place for place, _ in own], speeds, 0.9, label=name, color=f"C{number}", alpha=0.45 if number else 1
         )
-        places = [row - 0.4 + (slot + 0.5) * height for row in rows]
-        bars = axes.barh(places, [ratio - 1 for ratio in ratios], height, left=1, label=peer)
-        axes.bar_label(bars, [f"{ratio:.2f}" for ratio in ratios], padding=2, fontsize=7)
-    axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter("{x:g}x")
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_yticks(range(len(results)), [result.name for result in results], fontsize=8)
-    axes.set(ylim=(len(results) - 0.5, -0.5), xlabel="numkern's speed over the peer's")
-    if peers:
-        figure.legend(loc="outside upper right", ncols=len(peers))
+        axes.bar_label(bars, [f"{name}, {duration(row[name])}" for _, row in own], padding=3, fontsize=7)
+    middles = [start + (len(row) - 1) / 2 for start, row in zip(starts, rows, strict=False)]
+    axes.set_yticks(middles, [titles[result.name] for result in results], fontsize=9)
+    axes.set(
+        xlim=(0, 128),
+        xticks=range(0, 101, 25),
+        ylim=(starts[-1] - 0.8, -1),
+        xlabel="Speed, in % of the fastest. Longer is better",
+    )
+    axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=120)

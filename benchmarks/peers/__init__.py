@@ -16,7 +16,7 @@ from numkern.benchmarks.cases.layers import Layer
 from numkern.benchmarks.cases.models import Exported
 from numkern.benchmarks.cases.tiny import TinyNetwork
 from numkern.benchmarks.harness.timing import Run
-from numkern.benchmarks.peers import layers, networks, runtimes, sparse, tiny
+from numkern.benchmarks.peers import layers, ncnn, networks, runtimes, sparse, tiny
 from numkern.benchmarks.peers.pytorch import is_image_filter, pytorch_run
 
 
@@ -128,6 +128,7 @@ _PEERS = {
     ),
     "ONNX Runtime": Peer(("onnxruntime", "onnx"), network=networks.onnx_runtime_run, model=runtimes.onnx_runtime_run),
     "OpenVINO": Peer(("openvino", "onnx"), network=networks.openvino_run, model=runtimes.openvino_run),
+    "ncnn": Peer(("ncnn",), network=ncnn.network_run),
     "SciPy": Peer(("scipy",), scipy_run),
     "NumPy": Peer(("numpy",), numpy_run, tiny=tiny.numpy_run),
     "NumPy loop": Peer(("numpy",), sparse.loop_run),

@@ -14,14 +14,14 @@ from numkern.benchmarks.peers import runtimes
 _EPS = 1e-5
 
 
-def _folded(weights: Weights) -> Weights:
+def folded(weights: Weights) -> Weights:
     """Batch norm folded into each convolution, as whoever deploys a network does."""
-    folded = {name: weights[name] for name in ("head.w", "head.shift")}
+    merged = {name: weights[name] for name in ("head.w", "head.shift")}
     for name in (name.removesuffix(".var") for name in weights if name.endswith(".var")):
         factor = weights[f"{name}.scale"] / np.sqrt(weights[f"{name}.var"] + _EPS)
-        folded[f"{name}.w"] = weights[f"{name}.w"] * factor[:, None, None, None]
-        folded[f"{name}.shift"] = weights[f"{name}.shift"] - weights[f"{name}.mean"] * factor
-    return folded
+        merged[f"{name}.w"] = weights[f"{name}.w"] * factor[:, None, None, None]
+        merged[f"{name}.shift"] = weights[f"{name}.shift"] - weights[f"{name}.mean"] * factor
+    return merged
 
 
 class _TorchLayers:
@@ -56,7 +56,7 @@ def pytorch_run(case: Network, arrays: list[Any], device: str = "cpu", *, channe
         return plain.contiguous(memory_format=torch.channels_last) if channels_last and array.ndim == 4 else plain
 
     given, images, labels = arrays[0], tensor(arrays[1]), tensor(arrays[2])
-    weights = {name: tensor(array) for name, array in (given if case.training else _folded(given)).items()}
+    weights = {name: tensor(array) for name, array in (given if case.training else folded(given)).items()}
     layers = _TorchLayers(weights)
     if not case.training:
         return torch.inference_mode()(lambda: resnet(case.depth, layers, images))
@@ -107,7 +107,7 @@ def onnx_model(case: Network, weights: Weights, images: np.ndarray) -> bytes:
         case.label,
         [helper.make_tensor_value_info("images", TensorProto.FLOAT, images.shape)],
         [helper.make_tensor_value_info(logits, TensorProto.FLOAT, (len(images), CLASSES))],
-        [numpy_helper.from_array(array, name) for name, array in _folded(weights).items()],
+        [numpy_helper.from_array(array, name) for name, array in folded(weights).items()],
     )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8).SerializeToString()
 

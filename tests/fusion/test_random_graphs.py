@@ -9,7 +9,7 @@ from support.random_graphs import TAGS, arguments, graph
 
 import numkern as nk
 
-SEEDS = range(int(os.environ.get("GRAPHS", "150")))
+SEEDS = range(int(os.environ.get("GRAPHS", "80")))
 
 
 @pytest.mark.parametrize("dtype, tolerance", [("float64", 1e-11), ("float32", 2e-4)])

@@ -29,20 +29,21 @@ def test_floats(case, dtype):
 
 @each_case
 @pytest.mark.parametrize("dtype", ["bool", "uint8", ">i4"])
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(3)
 def test_integers(case, dtype):
     assert check_every_kernel(case.op, *case.args(dtype), **case.kwargs).dtype == case.dtype_for(dtype)
 
 
 @pytest.mark.parametrize("case", [c for c in CASES if c.op in TAKE_COMPLEX and "activation" not in c.kwargs], ids=repr)
 @pytest.mark.parametrize("dtype", ["complex64", ">c16"])
+@pytest.mark.sampled(3)
 def test_complex(case, dtype):
     assert check_every_kernel(case.op, *case.args(dtype), **case.kwargs).dtype == np.dtype(dtype).newbyteorder("=")
 
 
 @each_case
 @each_form
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(6)
 def test_inputs_in_any_form(case, form):
     result = check_every_kernel(case.op, *case.args("float32", form), **case.kwargs)
     assert type(result) is np.ndarray and result.dtype == case.dtype_for("float32") and result.flags.owndata
@@ -50,7 +51,7 @@ def test_inputs_in_any_form(case, form):
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.op in TAKE_OUT], ids=repr)
 @each_form
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(6)
 def test_out_in_any_form(case, form):
     args = case.args("float32")
     shape = expected_of(case.op, *args, **case.kwargs).shape

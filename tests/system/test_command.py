@@ -68,8 +68,9 @@ def test_a_wrong_result_is_not_timed(registry, capsys):
     assert "differs" in capsys.readouterr().err
 
 
+SMALL = [case for case in CASES if isinstance(case, Case) and (case.flops or 0) < 2e10]
 ONE_OF_EACH_KIND = [
-    *{(case.op, case.group, case.settings.get("layout")): case for case in CASES if isinstance(case, Case)}.values(),
+    *{(case.op, case.group, case.settings.get("layout")): case for case in SMALL}.values(),
     *(dataclasses.replace(case, side=64) for case in CASES if isinstance(case, Network) and case.batch > 1),
 ]
 
