@@ -194,7 +194,9 @@ def _device_of(given: Mapping[str, Any]) -> Device:
     if all(type(each) is np.ndarray for each in given.values()):
         return CPU
     places = [
-        (quoted(name), device_of(each)) for name, each in given.items() if is_on_gpu(each) or getattr(each, "ndim", 0)
+        (quoted(name), device_of(each))
+        for name, each in given.items()
+        if is_on_gpu(each) or getattr(each, "shape", ()) != ()
     ]
     if any(device is not places[0][1] for _, device in places):
         raise mixed_devices(places)

@@ -36,7 +36,7 @@ def silu(x: Vector) -> Vector:
 
 @inline
 def hardswish(x: Vector) -> Vector:
-    return x * (relu6(x + 3.0) / 6.0)
+    return x * (relu6(x + 3.0) * (1 / 6))
 
 
 @inline

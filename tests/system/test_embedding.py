@@ -238,7 +238,7 @@ LONG_CALLS = {
     "winograd": "nk.conv(same(16, 2048, 50, 50), ones(2048, 2048, 3, 3))",
     "large_filters": "nk.conv(same(1, 64, 600, 600), ones(64, 64, 61, 61))",
     "plain_image": "nk.conv(same(5000, 5000), ones(301, 301), layout='HW')",
-    "weight_gradient": "nk.conv_grad_weight(same(99999, 64, 51, 51), same(99999, 64, 256, 256), (64, 64, 5, 5), stride=5)",
+    "weight_gradient": "nk.conv_grad_weight(same(99999, 99, 9, 9), same(99999, 99, 81, 81), (99, 99, 9, 9), stride=9)",
     "winograd_gradient": "nk.conv_grad_weight(same(9999, 64, 254, 254), same(9999, 64, 256, 256), (64, 64, 3, 3))",
     "plain_gradient": "nk.conv_grad_weight(same(9999, 1, 2042, 2042), same(9999, 1, 2048, 2048), (1, 1, 7, 7))",
     "long_sum": "nk.gemm(same(64, 200_000_000), same(200_000_000, 64))",

@@ -15,7 +15,7 @@ Factors = Sequence[np.ndarray]  # sparse matrices, in the order in which they ap
 def _dot(builder: Any, row: np.ndarray, vectors: Sequence[Any]) -> Any:
     """A factor of 1 comes first, so that each other term is one multiply-add."""
     total = None
-    for i in sorted(np.flatnonzero(row), key=lambda i: row[i] != 1):
+    for i in sorted(np.flatnonzero(row).tolist(), key=lambda i: row[i] != 1):
         term = builder.fmul(vectors[i], vectors[i].type(float(row[i])), flags=CONTRACT)
         total = term if total is None else builder.fadd(total, term, flags=CONTRACT)
     return total
