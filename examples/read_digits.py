@@ -34,7 +34,9 @@ def batches_of(images: np.ndarray, labels: np.ndarray, rng: np.random.Generator)
         pixels, (widths, digits) = np.zeros((SIDE, WIDTH, BATCH, 1), np.float32), np.zeros((2, BATCH), int)
         batch = Strips(pixels, widths, np.zeros((BATCH, MOST_DIGITS), int), digits)
         for n, strip in enumerate(strips[first : first + BATCH]):
-            line = np.hstack([np.pad(image, ((0, 0), (rng.integers(WIDEST_GAP + 1), 0))) for image in images[strip]])
+            line = np.hstack(
+                [np.pad(image, ((0, 0), (int(rng.integers(WIDEST_GAP + 1)), 0))) for image in images[strip]]
+            )
             batch.images[:, : line.shape[1], n, 0], batch.widths[n] = line, line.shape[1]
             batch.labels[n, : len(strip)], batch.digits[n] = labels[strip], len(strip)
         yield batch

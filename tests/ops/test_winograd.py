@@ -88,3 +88,11 @@ def test_edges_on_any_level(sides, taps, settings, gap):
     for level in (1, 2, 4, 8, 16, 32, 64, 256):
         x = np.round(16 * random((1, 16, *sides))) / 16 + np.float32(level)
         assert_close(winograd(nk.conv, x, w, **settings), exact("conv", x, w, **settings))
+
+
+@pytest.mark.parametrize("taps", [16, 31])
+def test_tones_that_a_long_filter_stops(taps):
+    w = abs(random((64, 64, taps)))
+    for frequency in np.arange(1, 1.5, 0.01):
+        x = np.tile(np.sin(frequency * np.arange(600, dtype=np.float32)).astype(np.float32), (1, 64, 1))
+        assert_close(winograd(nk.conv, x, w), exact("conv", x, w), 2e-5)

@@ -19,6 +19,7 @@ _TILES = 4
 
 class Probe(NamedTuple):
     plane: int  # -1 if there is only one segment
+    gain: float  # the segments' errors add up as a random walk does
     channels: int
     sums_rows: Table
     tile_rows: Region
@@ -29,7 +30,8 @@ class Probe(NamedTuple):
 def plan_probe(tilings: Tilings, channels: int, width: int, layout: Layout) -> Probe:
     plane = np.ravel_multi_index([level_plane(axis.scheme) for axis in tilings], [axis.side for axis in tilings])
     rooms = layout.table(_TILES), layout.floats(_TILES * width), layout.floats(width)
-    return Probe(int(plane) if len(segments_of(tilings).taps) > 1 else -1, channels, np.arange(_TILES) * width, *rooms)
+    segments = len(segments_of(tilings).taps)
+    return Probe(int(plane) if segments > 1 else -1, segments**0.5, channels, np.arange(_TILES) * width, *rooms)
 
 
 @inline
@@ -41,14 +43,14 @@ def start_probe(probe: Probe, tile_rows: Table, tiles: int, scratch: Floats) -> 
 
 @inline
 def probed(probe: Probe, scratch: Floats) -> Vector:
-    """The largest magnitudes among those sums."""
-    return load(floats_at(scratch, probe.peak_room))
+    """The size of product that has as much error as those sums together."""
+    return probe.gain * load(floats_at(scratch, probe.peak_room))
 
 
 @routine
 def probe_segments(probe: Probe, a: Gathered, first: int, b: Panel, ahead: Table, scratch: Floats) -> None:
     """For a piece that starts at that term."""
-    sums, peak, k = floats_at(scratch, probe.sums_room), probed(probe, scratch), 0
+    sums, peak, k = floats_at(scratch, probe.sums_room), load(floats_at(scratch, probe.peak_room)), 0
     while k < b.depth:
         terms = min(b.depth - k, probe.channels - (first + k) % probe.channels)
         tiles = Gathered(a.data, table_at(scratch, probe.tile_rows), a.columns + k)
