@@ -68,7 +68,7 @@ def test_a_chain_that_mixes_dtypes(cp):
 @pytest.mark.sampled(2)
 def test_map_reduce(cp, f, shape, axes, dtype):
     x, y = random(shape, dtype) + 1, random(shape[-1], dtype, 1) + 2
-    with nk.options(exclude="reference"):
+    with nk.options(exclude=["reference", "layers"]):  # or else the softmax goes to its own op
         (step,) = check_fused_on_gpu(
             cp, lambda x, y: f(x, y, axes), x, y, tolerance=1e-4 if "32" in dtype else 1e-12
         ).steps
