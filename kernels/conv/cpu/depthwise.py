@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from numkern.kernels.blocks.cpu.boxes import Strides, box_at, list_offsets, volume
-from numkern.kernels.blocks.cpu.lookahead import QUEUE_LENGTH, clear
+from numkern.kernels.blocks.cpu.lookahead import QUEUE_LENGTH, clear, expect_box
 from numkern.kernels.blocks.cpu.matrix import fill
 from numkern.kernels.blocks.cpu.microkernel import Gathered, Panel, multiply_lanes_and_finish
 from numkern.kernels.blocks.cpu.packing import Packing, after_packing
@@ -57,7 +57,6 @@ def _convolve(
     window_rows, ahead = table_at(scratch, plan.window_rows), table_at(scratch, plan.ahead)
     windows, pitch = Gathered(patch, window_rows, plan.columns), schedule.panels * schedule.width
     fill(floats_at(scratch, plan.sums.bias_room), schedule.width, 0.0)
-    clear(ahead)  # nothing is prefetched
     for index in tasks:
         task = task_at(schedule, index)
         box = box_at(schedule.blocks, task.box)
@@ -68,6 +67,8 @@ def _convolve(
             panel_y = y + (offset(schedule.groups, task.group, Y) + first * output.y.c)
             panel_bias = bias + (offset(schedule.groups, task.group, BIAS) + first * output.bias.c)
             c = begin(plan.sums, box, groups, panel_bias, panel_y, scratch)
+            clear(ahead)
+            expect_box(ahead, panel_y, output.y, box, groups)
             for member in range(plan.members):
                 stage(
                     plan.patch,
