@@ -11,6 +11,7 @@ from numkern.dispatch.byte_cache import ByteCache
 from numkern.fusion.graph import views
 from numkern.fusion.graph.nodes import Value
 from numkern.fusion.running.cache import MOST_BYTES, circumstances
+from numkern.fusion.running.collector import uncollected
 from numkern.fusion.running.compiler import compiled
 from numkern.fusion.running.program import Program
 from numkern.fusion.running.workspace import Workspace
@@ -146,6 +147,7 @@ class Runner:
             observe(ready.program, arrays)
         values.update(zip(stage.outputs, _filled(ready.results, results), strict=True))
 
+    @uncollected()
     def _compiled(
         self, stage: Stage, given: list[Any], known: list[Any], arrays: list[Any], device: Device
     ) -> _Compiled:

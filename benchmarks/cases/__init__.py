@@ -19,6 +19,7 @@ from numkern.benchmarks.cases.families import (
     sparse,
     volume,
 )
+from numkern.benchmarks.cases.sweep import sweep
 from numkern.benchmarks.cases.tiny import TinyNetwork
 
 _SEQUENCES = ((500, 40, 64), (300, 200, 100), (200, 128, 128), (100, 256, 256))  # steps, features and units
@@ -149,7 +150,7 @@ CASES: list[Case | Network] = [
     ),
     *layers.CASES,
     *cliffs.CASES,
-    *cliffs.sweep(),
+    *sweep(),
     *(models.CASES if importlib.util.find_spec("onnx") else ()),
     *(Network(depth, batch) for depth in (18, 50) for batch in (8, 1)),
     TRAINING,

@@ -49,9 +49,9 @@ def numpy_run(case: Case, arrays: list[np.ndarray], xp: Any = np) -> Run | None:
     settings = case.settings
     if case.op == "conv" and is_image_filter(case):
         return lambda: xp.correlate(x[0, 0], rest[0][0, 0])[None, None]
-    if case.op in ("conv", "pool") and (
-        x.ndim != 4 or settings.get("groups", 1) > 1 or case.group == "sweep" or is_image_filter(case)
-    ):
+    if case.group == "sweep" and case.op not in ("gemm", "linear"):
+        return None
+    if case.op in ("conv", "pool") and (x.ndim != 4 or settings.get("groups", 1) > 1 or is_image_filter(case)):
         return None
     if case.op in LINALG:
         return lambda: getattr(xp.linalg, case.op)(*arrays)

@@ -25,6 +25,7 @@ from numkern.fusion.rewrites import (
     unsaved,
 )
 from numkern.fusion.rewrites.engine import Rewriter
+from numkern.fusion.running.collector import uncollected
 from numkern.fusion.running.program import Program
 from numkern.kernels.core.devices import Device
 from numkern.kernels.core.specs import Spec
@@ -34,8 +35,8 @@ def compiled(
     device: Device, inputs: Sequence[Value], specs: Sequence[Spec], outputs: Sequence[Value], in_any_order: int = 0
 ) -> Program:
     """The last `in_any_order` outputs lie as suits the kernels, and the others as unfused calls would leave them."""
-    graph = Graph.copied(device, inputs, outputs)
-    with device.selected():
+    with uncollected(), device.selected():
+        graph = Graph.copied(device, inputs, outputs)
         program = contextvars.copy_context().run(_compiled, graph, specs, in_any_order)
         if any(node.op is CONSTANT and node.result.number is None for node in graph.nodes()):
             device.wait()  # for these arrays, which later calls may read on other streams

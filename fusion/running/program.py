@@ -208,7 +208,8 @@ def _step(
     """`layouts` gathers the letters of values' axes, for the steps whose ops have none."""
     out = None if node in placed.graph.kept else out_of(node, placed.specs.get)
     specs = (*(value and placed.specs[value] for value in node.inputs), out)
-    key = (node.op, specs, node.settings) if node.op.contracts else node  # a network repeats its layers
+    repeats = node.op.contracts or node.op is CHAIN  # as a network's layers do
+    key = (node.op, specs, node.settings) if repeats else node
     plan = plans.get(key) or plans.setdefault(
         key, new_plan(node.op, specs, node.settings, current(), placed.graph.device)
     )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from numkern.kernels.blocks.cpu.grid import CELL_VALUES, Grid, cell_at, grid_of, matrix_in
-from numkern.kernels.blocks.cpu.matrix import Matrix, copy, fill, has_rows, shifted
+from numkern.kernels.blocks.cpu.matrix import Matrix, copy, copy_row, fill, has_rows, shifted
 from numkern.kernels.compiler.simd import NATIVE, Bytes, Floats, as_bytes, as_table, cast, inline, lanes, load, store
 from numkern.kernels.core.loops import Loop, loops_over
 from numkern.kernels.core.specs import Prepared, Spec, working_dtype
@@ -54,6 +54,8 @@ def _gather(tasks: Tasks, scratch: Floats, plan: Plan, y: Bytes, x: Bytes, indic
                 line = shifted(source, index * plan.x_step + column * source.column)
                 if together == 1 and source.storage == NATIVE:
                     _at(target, row, column, scratch)[0] = cast(line.data, scratch)[0]
+                elif has_rows(source, scratch) and has_rows(target, scratch):
+                    copy_row(cast(line.data, scratch), _at(target, row, column, scratch), together)
                 else:
                     copy(line, shifted(target, row * target.row + column * target.column), 1, together, scratch)
 

@@ -117,3 +117,23 @@ def test_a_fading_gradient_goes_from_normal_numbers_to_zero(layer, gates):
     sizes = abs(wide).max((1, 2))
     assert (sizes < 1e-42).any() and not dx[sizes < 1e-42].any()
     assert (abs(dx - wide).max((1, 2)) < 1e-2 * sizes)[sizes > 1e-33].all()
+
+
+@pytest.mark.parametrize("mode", ["max", "min"])
+@pytest.mark.parametrize("window, stride", [((1, 20), 1), ((3, 17), 2), ((2, 40), (1, 7))], ids=str)
+def test_a_sliding_extreme_goes_to_the_first_of_its_ties(window, stride, mode):
+    x = np.round(random((1, 4, 5, 150)))
+    x[0, 1], x[0, 2, :, 60:] = np.sort(x[0, 1]), -np.inf
+    x[0, 3][x[0, 3] > 1] = np.nan
+    settings = {"window": window, "stride": stride, "mode": mode, "padding": (0, 9)}
+    check_every_kernel("pool_grad", random(nk.pool(x, **settings).shape, seed=1), x, **settings)
+
+
+@each_form
+@pytest.mark.parametrize("classes", [2, 15, 48, 49])
+def test_softmax_of_many_short_rows(classes, form):
+    x = form(9 * random((3, 70, classes)))
+    x[0, 5, 0], x[1, 6, 1], x[2, 69, 0] = -np.inf, np.nan, 1e4
+    check_every_kernel("softmax", x)
+    check_every_kernel("log_softmax", x)
+    check_every_kernel("cross_entropy", x[2], np.arange(70) % classes, reduction="none")

@@ -154,9 +154,16 @@ def _copy_columns(source: Matrix, target: Matrix, rows: int, columns: int, like:
 @inline
 def _copy_rows(source: Matrix, target: Matrix, rows: int, columns: int, like: Floats) -> None:
     for row in range(rows):
-        a, b = row_of(source, row, like), row_of(target, row, like)
-        for i in range(0, columns, lanes(like)):
-            store(b + i, load(a + i, columns - i), columns - i)
+        copy_row(row_of(source, row, like), row_of(target, row, like), columns)
+
+
+@inline
+def copy_row(source: Floats, target: Floats, count: int) -> None:
+    """The last vector overlaps the one before it, since some processors are slow to store under a mask."""
+    last = max(count - lanes(source), 0)
+    for i in range(0, last, lanes(source)):
+        store(target + i, load(source + i))
+    store(target + last, load(source + last, count), count)
 
 
 @inline

@@ -9,7 +9,6 @@ from numkern.kernels.blocks.cpu.grid import CELL_VALUES, Grid, cell_at, grid_of,
 from numkern.kernels.blocks.cpu.matrix import copy, finish_writing, has_rows, matrix_of, row_of, writable
 from numkern.kernels.blocks.cpu.walk import ceil_div
 from numkern.kernels.compiler.simd import (
-    VECTOR_BYTES,
     Bytes,
     Floats,
     Vector,
@@ -25,6 +24,7 @@ from numkern.kernels.compiler.simd import (
     where,
 )
 from numkern.kernels.compiler.simd.exponential import exp_of_negative
+from numkern.kernels.compiler.simd.powers import log1p
 from numkern.kernels.core.loops import loops_over
 from numkern.kernels.core.specs import Prepared, Spec, quietly, working_dtype
 from numkern.kernels.norm.problem import CrossEntropy, Softmax
@@ -33,12 +33,14 @@ from numkern.kernels.runtime.cpu.tasks import Tasks
 
 _Y, _X = range(2)
 _TERMS = 128  # summed before they join the total, so that long axes stay accurate
+_FEW_CLASSES = 48  # are quicker to transpose than to sum across the lanes
 
 
 class Plan(NamedTuple):
     grid: Grid
     along: bool
     log: bool
+    transposes: bool = False
 
 
 class Line(NamedTuple):
@@ -56,20 +58,18 @@ def _softmax(tasks: Tasks, scratch: Floats, plan: Plan, y: Bytes, x: Bytes) -> N
     for task in tasks:
         cell = cell_at(grid, task)
         values, target = matrix_in(grid, cell, _X, x), matrix_in(grid, cell, _Y, y)
-        result = writable(target, cell.columns, scratch + side)
+        result = writable(target, cell.columns, scratch)
         if not has_rows(values, scratch) or values.row != result.row:
             copy(values, result, cell.rows, cell.columns, scratch)
             values = result
         if plan.along:
             line = Line(ceil_div(cell.columns, side), side, cell.columns, side)
             for row in range(cell.rows):
-                _normalise(row_of(values, row, scratch), row_of(result, row, scratch), line, True, plan.log, scratch)
+                _normalise(row_of(values, row, scratch), row_of(result, row, scratch), line, True, plan.log)
         else:
             for i in range(0, cell.columns, side):
                 line = Line(cell.rows, result.row // itemsize(scratch), cell.columns - i, 0)
-                _normalise(
-                    row_of(values, 0, scratch) + i, row_of(result, 0, scratch) + i, line, False, plan.log, scratch
-                )
+                _normalise(row_of(values, 0, scratch) + i, row_of(result, 0, scratch) + i, line, False, plan.log)
         finish_writing(result, target, cell.rows, cell.columns, scratch)
 
 
@@ -131,10 +131,10 @@ def _peak_and_rest(x: Floats, y: Floats, line: Line, along: bool, keep_terms: bo
 
 
 @inline
-def _normalise(x: Floats, y: Floats, line: Line, along: bool, log: bool, spare: Floats) -> None:
+def _normalise(x: Floats, y: Floats, line: Line, along: bool, log: bool) -> None:
     peak, rest = _peak_and_rest(x, y, line, along, not log)
     if log:
-        log_total = _log1p(rest, along, spare)
+        log_total = log1p(rest)
         for i in range(line.vectors):
             store(y + i * line.step, _logits(x, line, i) - peak - log_total, line.used - i * line.fewer)
     else:
@@ -143,29 +143,21 @@ def _normalise(x: Floats, y: Floats, line: Line, along: bool, log: bool, spare: 
             store(y + i * line.step, _logits(y, line, i) * share, line.used - i * line.fewer)
 
 
-@inline
-def _log1p(rest: Vector, all_equal: bool, spare: Floats) -> Vector:
-    store(spare, rest)
-    if all_equal:
-        return splat(math.log1p(spare[0]), spare)
-    for lane in range(lanes(spare)):
-        spare[lane] = math.log1p(spare[lane])
-    return load(spare)
-
-
 def _plan(y: Spec, x: Spec, leader: int, dtype: np.dtype, log: bool) -> Plan:
     """The classes are the last axis. The array `leader` decides which way the vectors run."""
     specs, last = [y, x], len(x.shape) - 1
     (axis,), (*outer, other) = loops_over(specs, [last], at_least=1), loops_over(specs, range(last), at_least=1)
     along = other.size == 1 or (axis.size > 1 and abs(axis.strides[leader]) < abs(other.strides[leader]))
     lines = max(1, CELL_VALUES // axis.size)
+    if along and axis.size <= _FEW_CLASSES <= other.size:
+        return Plan(grid_of(specs, [*outer, axis, other], axis.size, _FEW_CLASSES, dtype), False, log, transposes=True)
     if along:
         return Plan(grid_of(specs, [*outer, other, axis], lines, axis.size, dtype), along, log)
     return Plan(grid_of(specs, [*outer, axis, other], axis.size, max(lines, 64), dtype), along, log)
 
 
 def _job(kernel: Kernel, plan: Plan, x: Spec, dtype: np.dtype, threads: int, *, in_place: bool) -> Job:
-    scratch = VECTOR_BYTES + (0 if in_place and x.size > 1 else plan.grid.cell_values * dtype.itemsize)
+    scratch = 0 if in_place and x.size > 1 and not plan.transposes else plan.grid.cell_values * dtype.itemsize
     return Job(kernel, dtype, plan, tasks=plan.grid.cells, cycles=2 * x.size, threads=threads, scratch=scratch)
 
 

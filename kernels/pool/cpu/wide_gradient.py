@@ -46,6 +46,8 @@ def _spread(tasks: Tasks, scratch: Floats, plan: Plan, dx: Floats, dy: Floats, x
         for line in range(windows.d.outputs * windows.h.outputs):
             i, j = line // windows.h.outputs, line % windows.h.outputs
             gradients = dy + (plane * windows.d.outputs * windows.h.outputs + line) * windows.w.outputs
+            winner, seen = -1, 0  # where the last window had its extreme, and the column at which that window ended
+            column = -1  # the winner's
             for k in range(windows.w.outputs):
                 if is_interrupted(scratch):
                     return
@@ -55,8 +57,13 @@ def _spread(tasks: Tasks, scratch: Floats, plan: Plan, dx: Floats, dy: Floats, x
                     _add_to_all(
                         gradients[k] / (count_in(windows, i, j, k) if windows.mean else 1), dx + start, steps, inputs
                     )
+                elif column >= inputs.w.first:
+                    winner, column = _challenged(sign, x, winner, column, start, steps, inputs, seen)
+                    dx[winner] += gradients[k]
                 else:
-                    _add_to_extremes(sign, plan.all_ties, gradients[k], x + start, dx + start, steps, inputs)
+                    at = _add_to_extremes(sign, plan.all_ties, gradients[k], x + start, dx + start, steps, inputs)
+                    winner, column = start + at, (start + at) % pitch.h if at >= 0 else -1
+                seen = inputs.w.first + inputs.w.length
 
 
 @inline
@@ -88,7 +95,8 @@ def _peak(sign: float, x: Floats, width: int) -> float:
 @inline
 def _add_to_extremes(
     sign: float, all_ties: bool, gradient: float, x: Floats, dx: Floats, steps: Strides, inputs: Box
-) -> None:
+) -> int:
+    """Gives the place of the one that it added to, or -1."""
     rows, width, largest, first = inputs.d.length * inputs.h.length, inputs.w.length, -math.inf, 0
     for row in range(rows):
         if largest == largest:
@@ -105,7 +113,25 @@ def _add_to_extremes(
                     if x[at] == extreme or x[at] != x[at]:
                         dx[at] += gradient
                         if not all_ties:
-                            return
+                            return at
+    return -1
+
+
+@inline
+def _challenged(
+    sign: float, x: Floats, winner: int, column: int, start: int, steps: Strides, inputs: Box, seen: int
+) -> tuple[int, int]:
+    """The last window's first extreme is in this one too, so only the new columns can hold another."""
+    for d in range(inputs.d.length):
+        for h in range(inputs.h.length):
+            for new in range(seen, inputs.w.first + inputs.w.length):
+                at = start + d * steps.d + h * steps.h + new - inputs.w.first
+                value, best = sign * x[at], sign * x[winner]
+                if not value < best:
+                    is_tied = value == best or (value != value and best != best)
+                    if at < winner if is_tied else best == best:
+                        winner, column = at, new
+    return winner, column
 
 
 def takes(problem: PoolGrad) -> bool:
