@@ -3,6 +3,7 @@
 import importlib as _importlib
 
 from numkern import _njit, linalg
+from numkern import ndimage as ndimage  # not in `__all__`, since a star import would then hide SciPy's
 from numkern._conv import conv, conv_backward, conv_grad_input, conv_grad_weight, conv_transpose
 from numkern._fusion import define_op, explain, fuse, rewrite, value_and_grad, vjp
 from numkern._gemm import gemm, linear

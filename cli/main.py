@@ -90,7 +90,10 @@ def _parser() -> argparse.ArgumentParser:
         "pattern", nargs="?", default="", metavar="PATTERN", help="part of a kernel's name, with * and ?"
     )
     command.add_argument(
-        "--dtype", action="append", choices=("float16", "float32", "float64"), help="may be repeated (default: all)"
+        "--dtype",
+        action="append",
+        choices=("float16", "float32", "float64", "uint8", "uint16"),
+        help="may be repeated (default: all)",
     )
     command.add_argument(
         "--cuda", action="append", type=_positive, metavar="SM", help="the CUDA kernels instead, for an sm such as 90"

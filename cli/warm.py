@@ -45,12 +45,14 @@ def _compile_for_cuda(symbol: str, capability: int) -> list[Path | None]:
     return [build.entry(f"sm{capability}").path]
 
 
-def _cpu_work(dtypes: Sequence[np.dtype]) -> Work:
+def _cpu_work(given: Sequence[np.dtype]) -> Work:
+    dtypes = [working_dtype(dtype) if dtype.kind == "f" else dtype for dtype in given]
     return {
         f"{name}.{dtype}": functools.partial(_compile_for_cpu, name, dtype)
         for name in sorted(ROUTINES)
         if ROUTINES[name].module.startswith("numkern.kernels.")  # and not a benchmark's own
-        for dtype in map(working_dtype, dtypes)
+        for dtype in ROUTINES[name].dtypes
+        if dtype in dtypes
     }
 
 
@@ -111,7 +113,7 @@ def _compile_all(work: Work, jobs: int) -> set[Path | None]:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    dtypes = [np.dtype(name) for name in arguments.dtype or ("float16", "float32", "float64")]
+    dtypes = [np.dtype(name) for name in arguments.dtype or ("float16", "float32", "float64", "uint8", "uint16")]
     everything = _cuda_work(dtypes, arguments.cuda) if arguments.cuda else _cpu_work(dtypes)
     pattern = f"*{arguments.pattern}*"
     names = fnmatch.filter(everything, pattern) or _serving(pattern, everything, bool(arguments.cuda))

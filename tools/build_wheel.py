@@ -12,8 +12,6 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
 from numkern.kernels.compiler import notice, prebuilt
 from numkern.kernels.compiler.simd import host
 from numkern.kernels.runtime.cpu import launcher
@@ -26,8 +24,7 @@ ROOT = Path(__file__).resolve().parents[1]
 def add_own_level() -> None:
     """To the package that this process has imported."""
     notice.keep_quiet()
-    dtypes = np.dtype(np.float32), np.dtype(np.float64)
-    programs = [routine.program(dtype) for routine in ROUTINES.values() for dtype in dtypes]
+    programs = [routine.program(dtype) for routine in ROUTINES.values() for dtype in routine.dtypes]
     (folder := prebuilt.FOLDER / host.SHAPE).mkdir(parents=True)
     for program in (*programs, launcher.program(), *Pool.programs()):
         assert program.address  # so it has been stored by now

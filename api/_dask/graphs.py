@@ -22,6 +22,7 @@ from numkern.dispatch.ops.rules import Layout, layout_of
 from numkern.dispatch.registry import OPS, Op, Outcome
 from numkern.fusion.composites.activations import COMPOSITE_ACTIVATIONS
 from numkern.kernels.core.specs import Spec
+from numkern.kernels.core.windows import Axis
 from numkern.kernels.linalg.algorithms import ALGORITHMS
 from numkern.kernels.pointwise.problem import ACTIVATIONS
 
@@ -42,7 +43,7 @@ def _check(op: Op, arrays: Sequence[Any], out: Any) -> None:
     if op.name not in _GRAPHS or NAMED[op.name] is not op:
         raise TypeError(
             f"{op.name} does not take Dask arrays; compute them first, or call it on each block with map_blocks. "
-            "The ops that do are conv, pool, lrn, batch_norm, the pointwise ops, concat and those of linalg"
+            "The ops that do are conv, pool, lrn, batch_norm, the pointwise ops, concat, linalg's and ndimage's"
         )
     if out is not None:
         raise TypeError(f"{op.name}: with Dask arrays the result is lazy, so out must be None; use result.store(out)")
@@ -131,6 +132,16 @@ def _pool(call: BlockCall, outcome: Outcome, x: Array) -> Array:
     return _sliding(call, outcome, pooled_axes(outcome.result, call.settings.window, call.settings.layout), "zeros", x)
 
 
+def _filter(call: BlockCall, outcome: Outcome, x: Array, weights: Array | None) -> Array:
+    chunks, paddings = list(x.chunks), {}
+    for position, taps, before, after, mode in (side for stage in call.settings.stages for side in stage.sides):
+        spans = spans_of(Axis(size := x.shape[position], size, taps, 1, 1, before, after), x.chunks[position], mode)
+        x, chunks[position] = gathered(x, position, spans), tuple(span.outputs for span in spans)
+        paddings[position] = {i: (span.before, span.after) for i, span in enumerate(spans) if span.before or span.after}
+    whole = None if weights is None else dask.delayed(weights)
+    return da.map_blocks(WindowCall(call, paddings), x, whole, chunks=tuple(chunks), meta=_meta(x, outcome.result))
+
+
 def _linalg(call: BlockCall, outcome: Outcome, *arrays: Array) -> Any:
     shape = outcome.problem.a.shape[:-2]
     stack, operands = range(len(shape)), list[Operand]()
@@ -155,6 +166,8 @@ def _linalg(call: BlockCall, outcome: Outcome, *arrays: Array) -> Any:
 _GRAPHS: dict[str, Callable[..., Any]] = {
     "conv": _conv,
     "pool": _pool,
+    "filter": _filter,
+    "rank_filter": _filter,
     "lrn": _lrn,
     "batch_norm": _batch_norm,
     "concat": _concat,

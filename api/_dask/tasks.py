@@ -10,13 +10,16 @@ import numpy as np
 from numkern._dask import Lazy, blas
 from numkern.dispatch import operands
 from numkern.dispatch.call import dispatch
+from numkern.dispatch.ops.filters import FILTER, RANK_FILTER
 from numkern.dispatch.options import Options, current, exactly
 from numkern.dispatch.registry import OPS, Op
 from numkern.fusion.composites.activations import COMPOSITE_ACTIVATIONS
+from numkern.kernels.filters.problem import Side
 from numkern.kernels.linalg.failures import moved
 
 Sides = tuple[int, int]
-NAMED = ChainMap(OPS, COMPOSITE_ACTIVATIONS)  # the approximate gelu is not a public op of its own
+# The approximate gelu and the filters are not public ops of their own.
+NAMED = ChainMap(OPS, COMPOSITE_ACTIVATIONS, {op.name: op for op in (FILTER, RANK_FILTER)})
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class BlockCall:
 
 @dataclass(frozen=True)
 class WindowCall:
-    """A convolution or a pool of a block with its halos, which is padded only where it meets the array's edge."""
+    """A sliding window's op on a block with its halos, which is padded only where it meets the array's edge."""
 
     call: BlockCall
     paddings: Mapping[int, Mapping[int, Sides]]  # by spatial axis, then by the number of each block that has any
@@ -57,7 +60,14 @@ class WindowCall:
         settings = self.call.settings
         if self.call.op == "conv":
             return self.call.run(blocks, settings._replace(geometry=settings.geometry._replace(padding=padding)))
-        return self.call.run(blocks, settings._replace(padding=padding))
+        if self.call.op == "pool":
+            return self.call.run(blocks, settings._replace(padding=padding))
+        pairs = iter(padding)
+        stages = (
+            stage._replace(sides=tuple(Side(side.axis, side.taps, *next(pairs), side.mode) for side in stage.sides))
+            for stage in settings.stages
+        )
+        return self.call.run(blocks, settings._replace(stages=tuple(stages)))
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ SUBJECTS = [
     "conv",
     "linalg",
 ]
-SUBJECTS += ["matmul", "recurrent", "sparse", "resize", "attention", "ctc"]
+SUBJECTS += ["matmul", "recurrent", "sparse", "resize", "attention", "ctc", "filters"]
 SOURCES = [path.relative_to(ROOT) for layer in LAYERS for path in (ROOT / layer).rglob("*.py")]
 
 

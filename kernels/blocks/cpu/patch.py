@@ -18,7 +18,7 @@ from numkern.kernels.core.specs import Spec
 from numkern.kernels.core.windows import PADDING_MODES, Axis
 from numkern.kernels.runtime.cpu.scratch import LINE, Layout, Region, table_at
 
-_CONSTANT, _REFLECT, _SYMMETRIC, _REPLICATE, _CIRCULAR = range(len(PADDING_MODES))
+CONSTANT, _REFLECT, _SYMMETRIC, _REPLICATE, _CIRCULAR = range(len(PADDING_MODES))
 _RUN = 3  # the entries of a run in its table: where it starts in the input and in the patch, and its length
 
 
@@ -207,9 +207,9 @@ def _list_runs(axis: PatchAxis, mode: int, outputs: Span, runs: Table) -> tuple[
             index = outputs.first * axis.stride - axis.before + segment * axis.dilation + position * axis.step
             inside = 0 <= index < axis.size
             length = min(wanted - position, (axis.size - 1 - index) // axis.step + 1) if inside else 1
-            if inside or mode != _CONSTANT:
+            if inside or mode != CONSTANT:
                 run = runs + count * _RUN
-                run[0] = _fold(index, axis.size, mode)
+                run[0] = source_index(index, axis.size, mode)
                 run[1] = segment * axis.length + position
                 run[2] = length
                 count += 1
@@ -220,7 +220,7 @@ def _list_runs(axis: PatchAxis, mode: int, outputs: Span, runs: Table) -> tuple[
 
 
 @inline
-def _fold(index: int, size: int, mode: int) -> int:
+def source_index(index: int, size: int, mode: int) -> int:
     """The input that stands at an index of the padded axis."""
     if mode == _REFLECT and size > 1:
         index %= 2 * size - 2

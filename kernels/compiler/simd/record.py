@@ -1,11 +1,13 @@
 """Plans as kernels see them: a named tuple is laid out once as 64-bit words, and its fields are read in place.
 
-A field is an int, a bool, a float, a `Table` or another named tuple. However large the plan, it crosses from Python
-to a kernel, and from one kernel function to the next, as a single pointer.
+A field is an int, a bool, a float, a `Table`, another named tuple or a list of those. However large the plan, it
+crosses from Python to a kernel, and from one kernel function to the next, as a single pointer.
 """
 
 import functools
+import operator
 import struct
+import typing
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +19,7 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import register_model
 
 from numkern.kernels.compiler.simd.pointer import TABLE, Table, pointer_to
-from numkern.kernels.compiler.simd.primitive import WORD, Code
+from numkern.kernels.compiler.simd.primitive import WORD, Code, Value, primitive
 from numkern.kernels.compiler.simd.vector import RegisterModel, RegisterType
 
 _FIELD_TYPES = {int: types.int64, bool: types.boolean, float: types.float64, Table: TABLE}
@@ -30,15 +32,49 @@ class RecordType(RegisterType):
         self.fields: dict[str, tuple[Any, int]] = {}  # name: (type, position)
         self.words = 0
         for name, annotation in record.__annotations__.items():
-            kind = _FIELD_TYPES.get(annotation) or record_type(annotation)
+            kind = _field_type(annotation)
             self.fields[name] = kind, self.words
-            self.words += kind.words if isinstance(kind, RecordType) else 2 if kind == TABLE else 1
+            self.words += (
+                kind.words if isinstance(kind, RecordType) else 2 if kind == TABLE or isinstance(kind, _ListType) else 1
+            )
         self.is_plain = set(record.__annotations__.values()) <= {int, bool}
         super().__init__(f"record({record.__module__}.{record.__qualname__})")
 
 
 record_type: Callable[[type], RecordType] = functools.cache(RecordType)
 register_model(RecordType)(RegisterModel)
+
+
+class _ListType(RegisterType):
+    """It points to the number of its records, which the distance to each follows."""
+
+    llvm = WORD.as_pointer()
+
+    def __init__(self, record: RecordType) -> None:
+        self.record = record
+        super().__init__(f"list({record})")
+
+
+register_model(_ListType)(RegisterModel)
+primitive(types.int64, implements=len, operands=(_ListType,))(lambda code, records: code.builder.load(records.llvm))
+
+
+@primitive(lambda records, _: records.record, implements=operator.getitem, operands=(_ListType, types.Integer))
+def _record_at(code: Code, records: Value, index: Value) -> Any:
+    builder = code.builder
+    distance = builder.load(builder.gep(records.llvm, [builder.add(code.integer(index), WORD(1))]))
+    return builder.gep(records.llvm, [distance])
+
+
+def _field_type(annotation: Any) -> Any:
+    if typing.get_origin(annotation) is list:
+        return _ListType(record_type(*typing.get_args(annotation)))
+    return _FIELD_TYPES.get(annotation) or record_type(annotation)
+
+
+def _listed(records: list[Any]) -> np.ndarray:
+    laid = list(map(lay_out, records))
+    return np.concatenate([[len(laid)], np.cumsum([1 + len(laid), *map(len, laid)])[:-1], *laid])
 
 
 def lay_out(record: Any) -> np.ndarray:
@@ -56,8 +92,8 @@ def lay_out(record: Any) -> np.ndarray:
                 words.append(value)
             elif field is types.float64:
                 words.extend(struct.unpack("q", struct.pack("d", value)))
-            elif field is TABLE:
-                tables.append((len(words), np.asarray(value, np.int64).ravel()))
+            elif field is TABLE or type(field) is _ListType:
+                tables.append((len(words), np.asarray(value, np.int64).ravel() if field is TABLE else _listed(value)))
                 words.extend((0, 0))
             else:
                 append(value)
@@ -90,6 +126,8 @@ def _read_field(context: Any, builder: Any, record: RecordType, base: Any, name:
 
     if isinstance(kind, RecordType):
         return field
+    if isinstance(kind, _ListType):
+        return builder.gep(field, [word(0)])
     if kind == TABLE:
         return pointer_to(Code(context, builder), builder.gep(field, [word(0)]), builder.mul(word(1), WORD(8)))
     if kind == types.boolean:

@@ -28,17 +28,17 @@ def storage_code(stored: np.dtype, computed: np.dtype) -> int:
     return NATIVE if stored == computed else _STORED.index(stored) + 1
 
 
-def _integers(size: int, lanes: int) -> Any:
+def integers_of(size: int, lanes: int) -> Any:
     return ir.VectorType(ir.IntType(8 * size), lanes)
 
 
-def _in_host_order(code: Code, bits: Any, dtype: np.dtype) -> Any:
+def in_host_order(code: Code, bits: Any, dtype: np.dtype) -> Any:
     return bits if dtype.isnative else code.call(f"llvm.bswap.v{bits.type.count}i{8 * dtype.itemsize}", bits.type, bits)
 
 
 def _half_to_single(code: Code, bits: Any) -> Any:
     builder, lanes = code.builder, bits.type.count
-    singles, words = ir.VectorType(_FLOATS[4], lanes), _integers(4, lanes)
+    singles, words = ir.VectorType(_FLOATS[4], lanes), integers_of(4, lanes)
     if HALF_INSTRUCTIONS:
         return builder.fpext(builder.bitcast(bits, ir.VectorType(_FLOATS[2], lanes)), singles)
     bits = builder.zext(bits, words)
@@ -51,9 +51,9 @@ def _half_to_single(code: Code, bits: Any) -> Any:
 
 def _single_to_half(code: Code, value: Any) -> Any:
     builder, singles, lanes = code.builder, value.type, value.type.count
-    words = _integers(4, lanes)
+    words = integers_of(4, lanes)
     if HALF_INSTRUCTIONS:
-        return builder.bitcast(builder.fptrunc(value, ir.VectorType(_FLOATS[2], lanes)), _integers(2, lanes))
+        return builder.bitcast(builder.fptrunc(value, ir.VectorType(_FLOATS[2], lanes)), integers_of(2, lanes))
     bits = builder.bitcast(value, words)
     magnitude = builder.and_(bits, words(0x7FFFFFFF))
     # The last place of 0.5 is that of a subnormal half, so adding it rounds to one.
@@ -63,7 +63,9 @@ def _single_to_half(code: Code, value: Any) -> Any:
     half = builder.select(builder.icmp_unsigned("<", magnitude, words(113 << 23)), subnormal, half)
     half = builder.select(builder.icmp_unsigned(">=", magnitude, words(143 << 23)), words(0x7C00), half)
     half = builder.select(builder.icmp_unsigned(">", magnitude, words(0x7F800000)), words(0x7E00), half)
-    return builder.trunc(builder.or_(half, builder.shl(builder.lshr(bits, words(31)), words(15))), _integers(2, lanes))
+    return builder.trunc(
+        builder.or_(half, builder.shl(builder.lshr(bits, words(31)), words(15))), integers_of(2, lanes)
+    )
 
 
 def _resized(code: Code, value: Any, target: Any) -> Any:
@@ -72,8 +74,8 @@ def _resized(code: Code, value: Any, target: Any) -> Any:
     return (code.builder.fpext if target.element == _FLOATS[8] else code.builder.fptrunc)(value, target)
 
 
-def _decoded(code: Code, bits: Any, dtype: np.dtype, target: Any) -> Any:
-    builder, bits = code.builder, _in_host_order(code, bits, dtype)
+def decoded(code: Code, bits: Any, dtype: np.dtype, target: Any) -> Any:
+    builder, bits = code.builder, in_host_order(code, bits, dtype)
     if dtype.kind == "b":
         return builder.uitofp(builder.icmp_unsigned("!=", bits, bits.type(None)), target)
     if dtype.kind != "f":
@@ -83,15 +85,15 @@ def _decoded(code: Code, bits: Any, dtype: np.dtype, target: Any) -> Any:
     return _resized(code, builder.bitcast(bits, ir.VectorType(_FLOATS[dtype.itemsize], target.count)), target)
 
 
-def _encoded(code: Code, value: Any, dtype: np.dtype) -> Any:
+def encoded(code: Code, value: Any, dtype: np.dtype) -> Any:
     lanes = value.type.count
     value = _resized(code, value, ir.VectorType(_FLOATS[max(dtype.itemsize, 4)], lanes))
     bits = (
         _single_to_half(code, value)
         if dtype.itemsize == 2
-        else code.builder.bitcast(value, _integers(dtype.itemsize, lanes))
+        else code.builder.bitcast(value, integers_of(dtype.itemsize, lanes))
     )
-    return _in_host_order(code, bits, dtype)
+    return in_host_order(code, bits, dtype)
 
 
 def _switch(code: Code, storage: Any, own: Any, dtypes: Sequence[np.dtype], emit: Callable[[np.dtype], Any]) -> None:
@@ -112,8 +114,8 @@ def _decode(code: Code, source: Value, storage: Value, like: Value, lanes: int) 
     result = cgutils.alloca_once(code.builder, target)
 
     def emit(dtype: np.dtype) -> None:
-        address = access(code, source, _integers(dtype.itemsize, lanes), WORD(dtype.itemsize * lanes))
-        code.builder.store(_decoded(code, code.builder.load(address, align=1), dtype, target), result)
+        address = access(code, source, integers_of(dtype.itemsize, lanes), WORD(dtype.itemsize * lanes))
+        code.builder.store(decoded(code, code.builder.load(address, align=1), dtype, target), result)
 
     _switch(code, storage.llvm, like.type.dtype, _STORED, emit)
     return code.builder.load(result)
@@ -121,7 +123,7 @@ def _decode(code: Code, source: Value, storage: Value, like: Value, lanes: int) 
 
 def _encode(code: Code, target: Value, storage: Value, own: Any, vector: Any) -> None:
     def emit(dtype: np.dtype) -> None:
-        bits = _encoded(code, vector, dtype)
+        bits = encoded(code, vector, dtype)
         code.builder.store(bits, access(code, target, bits.type, WORD(dtype.itemsize * bits.type.count)), align=1)
 
     _switch(code, storage.llvm, own, [dtype for dtype in _STORED if dtype.kind == "f"], emit)
@@ -160,20 +162,20 @@ def storage_size(code: Code, storage: Value, like: Value) -> Any:
 def decode_half(code: Code, source: Value, like: Value) -> Any:
     """`decode_vector` for HALF, without its jump."""
     kind = vector_of(like.type)
-    address = access(code, source, _integers(2, kind.lanes), WORD(2 * kind.lanes))
-    return _decoded(code, code.builder.load(address, align=1), np.dtype(np.float16), kind.llvm)
+    address = access(code, source, integers_of(2, kind.lanes), WORD(2 * kind.lanes))
+    return decoded(code, code.builder.load(address, align=1), np.dtype(np.float16), kind.llvm)
 
 
 @primitive()
 def encode_half(code: Code, target: Value, vector: Value) -> None:
-    bits = _encoded(code, vector.llvm, np.dtype(np.float16))
+    bits = encoded(code, vector.llvm, np.dtype(np.float16))
     code.builder.store(bits, access(code, target, bits.type, WORD(2 * bits.type.count)), align=1)
 
 
 @primitive(like_first)
 def rounded_to_half(code: Code, vector: Value) -> Any:
     half = np.dtype(np.float16)
-    return _decoded(code, _encoded(code, vector.llvm, half), half, vector.type.llvm)
+    return decoded(code, encoded(code, vector.llvm, half), half, vector.type.llvm)
 
 
 @primitive()
@@ -184,15 +186,15 @@ def convert_integers(
     builder, size = code.builder, like.type.itemsize
 
     def convert(dtype: np.dtype, lanes: int, to_lanes: bool) -> None:
-        stored, wide = _integers(dtype.itemsize, lanes), _integers(size, lanes)
+        stored, wide = integers_of(dtype.itemsize, lanes), integers_of(size, lanes)
         own, to = (stored, wide) if to_lanes else (wide, stored)
         bits = builder.load(access(code, source, own, WORD(own.element.width // 8 * lanes)), align=1)
-        bits = _in_host_order(code, bits, dtype) if to_lanes else bits
+        bits = in_host_order(code, bits, dtype) if to_lanes else bits
         if dtype.kind == "b":
             bits = builder.zext(builder.icmp_unsigned("!=", bits, own(None)), to)
         elif own != to:
             bits = (builder.trunc if not to_lanes else builder.sext if dtype.kind == "i" else builder.zext)(bits, to)
-        bits = bits if to_lanes else _in_host_order(code, bits, dtype)
+        bits = bits if to_lanes else in_host_order(code, bits, dtype)
         builder.store(bits, access(code, target, to, WORD(to.element.width // 8 * lanes)), align=1)
 
     def emit(dtype: np.dtype) -> None:

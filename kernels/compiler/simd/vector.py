@@ -42,12 +42,15 @@ class RegisterType(types.Type):
 
 
 class VectorType(RegisterType):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype, self.itemsize = dtype, dtype.bitwidth // 8
-        self.lanes = VECTOR_BYTES // self.itemsize
-        self.llvm = ir.VectorType(ir.FloatType() if self.itemsize == 4 else ir.DoubleType(), self.lanes)
-        self.suffix = f"v{self.lanes}f{dtype.bitwidth}"
-        super().__init__(f"vector({dtype})")
+    """Of integers, it has only `maximum` and `minimum`."""
+
+    def __init__(self, dtype: Any, registers: int = 1) -> None:
+        self.dtype, self.itemsize, self.registers = dtype, dtype.bitwidth // 8, registers
+        self.lanes, self.is_real = registers * VECTOR_BYTES // self.itemsize, isinstance(dtype, types.Float)
+        real = ir.FloatType() if self.itemsize == 4 else ir.DoubleType()
+        self.llvm = ir.VectorType(real if self.is_real else ir.IntType(dtype.bitwidth), self.lanes)
+        self.suffix = f"v{self.lanes}{'f' if self.is_real else 'i'}{dtype.bitwidth}"
+        super().__init__(f"vector({dtype}, {registers})")
 
 
 class MaskType(RegisterType):
@@ -66,7 +69,7 @@ class RegisterModel(models.PrimitiveModel):
 
 
 def vector_of(like: Any, *_: Any) -> VectorType:
-    return VectorType(like.dtype)
+    return like if isinstance(like, VectorType) else VectorType(like.dtype)
 
 
 def vector_among(*args: Any) -> VectorType:
@@ -252,15 +255,26 @@ def _extreme(code: Code, comparison: str, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_unordered("uno", a, a), a, unless_a_is_nan)
 
 
+def emit_integer_extreme(code: Code, name: str, kind: VectorType, *vectors: Any) -> Any:
+    return code.call(f"llvm.{'s' if kind.dtype.signed else 'u'}{name}.{kind.suffix}", kind.llvm, *vectors)
+
+
+def _extreme_of(code: Code, name: str, a: Value, b: Value) -> Any:
+    kind, vectors = vector_among(a.type, b.type), as_vectors(code, a, b)
+    if kind.is_real:
+        return _extreme(code, ">" if name == "max" else "<", *vectors)
+    return emit_integer_extreme(code, name, kind, *vectors)
+
+
 @primitive(vector_among)
 def maximum(code: Code, a: Value, b: Value) -> Any:
     """The larger of each pair of lanes, or NaN if either is."""
-    return _extreme(code, ">", *as_vectors(code, a, b))
+    return _extreme_of(code, "max", a, b)
 
 
 @primitive(vector_among)
 def minimum(code: Code, a: Value, b: Value) -> Any:
-    return _extreme(code, "<", *as_vectors(code, a, b))
+    return _extreme_of(code, "min", a, b)
 
 
 def _across_lanes(combine: Callable[[Code, Any, Any], Any]) -> Primitive:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numba
@@ -19,6 +19,7 @@ from numkern.kernels.runtime.cpu import programs
 
 Function = TypeVar("Function", bound=Callable[..., None])
 
+REALS = np.dtype(np.float32), np.dtype(np.float64)
 _PLAIN = {Table: TABLE, Bytes: BYTES, int: types.int64, bool: types.boolean, float: types.float64}
 
 
@@ -39,10 +40,18 @@ class Routine:
 
     If the function was made for another `module`, whose code it calls, the cache must follow that one's source.
     One that is `rare` is not compiled with its callers. A plan that will reach it must ask for its `program`.
+    `dtypes` are those that it is worth compiling ahead for.
     """
 
-    def __init__(self, function: Callable[..., None], module: str | None = None, *, rare: bool = False) -> None:
-        self._function, self._is_rare = function, rare
+    def __init__(
+        self,
+        function: Callable[..., None],
+        module: str | None = None,
+        *,
+        rare: bool = False,
+        dtypes: Sequence[np.dtype] = REALS,
+    ) -> None:
+        self._function, self._is_rare, self.dtypes = function, rare, dtypes
         self._annotations = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
         self.name = f"{function.__module__.removesuffix('.cpu').rpartition('.')[2]}.{function.__name__.lstrip('_')}"
         self.module = module or function.__module__

@@ -1,0 +1,250 @@
+"""Correlation, convolution and smoothing."""
+
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.polynomial.hermite_e import hermeval
+from numpy.typing import ArrayLike
+
+from numkern import _arguments as check
+from numkern.dispatch.arrays import StandIn, as_array
+from numkern.kernels.filters.problem import Side, Stage
+from numkern.ndimage import _arguments as read
+from numkern.ndimage._arguments import Array, Ints, Modes, Output
+from numkern.ndimage._running import Target, filtered, imag, joined, real, target_of
+
+_LEAST_SIGMA = 1e-15
+
+
+def line(axis: int, weights: ArrayLike, mode: str) -> Stage:
+    weights = np.asarray(weights, np.float64)
+    return Stage("sum", (read.side(axis, len(weights), 0, mode),), numbers=weights.tobytes())
+
+
+def _weights(weights: Any) -> Array:
+    array = weights if isinstance(weights, StandIn) else as_array("weights", weights)
+    return array.astype(np.float64) if isinstance(array, np.ndarray) and array.dtype.kind != "c" else array
+
+
+def _weighted(x: Array, w: Array, sides: tuple[Side, ...], skips_zeros: bool, cval: complex, target: Target) -> Array:
+    """With w as it is: neither flipped nor conjugated."""
+
+    def one_part(part: Callable[[Any], Any], to: Target) -> Array:
+        def product(of_x: Callable[[Any], Any], of_w: Callable[[Any], Any], to: Target) -> Array:
+            return _weighted(of_x(x), of_w(w), sides, skips_zeros, of_x(cval), to)
+
+        if x.dtype.kind != "c":
+            return product(real, part, to)
+        first, second = (
+            product(real, part, Target(to.dtype)),
+            product(imag, imag if part is real else real, Target(to.dtype)),
+        )
+        return to.holding(first - second if part is real else first + second)
+
+    if w.dtype.kind == "c":
+        if x.dtype.kind != "c" and isinstance(cval, complex):
+            raise ValueError("Cannot provide a complex-valued cval when the input is real")
+        return joined(x, target, one_part)
+    if not isinstance(w, np.ndarray):
+        return filtered(x, [Stage("sum", sides)], cval, target, w)
+    footprint = w != 0 if skips_zeros and not w.all() else None
+    values = (w if footprint is None else w[footprint]).astype(np.float64).tobytes()
+    return filtered(x, [Stage("sum", sides, None if footprint is None else footprint.tobytes(), values)], cval, target)
+
+
+def _applied(x: Array, w: Array, sides: tuple[Side, ...], how: str, cval: complex, output: Output) -> Array:
+    target = target_of(output, x, is_complex=w.dtype.kind == "c")
+    w = (
+        w[..., *[slice(None, None, -1)] * w.ndim]
+        if how.startswith("convolve")
+        else w.conj()
+        if w.dtype.kind == "c"
+        else w
+    )
+    return _weighted(x, w, sides, not how.endswith("1d"), check.number("cval", cval), target)
+
+
+def _along_all(
+    how: str, input: Any, weights: Any, output: Output, mode: str, cval: complex, origin: Ints, axes: Ints | None
+) -> Array:
+    x, w = read.image(input), _weights(weights)
+    sides = read.window("weights", w.shape, x, axes, origin, mode, flipped=how == "convolve")
+    return _applied(x, w, sides, how, cval, output)
+
+
+def _along_one(
+    how: str, input: Any, weights: Any, axis: int, output: Output, mode: str, cval: complex, origin: int
+) -> Array:
+    x, w = read.image(input), _weights(weights)
+    if w.ndim != 1:
+        raise RuntimeError(f"weights has shape {w.shape}, but must have one axis")
+    side = read.side(read.axis_of(axis, x), len(w), origin, mode, flipped=how == "convolve1d")
+    return _applied(x, w, (side,), how, cval, output)
+
+
+def correlate(
+    input: ArrayLike,
+    weights: ArrayLike,
+    output: Output = None,
+    mode: str = "reflect",
+    cval: complex = 0.0,
+    origin: Ints = 0,
+    *,
+    axes: Ints | None = None,
+) -> Array:
+    """The sum of each window times the weights, which are conjugated if complex. Those that are 0 are left out."""
+    return _along_all("correlate", input, weights, output, mode, cval, origin, axes)
+
+
+def convolve(
+    input: ArrayLike,
+    weights: ArrayLike,
+    output: Output = None,
+    mode: str = "reflect",
+    cval: complex = 0.0,
+    origin: Ints = 0,
+    *,
+    axes: Ints | None = None,
+) -> Array:
+    """The sum of each window times the flipped weights. Those that are 0 are left out."""
+    return _along_all("convolve", input, weights, output, mode, cval, origin, axes)
+
+
+def correlate1d(
+    input: ArrayLike,
+    weights: ArrayLike,
+    axis: int = -1,
+    output: Output = None,
+    mode: str = "reflect",
+    cval: complex = 0.0,
+    origin: int = 0,
+) -> Array:
+    """`correlate` along one axis."""
+    return _along_one("correlate1d", input, weights, axis, output, mode, cval, origin)
+
+
+def convolve1d(
+    input: ArrayLike,
+    weights: ArrayLike,
+    axis: int = -1,
+    output: Output = None,
+    mode: str = "reflect",
+    cval: complex = 0.0,
+    origin: int = 0,
+) -> Array:
+    """`convolve` along one axis."""
+    return _along_one("convolve1d", input, weights, axis, output, mode, cval, origin)
+
+
+def _gaussian(axis: int, sigma: float, order: int, mode: str, truncate: float, radius: int | None) -> Stage:
+    sigma = float(sigma)
+    if not math.isfinite(sigma):
+        raise ValueError(f"sigma is {sigma}, but must be finite")
+    radius = int(truncate * sigma + 0.5) if radius is None else radius
+    if not isinstance(radius, numbers.Integral) or radius < 0:
+        raise ValueError(f"the radius is {radius}, but must be a nonnegative integer")
+    if order < 0:
+        raise ValueError(f"order is {order}, but must not be negative")
+    read.check_taps(2 * int(radius) + 1)
+    distances = np.arange(-int(radius), int(radius) + 1) * (1 / sigma)
+    bell = np.exp(-0.5 * distances**2)
+    return line(axis, bell / bell.sum() * hermeval(distances, [0] * order + [sigma**-order]), mode)
+
+
+def gaussians(
+    axes: Sequence[int], sigma: Any, order: Ints, mode: Modes, truncate: float = 4.0, radius: Any = None
+) -> list[Stage]:
+    named = {"sigma": sigma, "order": order, "mode": mode, "radius": radius}
+    each = zip(axes, *(read.each_axis(name, value, len(axes)) for name, value in named.items()), strict=True)
+    return [
+        _gaussian(axis, sigma, order, mode, truncate, radius)
+        for axis, sigma, order, mode, radius in each
+        if not sigma <= _LEAST_SIGMA
+    ]
+
+
+def gaussian_filter(
+    input: ArrayLike,
+    sigma: float | Sequence[float],
+    order: Ints = 0,
+    output: Output = None,
+    mode: Modes = "reflect",
+    cval: complex = 0.0,
+    truncate: float = 4.0,
+    *,
+    radius: int | Sequence[int | None] | None = None,
+    axes: Ints | None = None,
+) -> Array:
+    """A Gaussian blur, or with `order` a derivative of one. An axis whose `sigma` is 0 is left alone.
+
+    The window ends `radius` places from its centre, or else after `truncate` standard deviations.
+    """
+    x = read.image(input)
+    return filtered(
+        x, gaussians(read.axes_of(axes, x.ndim), sigma, order, mode, truncate, radius), cval, target_of(output, x)
+    )
+
+
+def gaussian_filter1d(
+    input: ArrayLike,
+    sigma: float,
+    axis: int = -1,
+    order: int = 0,
+    output: Output = None,
+    mode: str = "reflect",
+    cval: complex = 0.0,
+    truncate: float = 4.0,
+    *,
+    radius: int | None = None,
+) -> Array:
+    """`gaussian_filter` along one axis."""
+    x = read.image(input)
+    return filtered(
+        x, [_gaussian(read.axis_of(axis, x), sigma, order, mode, truncate, radius)], cval, target_of(output, x)
+    )
+
+
+def boxes(
+    kind: str, axes: Sequence[int], size: Any, origin: Ints, mode: Modes, *, flipped: bool = False
+) -> list[Stage]:
+    named = {"size": size, "origin": origin, "mode": mode}
+    each = zip(axes, *(read.each_axis(name, value, len(axes)) for name, value in named.items()), strict=True)
+    return [
+        Stage(kind, (read.side(axis, int(size), origin, mode, flipped=flipped),))
+        for axis, size, origin, mode in each
+        if size > 1
+    ]
+
+
+def uniform_filter(
+    input: ArrayLike,
+    size: Ints = 3,
+    output: Output = None,
+    mode: Modes = "reflect",
+    cval: complex = 0.0,
+    origin: Ints = 0,
+    *,
+    axes: Ints | None = None,
+) -> Array:
+    """The mean of each window, in a time that does not grow with its size."""
+    x = read.image(input)
+    return filtered(x, boxes("mean", read.axes_of(axes, x.ndim), size, origin, mode), cval, target_of(output, x))
+
+
+def uniform_filter1d(
+    input: ArrayLike,
+    size: int,
+    axis: int = -1,
+    output: Output = None,
+    mode: str = "reflect",
+    cval: complex = 0.0,
+    origin: int = 0,
+) -> Array:
+    """`uniform_filter` along one axis."""
+    x = read.image(input)
+    return filtered(
+        x, [Stage("mean", (read.side(read.axis_of(axis, x), size, origin, mode),))], cval, target_of(output, x)
+    )

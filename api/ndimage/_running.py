@@ -1,0 +1,101 @@
+"""Takes a filter's stages to the dispatcher: into any `output`, and for complex numbers a part at a time."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numkern import _arguments as check
+from numkern.dispatch.arrays import is_dask_array
+from numkern.dispatch.call import dispatch
+from numkern.dispatch.ops.filters import FILTER, RANK_FILTER, FilterSettings
+from numkern.dispatch.registry import Op
+from numkern.fusion.composites import filters  # noqa: F401  (it gives the op its other kernels)
+from numkern.fusion.tracing.tracer import Tracer
+from numkern.kernels.core.specs import quietly
+from numkern.kernels.filters.problem import CONSTANT, Stage
+from numkern.ndimage._arguments import Array, Output, check_dtype, warn
+
+
+class Target(NamedTuple):
+    dtype: np.dtype
+    array: Array | None = None
+
+    def holding(self, values: Array) -> Array:
+        """A result with those values, which are not needed any more."""
+        if self.array is None:
+            return values.astype(self.dtype, copy=False)
+        self.array[...] = values
+        return self.array
+
+
+def target_of(output: Output, x: Array, *, is_complex: bool = False) -> Target:
+    is_complex, array = is_complex or x.dtype.kind == "c", None
+    if output is None:
+        return Target(np.result_type(x.dtype.newbyteorder("="), *[np.complex64] * is_complex))
+    if isinstance(output, type | np.dtype | str):
+        dtype = np.dtype(output)
+        if is_complex and dtype.kind in "biuf" and not isinstance(output, str):
+            warn("promoting specified output dtype to complex")
+            dtype = np.promote_types(dtype, np.complex64)
+    else:
+        if is_dask_array(x) or is_dask_array(output):
+            raise TypeError("with Dask arrays the result is lazy, so output must be a dtype; use result.store(output)")
+        check.arrays(("input",), (x,), array := output)
+        if array.shape != x.shape:
+            raise RuntimeError(f"output has shape {array.shape}, but must have the input's, {x.shape}")
+        dtype = array.dtype
+    check_dtype("output", dtype)
+    if is_complex != (dtype.kind == "c"):
+        raise RuntimeError(f"output must have {'complex' if is_complex else 'a real'} dtype here, but has {dtype}")
+    return Target(dtype.newbyteorder("="), array)
+
+
+def op_for(stages: Sequence[Stage]) -> Op:
+    return RANK_FILTER if stages[0].kind == "rank" else FILTER
+
+
+def filtered(x: Array, stages: Sequence[Stage], cval: complex, target: Target, weights: Array = None) -> Array:
+    if x.dtype.kind == "c":
+        cval = check.number("cval", cval)
+        return joined(x, target, lambda part, to: filtered(part(x), stages, part(cval), to, weights))
+    if not stages:
+        return target.holding(x.copy() if target.array is None else x)
+    op, cval = op_for(stages), check.real("cval", cval)
+    is_used = any(side.mode == CONSTANT for stage in stages for side in stage.sides)
+    settings = FilterSettings(tuple(stages), cval if is_used else 0.0, target.dtype)
+    return dispatch(op, check.arrays(op.arrays, (x, weights), target.array, optional=1), settings, target.array)
+
+
+def real(value: Any) -> Any:
+    return value.real
+
+
+def imag(value: Any) -> Any:
+    return value.imag
+
+
+def _complex(first: Array, second: Array) -> Array:
+    """A sum would spread an infinity in the imaginary part to the real one."""
+    both = np.empty_like(first, np.promote_types(first.dtype, np.complex64))
+    both.real[...], both.imag[...] = first, second
+    return both
+
+
+@quietly
+def joined(x: Array, target: Target, compute: Callable[[Callable[[Any], Any], Target], Array]) -> Array:
+    """`compute` takes `real` or `imag`, and a target for that part of the result."""
+    half = np.finfo(target.dtype).dtype
+    if isinstance(x, np.ndarray) and not np.may_share_memory(x, x[:0] if target.array is None else target.array):
+        y = np.empty_like(x, target.dtype) if target.array is None else target.array
+        for part in (real, imag):
+            compute(part, Target(half, part(y)))
+        return y
+    first, second = (compute(part, Target(half)) for part in (real, imag))
+    if isinstance(first, Tracer):
+        return target.holding(first + second * 1j)
+    return (
+        first.map_blocks(_complex, second, dtype=target.dtype)
+        if is_dask_array(first)
+        else target.holding(_complex(first, second))
+    )

@@ -1,0 +1,36 @@
+"""The ops under `numkern.ndimage`, which checks their arguments. `fusion/composites/` has the body of the first."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from numkern.dispatch.ops.rules import result_spec
+from numkern.dispatch.registry import Call, Op, Outcome
+from numkern.kernels.core.specs import Spec
+from numkern.kernels.filters import reference
+from numkern.kernels.filters.cpu import planning
+from numkern.kernels.filters.problem import Filter, Stage
+
+
+class FilterSettings(NamedTuple):
+    stages: tuple[Stage, ...]
+    cval: float
+    dtype: np.dtype
+
+
+def _rule(x: Spec, weights: Spec | None, out: Spec | None, settings: FilterSettings) -> Outcome:
+    """Weights that are traced or on a GPU come as an array, and others in their stage."""
+    shape = functools.reduce(lambda shape, stage: stage.shape_from(shape), settings.stages, x.shape)
+    y = result_spec(shape, settings.dtype, out, like=x)
+    return Outcome(y, Filter(x, y, settings.stages, settings.cval))
+
+
+def _weights_are_known(call: Call) -> str | None:
+    return "needs to know its weights beforehand" if "weights" in call.given else None
+
+
+FILTER, RANK_FILTER = (Op(name, ("input", "weights"), _rule, public=False) for name in ("filter", "rank_filter"))
+for _op in (FILTER, RANK_FILTER):
+    _op.add_tuned("simd", planning.prepare, requires=(_weights_are_known,))
+RANK_FILTER.add_reference(reference.prepare_rank)

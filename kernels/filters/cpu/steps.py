@@ -1,0 +1,156 @@
+"""The steps that a filter's stages are made of. Each is a small program that maps rows of a tile to rows.
+
+A step may write over its source, since it reads only what lies ahead. Its vectors run past a row's end, into slack.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from numkern.kernels.compiler.simd import Floats, Table, Vector, cast, floor, inline, lanes, maximum, minimum, trunc
+from numkern.kernels.compiler.simd.order import selection
+from numkern.kernels.compiler.simd.wide import load_wide, store_whole, wide_lanes, wide_zeros
+from numkern.kernels.filters.cpu.moves import LANES
+from numkern.kernels.filters.precision import Rounding
+from numkern.kernels.runtime.cpu.interrupts import is_interrupted
+from numkern.kernels.runtime.cpu.routines import REALS, Routine
+from numkern.kernels.runtime.cpu.scratch import Region
+
+NOTHING = np.zeros(0, np.int64)
+IN_PLACE = -1
+
+
+class Ranking(NamedTuple):
+    """For the running rank filter."""
+
+    rank: int = 0
+    changes: int = 0  # the taps that leave the window as it moves on by one, and those that enter it
+    leaving: Table = NOTHING
+    entering: Table = NOTHING
+    values: int = 0  # in a full tile
+    room: Region = Region(0, 0)
+
+
+class Step(NamedTuple):
+    cell: int
+    taps: int
+    offsets: Table = NOTHING
+    in_row: int = 0  # so many offsets count from the row, and the others from the start of the tile
+    numbers: Table = NOTHING  # in the lanes' dtype
+    pitch: int = 0  # of its rows. A step along one row has a pitch only if it cuts that row into such
+    extra: int = 0  # the further results that later steps read
+    target: int = IN_PLACE  # or a spare row
+    rounding: Rounding = Rounding()
+    ranking: Ranking = Ranking()
+
+
+class Rows(NamedTuple):
+    source: Floats
+    target: Floats
+    tile: Floats
+    height: int
+    length: int
+    has_slack: bool  # in the target. Without it, a row is at least a wide vector long
+
+
+@inline
+def _wrapped(rounding: Rounding, values: Vector) -> Vector:
+    if rounding.period:
+        return values - rounding.period * floor((values - rounding.least) * (1 / rounding.period))
+    return values
+
+
+@inline
+def _weighted_sum(step: Step, places: Table, x: Floats) -> Vector:
+    weights, even, odd = cast(step.numbers, x), wide_zeros(x), wide_zeros(x)
+    for tap in range(1, step.taps, 2):
+        even += weights[tap - 1] * load_wide(x + places[tap - 1])
+        odd += weights[tap] * load_wide(x + places[tap])
+    if step.taps & 1:
+        even += weights[step.taps - 1] * load_wide(x + places[step.taps - 1])
+    total = (even + odd) * step.rounding.scale
+    return _wrapped(step.rounding, trunc(total)) if step.rounding.truncates else total
+
+
+def _mapping(
+    name: str, value: Callable[..., Vector], dtypes: Sequence[np.dtype], width: Callable[[Floats], int] = wide_lanes
+) -> Routine:
+    def apply(step: Step, places: Table, rows: Rows, scratch: Floats) -> None:
+        """It goes down each strip of columns, whose last few rows are then still in the first-level cache."""
+        for start in range(0, rows.length, width(scratch)):
+            if is_interrupted(scratch):
+                return
+            at = start if rows.has_slack else min(start, rows.length - width(scratch))
+            for _ in range(rows.height):
+                store_whole(rows.target + at, value(step, places, rows.source + at))
+                at += step.pitch
+
+    apply.__name__ = name
+    return Routine(apply, rare=True, dtypes=dtypes)
+
+
+def _extreme(name: str, fold: Callable[[Vector, Vector], Vector]) -> Routine:
+    @inline
+    def value(step: Step, places: Table, x: Floats) -> Vector:
+        best = load_wide(x + places[0])
+        for tap in range(1, step.taps):
+            best = fold(load_wide(x + places[tap]), best)
+        return best
+
+    return _mapping(name, value, LANES)
+
+
+def _lifted_extreme(name: str, fold: Callable[[Vector, Vector], Vector]) -> Routine:
+    @inline
+    def value(step: Step, places: Table, x: Floats) -> Vector:
+        heights = cast(step.numbers, x)
+        best = load_wide(x + places[0]) + heights[0]
+        for tap in range(1, step.taps):
+            best = fold(_wrapped(step.rounding, load_wide(x + places[tap]) + heights[tap]), best)
+        return best
+
+    return _mapping(f"lifted_{name}", value, REALS)
+
+
+def _running(name: str, fold: Callable[[Vector, Vector], Vector], dtypes: Sequence[np.dtype]) -> Routine:
+    def apply(step: Step, places: Table, rows: Rows, scratch: Floats) -> None:
+        """Van Herk's method, in place: a window is the end of one stretch of `taps` rows, and the start of the next."""
+        taps, pitch = step.taps, step.pitch
+        for column in range(0, rows.length, wide_lanes(scratch)):
+            for first in range(0, rows.height, taps):
+                x = rows.target + (column + first * pitch)
+                total = load_wide(x + (taps - 1) * pitch)
+                for row in range(taps - 2, -1, -1):
+                    total = fold(load_wide(x + row * pitch), total)
+                    store_whole(x + row * pitch, total)
+                for row in range(1, min(taps, rows.height - first)):
+                    entering = load_wide(x + (row + taps - 1) * pitch)
+                    total = fold(entering, total) if row > 1 else entering
+                    store_whole(x + row * pitch, fold(load_wide(x + row * pitch), total))
+
+    apply.__name__ = f"running_{name}"
+    return Routine(apply, rare=True, dtypes=dtypes)
+
+
+@functools.cache
+def network(count: int, rank: int) -> Routine:
+    select = selection(count, rank)
+    return _mapping(f"rank_{rank}_of_{count}", inline(lambda step, places, x: select(x, places)), LANES, lanes)
+
+
+def network_cycles(count: int) -> float:
+    """For one vector, roughly."""
+    return 0.25 * count * math.log2(count) ** 2
+
+
+_EXTREMES = {"max": maximum, "min": minimum}
+WEIGH = _mapping("weigh", _weighted_sum, REALS)
+FOLD = {"mean": WEIGH} | {name: _extreme(name, fold) for name, fold in _EXTREMES.items()}
+LIFT = {name: _lifted_extreme(name, fold) for name, fold in _EXTREMES.items()}
+RUN = {name: _running(name, fold, LANES) for name, fold in _EXTREMES.items()}
+RUN["mean"] = _running("sum", inline(lambda a, b: a + b), REALS)
+for _count in (9, 25, 27):  # so that `warm` and the wheel know of the common medians
+    network(_count, _count // 2)

@@ -1,0 +1,108 @@
+"""Chooses the axes of a filter's tiles, and their size."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from numkern.kernels.blocks.cpu.walk import ceil_div, even_part, round_up
+from numkern.kernels.compiler.simd.wide import WIDE_BYTES
+from numkern.kernels.core.loops import loops_over
+from numkern.kernels.core.windows import PADDING_MODES
+from numkern.kernels.filters.cpu.tiles import Side
+from numkern.kernels.filters.problem import Filter
+from numkern.kernels.runtime.cpu.scratch import LINE
+
+MOST_BYTES = 8 << 20
+# A tile stops growing once it has so many bytes, and its halo multiplies the work by no more than so much.
+_ENOUGH = ((96 << 10, 1.1), (256 << 10, 1.6), (1 << 20, 2.5), (MOST_BYTES, math.inf))
+_SHORT_ROW, _LONG_WINDOW = 24, 4096
+_ROW_COST = 512  # of starting on one, in bytes that could be read meanwhile
+
+
+class Tiling(NamedTuple):
+    sides: list[Side]
+    axes: list[int | None]  # for each side, if a stage goes along it
+    members: int
+    x_step: int
+    y_step: int
+
+    @property
+    def values(self) -> int:
+        return (self.sides[0].tile + self.sides[0].halo) * self.sides[0].pitch
+
+    @property
+    def overhead(self) -> float:
+        return math.prod(1 + side.halo / side.tile for side in self.sides)
+
+
+def _sides(problem: Filter) -> list[tuple[int | None, Side]]:
+    """As y has them in memory. Each is one tile, for now."""
+    x, y, found = problem.x, problem.y, list[tuple[int | None, Side]]()
+    for axis, taps, before, _, mode in (side for stage in problem.stages for side in stage.sides):
+        size, outputs = x.shape[axis], y.shape[axis]
+        side = Side(
+            size, outputs, before, taps - 1, PADDING_MODES.index(mode), outputs, 1, 0, x.strides[axis], y.strides[axis]
+        )
+        found.append((axis, side))
+    others = set(range(len(y.shape))) - {axis for axis, _ in found}
+    for size, (y_stride, x_stride) in loops_over([y, x], list(others), at_least=not found):
+        found.append((None, Side(size, size, 0, 0, 0, size, 1, 0, x_stride, y_stride)))
+    return sorted(found, key=lambda each: (each[1].outputs > 1, -abs(each[1].y)))
+
+
+def _arranged(problem: Filter, itemsize: int, row_axis: int | None) -> Tiling:
+    found = _sides(problem)
+    (axis, inner), members = found[-1], 1
+    if row_axis is not None:
+        found.sort(key=lambda each: each[0] == row_axis)
+    else:
+        outer = found[-2][1] if len(found) > 1 else inner
+        is_dense = (outer.x, outer.y) == (inner.size * inner.x, inner.size * inner.y)
+        if len(found) > 1 and axis is None and is_dense and inner.size * itemsize < 4 * WIDE_BYTES:
+            members = found.pop()[1].size
+        longest = max(reversed(found), key=lambda each: each[1].halo if each[1].halo > _LONG_WINDOW else 0)
+        if longest is found[-1] and longest[1].outputs * members < _SHORT_ROW:
+            longest = max(reversed(found), key=lambda each: min(each[1].outputs // _SHORT_ROW, 4))
+        if members == 1:
+            found.sort(key=lambda each: each is longest)
+    step = inner if members > 1 else found[-1][1]
+    return Tiling([side for _, side in found], [axis for axis, _ in found], members, step.x, step.y)
+
+
+def _lengths(sides: list[Side], sizes: list[int], whole: int | None) -> list[int]:
+    """The side whose halo costs most is the one to grow. `sizes` are the bytes of a position and of a row's slack."""
+    position, slack = sizes
+    costs = [side.halo + 0.25 for side in sides[:-1]] + [sides[-1].halo + _ROW_COST / position]
+    lengths = [side.outputs if i == whole else 1 for i, side in enumerate(sides)]
+    while growing := [i for i, side in enumerate(sides) if lengths[i] < side.outputs]:
+        *outer, row = (length + side.halo for length, side in zip(lengths, sides, strict=True))
+        size, overhead = (
+            math.prod(outer) * (row * position + slack),
+            math.prod(1 + costs[i] / lengths[i] for i in growing),
+        )
+        if any(size >= least and overhead <= most for least, most in _ENOUGH):
+            break
+        i = max(growing, key=lambda i: costs[i] / lengths[i])
+        lengths[i] = min(max(lengths[i] * 5 // 4 + 1, int(costs[i]) // 16), sides[i].outputs)
+    return [even_part(side.outputs, length) for length, side in zip(lengths, sides, strict=True)]
+
+
+def _odd_lines(size: int) -> int:
+    """So that the rows of a strip fall into all sets of the cache."""
+    return (ceil_div(size, LINE) | 1) * LINE
+
+
+def tiling_of(
+    problem: Filter, lanes: np.dtype, *, whole_axis: int | None = None, sorted_along: int | None = None
+) -> Tiling:
+    """A tile that is sorted has its rows along that axis, no slack, and two words beside each value."""
+    tiling, size, is_sorted = _arranged(problem, lanes.itemsize, sorted_along), lanes.itemsize, sorted_along is not None
+    sizes = [size + 16, 0] if is_sorted else [size * tiling.members, LINE]
+    lengths = _lengths(tiling.sides, sizes, None if whole_axis is None else tiling.axes.index(whole_axis))
+    sides, pitch = list[Side](), tiling.members
+    for side, length in zip(reversed(tiling.sides), reversed(lengths), strict=True):
+        sides.insert(0, side._replace(tile=length, tiles=ceil_div(side.outputs, length), pitch=pitch))
+        pitch *= length + side.halo
+        pitch = pitch if is_sorted else _odd_lines(round_up(pitch * size, WIDE_BYTES)) // size
+    return tiling._replace(sides=sides)

@@ -1,0 +1,64 @@
+"""What an image filter is asked to compute."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from numkern.kernels.core.specs import Spec
+
+CONSTANT = "zeros"  # the mode that pads with `cval`
+
+
+class Side(NamedTuple):
+    """A window along one axis, and the padding that it slides over."""
+
+    axis: int
+    taps: int
+    before: int
+    after: int
+    mode: str  # one of `PADDING_MODES`
+
+
+class Stage(NamedTuple):
+    """One window. Its result is stored in the filter's dtype before the next stage pads and reads it, as in SciPy."""
+
+    kind: str  # "sum", "mean", "max", "min" or "rank"
+    sides: tuple[Side, ...]
+    footprint: bytes | None = None  # a bool for each tap, if not all count
+    numbers: bytes | None = None  # a float64 for each that counts: a sum's weight, or what an extreme adds to it
+    rank: int = 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(side.taps for side in self.sides)
+
+    @property
+    def terms(self) -> int:
+        return math.prod(self.shape) if self.footprint is None else self.footprint.count(1)
+
+    @property
+    def is_box(self) -> bool:
+        """Whether it folds consecutive values along one axis, all alike."""
+        return len(self.sides) == 1 and self.kind in ("mean", "max", "min") and not (self.footprint or self.numbers)
+
+    def mask(self) -> np.ndarray:
+        if self.footprint is None:
+            return np.ones(self.shape, bool)
+        return np.frombuffer(self.footprint, bool).reshape(self.shape)
+
+    def values(self) -> np.ndarray:
+        return np.frombuffer(self.numbers or b"")
+
+    def shape_from(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        growth = {side.axis: side.before + side.after - side.taps + 1 for side in self.sides}
+        return tuple(size + growth.get(axis, 0) for axis, size in enumerate(shape))
+
+
+class Filter(NamedTuple):
+    """Either it has one stage, or each has an axis of its own."""
+
+    x: Spec
+    y: Spec
+    stages: tuple[Stage, ...]
+    cval: float
