@@ -1,5 +1,6 @@
 """Reads SciPy's arguments. Each refusal has the type that SciPy's has, which is often RuntimeError."""
 
+import math
 import operator
 import warnings
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,7 @@ from numpy.typing import DTypeLike
 from numkern import _arguments as check
 from numkern.dispatch.arrays import as_array
 from numkern.dispatch.plan import caller
+from numkern.kernels.filters.precision import ends_of
 from numkern.kernels.filters.problem import CONSTANT, Side
 from numkern.kernels.runtime.cuda.launch import is_cupy
 
@@ -68,7 +70,8 @@ def axis_of(axis: int, x: Array) -> int:
 def each_axis(name: str, value: Any, count: int) -> list[Any]:
     values = list(value) if np.iterable(value) and not isinstance(value, str) else [value] * count
     if len(values) != count:
-        raise RuntimeError(f"{name} has {len(values)} entries, but needs one for each of the {count} filtered axes")
+        rule = "a sequence argument must have length equal to input rank"  # programs match these words of SciPy's
+        raise RuntimeError(f"{name} has {len(values)} entries for {count} filtered axes, but {rule}, or to len(axes)")
     return values
 
 
@@ -118,3 +121,11 @@ def by_axis(name: str, value: Any, axes: Sequence[int], x: Array) -> dict[int, A
 def note_ignored(size: Any, footprint: Any) -> None:
     if size is not None and footprint is not None:
         warn("ignoring size because footprint is set")
+
+
+def stored(cval: float, dtype: np.dtype) -> float:
+    """With a footprint, SciPy gives `cval` the input's dtype."""
+    if not math.isfinite(cval := check.real("cval", cval)) or dtype.kind == "f":
+        return cval
+    least, count = ends_of(dtype)
+    return (int(cval) - least) % count + least

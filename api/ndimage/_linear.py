@@ -24,9 +24,11 @@ def line(axis: int, weights: ArrayLike, mode: str) -> Stage:
     return Stage("sum", (read.side(axis, len(weights), 0, mode),), numbers=weights.tobytes())
 
 
-def _weights(weights: Any) -> Array:
-    array = weights if isinstance(weights, StandIn) else as_array("weights", weights)
-    return array.astype(np.float64) if isinstance(array, np.ndarray) and array.dtype.kind != "c" else array
+def _operands(input: Any, weights: Any, cval: complex) -> tuple[Array, Array]:
+    x, w = read.image(input), weights if isinstance(weights, StandIn) else as_array("weights", weights)
+    if w.dtype.kind == "c" and x.dtype.kind != "c" and isinstance(check.number("cval", cval), complex):
+        raise ValueError(f"cval is {cval}, but must be real since the input is")
+    return x, w.astype(np.float64) if isinstance(w, np.ndarray) and w.dtype.kind != "c" else w
 
 
 def _weighted(x: Array, w: Array, sides: tuple[Side, ...], skips_zeros: bool, cval: complex, target: Target) -> Array:
@@ -45,8 +47,6 @@ def _weighted(x: Array, w: Array, sides: tuple[Side, ...], skips_zeros: bool, cv
         return to.holding(first - second if part is real else first + second)
 
     if w.dtype.kind == "c":
-        if x.dtype.kind != "c" and isinstance(cval, complex):
-            raise ValueError("Cannot provide a complex-valued cval when the input is real")
         return joined(x, target, one_part)
     if not isinstance(w, np.ndarray):
         return filtered(x, [Stage("sum", sides)], cval, target, w)
@@ -70,7 +70,7 @@ def _applied(x: Array, w: Array, sides: tuple[Side, ...], how: str, cval: comple
 def _along_all(
     how: str, input: Any, weights: Any, output: Output, mode: str, cval: complex, origin: Ints, axes: Ints | None
 ) -> Array:
-    x, w = read.image(input), _weights(weights)
+    x, w = _operands(input, weights, cval)
     sides = read.window("weights", w.shape, x, axes, origin, mode, flipped=how == "convolve")
     return _applied(x, w, sides, how, cval, output)
 
@@ -78,7 +78,7 @@ def _along_all(
 def _along_one(
     how: str, input: Any, weights: Any, axis: int, output: Output, mode: str, cval: complex, origin: int
 ) -> Array:
-    x, w = read.image(input), _weights(weights)
+    x, w = _operands(input, weights, cval)
     if w.ndim != 1:
         raise RuntimeError(f"weights has shape {w.shape}, but must have one axis")
     side = read.side(read.axis_of(axis, x), len(w), origin, mode, flipped=how == "convolve1d")

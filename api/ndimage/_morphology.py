@@ -1,14 +1,11 @@
 """Minima and maxima, and the grey morphology that is made of them."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from numkern import _arguments as check
-from numkern.kernels.filters.precision import ends_of
 from numkern.kernels.filters.problem import Stage
 from numkern.ndimage import _arguments as read
 from numkern.ndimage._arguments import Array, Ints, Modes, Output
@@ -45,21 +42,13 @@ def _stages(kind: str, x: Array, window: Window, flipped: bool) -> list[Stage]:
     return [Stage(kind, sides, (np.flip(mask) if flipped else mask).tobytes(), numbers)]
 
 
-def _stored(cval: float, dtype: np.dtype) -> float:
-    """With a footprint, SciPy gives `cval` the input's dtype."""
-    if dtype.kind == "f" or not math.isfinite(cval):
-        return cval
-    least, count = ends_of(dtype)
-    return (int(cval) - least) % count + least
-
-
 def _extremes(kinds: Sequence[str], input: Any, window: Window, cval: float, output: Output) -> Array:
     """The kind "dilation" is a maximum whose window is flipped."""
     read.note_ignored(window.size, window.footprint)
-    x, cval = read.image(input, real=True), check.real("cval", cval)
+    x = read.image(input, real=True)
     chain = [_stages("min" if kind == "min" else "max", x, window, kind == "dilation") for kind in kinds]
     has_footprint = any(stage.footprint for stage in chain[0])
-    return chained(x, chain, _stored(cval, x.dtype) if has_footprint else cval, target_of(output, x))
+    return chained(x, chain, read.stored(cval, x.dtype) if has_footprint else cval, target_of(output, x))
 
 
 def _morphed(kinds: Sequence[str], input: Any, window: Window, cval: float, output: Output) -> Array:

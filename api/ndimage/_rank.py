@@ -43,6 +43,7 @@ def _ranked(rank_among: Callable[[int], int], input: Any, window: Window, cval: 
         extreme = maximum_filter if rank else minimum_filter
         return extreme(x, None, mask, output, mode, cval, [origins[axis] for axis in sorted(axes)], axes=sorted(axes))
     sides = read.window("footprint", mask.shape, x, axes, window.origin, window.mode)
+    cval = read.stored(cval, x.dtype) if x.ndim > 1 else cval
     return filtered(x, [Stage("rank", sides, mask.tobytes(), rank=rank)], cval, target_of(output, x))
 
 

@@ -4,7 +4,7 @@ import fnmatch
 import importlib.util
 from dataclasses import replace
 
-from numkern.benchmarks.cases import cliffs, layers, models
+from numkern.benchmarks.cases import cliffs, filters, layers, models
 from numkern.benchmarks.cases.families import (
     Case,
     Network,
@@ -149,6 +149,7 @@ CASES: list[Case | Network] = [
         )
     ),
     *layers.CASES,
+    *filters.CASES,
     *cliffs.CASES,
     *sweep(),
     *(models.CASES if importlib.util.find_spec("onnx") else ()),

@@ -14,6 +14,7 @@ from numkern.benchmarks import peers
 from numkern.benchmarks.cases import resnet, tiny
 from numkern.benchmarks.cases.cliffs import Comparison
 from numkern.benchmarks.cases.families import LINALG, Case, Network
+from numkern.benchmarks.cases.filters import Filtering
 from numkern.benchmarks.cases.layers import LOSSES, Layer
 from numkern.benchmarks.cases.models import Exported
 from numkern.benchmarks.harness.peaks import copy_of, multiply_adds
@@ -54,6 +55,8 @@ def _with_gradients(op: str, *arrays: Any) -> Any:
 def our_run(case: Case | Network, arrays: list[Any]) -> functools.partial[Any]:
     if isinstance(case, Exported | Comparison):
         return case.ours(arrays)
+    if isinstance(case, Filtering):
+        return case.run_by(nk.ndimage, arrays)
     if isinstance(case, Layer):
         return functools.partial(case.ours(), *arrays)
     if isinstance(case, Case) and case.training:
@@ -81,6 +84,17 @@ def _on_host(array: Any) -> np.ndarray:
     return np.asarray(array.get() if is_cupy(array) else array.cpu() if hasattr(array, "cpu") else array)
 
 
+def _comparable(case: Filtering, peer: str, ours: Any, theirs: Any, tolerance: float) -> tuple[Any, Any, float]:
+    """SciPy drops each stage's fractions where OpenCV rounds, and OpenCV's median has only one mode."""
+    if case.op == "median_filter" and peer == "OpenCV":
+        inside = (slice(case.settings["size"], -case.settings["size"]),) * 2
+        return ours[inside], theirs[inside], 0
+    if case.op in ("median_filter", "maximum_filter", "grey_opening"):
+        return ours, theirs, 0
+    levels = 0 if case.dtype == "float32" else 3 if peer == "OpenCV" else 1
+    return ours, theirs, max(tolerance, (levels * 1.01) / theirs.max())
+
+
 def check_agreement(
     case: Case | Network, our_results: Any, peer: str, their_results: Any, tolerance: float = _TOLERANCE
 ) -> None:
@@ -92,6 +106,8 @@ def check_agreement(
         ours, theirs = (each + np.float32(0) for each in map(_on_host, pair))  # bools have no difference
         if isinstance(case, Case) and case.op in ("qr", "svd", "eigh"):  # a vector's sign is free
             ours, theirs = abs(ours), abs(theirs)
+        if isinstance(case, Filtering):
+            ours, theirs, tolerance = _comparable(case, peer, ours, theirs, tolerance)
         scale = np.linalg.norm(theirs.ravel(), norm)
         if ours.shape != theirs.shape or not np.linalg.norm((ours - theirs).ravel(), norm) <= tolerance * scale:
             raise Disagreement(f"{case.name}: numkern's result differs from {peer}'s")

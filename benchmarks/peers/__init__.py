@@ -12,17 +12,20 @@ import scipy.fft
 import scipy.linalg  # its BLAS must be loaded before it can be limited
 
 from numkern.benchmarks.cases.families import LINALG, Case, Network
+from numkern.benchmarks.cases.filters import Filtering
 from numkern.benchmarks.cases.layers import Layer
 from numkern.benchmarks.cases.models import Exported
 from numkern.benchmarks.cases.tiny import TinyNetwork
 from numkern.benchmarks.harness.timing import Run
-from numkern.benchmarks.peers import layers, ncnn, networks, runtimes, sparse, tiny
+from numkern.benchmarks.peers import layers, ncnn, networks, opencv, runtimes, sparse, tiny
 from numkern.benchmarks.peers.pytorch import is_image_filter, pytorch_run
 
 
 def scipy_run(case: Case, arrays: list[np.ndarray], package: str = "scipy") -> Run | None:
     ndimage, special = (importlib.import_module(f"{package}.{name}") for name in ("ndimage", "special"))
     x, axis = arrays[0], case.settings.get("axis", -1)
+    if isinstance(case, Filtering):
+        return case.run_by(ndimage, arrays)
     if case.settings.get("layout") == "HW":
         if not case.include:
             return lambda: ndimage.correlate(x, arrays[1], mode="constant")
@@ -129,6 +132,7 @@ _PEERS = {
     "ONNX Runtime": Peer(("onnxruntime", "onnx"), network=networks.onnx_runtime_run, model=runtimes.onnx_runtime_run),
     "OpenVINO": Peer(("openvino", "onnx"), network=networks.openvino_run, model=runtimes.openvino_run),
     "ncnn": Peer(("ncnn",), network=ncnn.network_run),
+    "OpenCV": Peer(("cv2",), opencv.opencv_run),
     "SciPy": Peer(("scipy",), scipy_run),
     "NumPy": Peer(("numpy",), numpy_run, tiny=tiny.numpy_run),
     "NumPy loop": Peer(("numpy",), sparse.loop_run),
@@ -180,6 +184,10 @@ def limited_to(threads: int) -> Iterator[None]:
 
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(threads)
+        if "OpenCV" in installed():
+            cv2 = importlib.import_module("cv2")
+            stack.callback(cv2.setNumThreads, cv2.getNumThreads())
+            cv2.setNumThreads(threads)
         if can_limit_blas():
             import threadpoolctl
 

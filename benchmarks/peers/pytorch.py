@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numkern.benchmarks.cases.families import LINALG, RECURRENT, Case
+from numkern.benchmarks.cases.filters import Filtering
 from numkern.benchmarks.peers.recurrent import recurrent_run
 from numkern.benchmarks.peers.sparse import gathered
 
@@ -21,7 +22,7 @@ def pytorch_run(case: Case, arrays: list[Any], device: str = "cpu") -> Callable[
 
     settings = dict(case.settings)
     layout = settings.pop("layout", None)
-    if layout == "HW" or is_image_filter(case):
+    if layout == "HW" or is_image_filter(case) or isinstance(case, Filtering):
         return None  # SciPy is the peer for plain images
     x, *rest = (torch.from_numpy(array).to(device) for array in (arrays[0] if case.op == "concat" else arrays))
     if case.op in LINALG:
