@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from numkern.dispatch.call import rehearsal
 from numkern.kernels.core.specs import quietly
 from numkern.kernels.filters.problem import Side, Stage
 from numkern.ndimage._arguments import Array
@@ -81,7 +80,7 @@ def _in_blocks(
 
 
 def _is_large(x: Array, target: Target) -> bool:
-    is_plain = isinstance(x, np.ndarray) and isinstance(target.array, np.ndarray | None) and rehearsal.get() is None
+    is_plain = isinstance(x, np.ndarray) and isinstance(target.array, np.ndarray | None)
     return is_plain and x.size * max(x.itemsize, target.dtype.itemsize) > _BLOCK_BYTES
 
 

@@ -1,7 +1,9 @@
 """Correlation, convolution and smoothing."""
 
+import functools
 import math
 import numbers
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -149,9 +151,15 @@ def _gaussian(axis: int, sigma: float, order: int, mode: str, truncate: float, r
     if order < 0:
         raise ValueError(f"order is {order}, but must not be negative")
     read.check_taps(2 * int(radius) + 1)
-    distances = np.arange(-int(radius), int(radius) + 1) * (1 / sigma)
+    return line(axis, _bell(sigma, operator.index(order), int(radius)), mode)
+
+
+@functools.lru_cache(16)
+def _bell(sigma: float, order: int, radius: int) -> np.ndarray:
+    """A Gaussian's derivatives are itself times Hermite's polynomials. These are flipped, as a convolution needs."""
+    distances = np.arange(-radius, radius + 1) * (1 / sigma)
     bell = np.exp(-0.5 * distances**2)
-    return line(axis, bell / bell.sum() * hermeval(distances, [0] * order + [sigma**-order]), mode)
+    return bell / bell.sum() * hermeval(distances, [0] * order + [sigma**-order])
 
 
 def gaussians(

@@ -7,7 +7,7 @@ import numpy as np
 from numkern.kernels.filters.problem import Filter, Stage
 
 _SINGLE, _DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
-_MOST_SINGLE_TERMS, _MOST_RUNNING_TERMS, _MOST_BYTE_TERMS = 4096, 256, 64
+_MOST_SINGLE_TERMS, _MOST_RUNNING_TERMS, _MOST_BYTE_TERMS = 768, 512, 64
 _FRACTION_BITS = 8  # of weights such as 1/16, whose sums are exact
 _MOST_CANCELLING = 1000
 

@@ -1,12 +1,13 @@
 """Two-dimensional blocks of registers: the sums of a matrix product, and square transposes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import register_model
 
+from numkern.kernels.compiler.simd.compiler import emit_call
 from numkern.kernels.compiler.simd.pointer import element, moved, moved_bytes
 from numkern.kernels.compiler.simd.primitive import WORD, Code, Primitive, Value, like_first, primitive
 from numkern.kernels.compiler.simd.vector import (
@@ -64,6 +65,41 @@ def lane_products(code: Code, tile: Value, a: Value, a_rows: Value, column: Valu
     for at, place in enumerate(_places(code, kind, moved(code, a, code.integer(column)), a_rows)):
         sums = _multiply_add(builder, sums, at, emit_load(code, place), right[at % kind.vectors])
     return sums
+
+
+def _grid(code: Code, kind: TileType, start: Value, pitch: Value, rows: int) -> Iterator[tuple[int, int, Value]]:
+    for r in range(rows):
+        row = moved(code, start, code.builder.mul(code.integer(pitch), WORD(r)))
+        yield from ((r, v, moved(code, row, WORD(v * kind.vector.lanes))) for v in range(kind.vectors))
+
+
+def sliding_products(taps: int) -> Primitive:
+    """A function that gives tile[r, :] + weights[t] * x[(r + t) * pitch :], summed over t. It loads each row once."""
+
+    @primitive(like_first)
+    def add(code: Code, tile: Value, x: Value, pitch: Value, weights: Value) -> Any:
+        builder, sums, kind = code.builder, tile.llvm, tile.type
+        scalars = [builder.load(element(code, moved(code, weights, WORD(t))), align=1) for t in range(taps)]
+        factors = [broadcast(code, each, kind.vector.lanes) for each in scalars]
+        for row, v, place in _grid(code, kind, x, pitch, kind.rows + taps - 1):
+            values = emit_load(code, place)
+            for t in range(max(row - kind.rows + 1, 0), min(row + 1, taps)):
+                sums = _multiply_add(builder, sums, (row - t) * kind.vectors + v, factors[t], values)
+        return sums
+
+    return add
+
+
+def storing(function: Callable[..., Any]) -> Primitive:
+    """A function that sets y[r * pitch :] to `function(tile[r, :], *args)`, for every row r."""
+
+    @primitive()
+    def store(code: Code, tile: Value, y: Value, pitch: Value, *args: Value) -> None:
+        for at, (_, _, place) in enumerate(_grid(code, tile.type, y, pitch, tile.type.rows)):
+            vector = Value(tile.type.vector, code.builder.extract_value(tile.llvm, at))
+            emit_store(code, place, emit_call(code, function, [vector, *args]))
+
+    return store
 
 
 def _multiply_add(builder: Any, sums: Any, at: int, left: Any, right: Any) -> Any:

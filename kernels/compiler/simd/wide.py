@@ -9,12 +9,12 @@ from numkern.kernels.compiler.simd.pointer import access
 from numkern.kernels.compiler.simd.primitive import WORD, Code, Value, primitive
 from numkern.kernels.compiler.simd.vector import VectorType
 
-_REGISTERS = 4
-WIDE_BYTES = _REGISTERS * VECTOR_BYTES
+REGISTERS = 4
+WIDE_BYTES = REGISTERS * VECTOR_BYTES
 
 
 def _wide(like: Any) -> VectorType:
-    return VectorType(like.dtype, _REGISTERS)
+    return VectorType(like.dtype, REGISTERS)
 
 
 @primitive(types.int64)

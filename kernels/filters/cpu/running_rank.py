@@ -6,6 +6,8 @@ as bits. Moving it flips the bits of the taps that leave and enter, and the want
 
 from typing import NamedTuple
 
+import numpy as np
+
 from numkern.kernels.compiler.simd import Floats, Table, address, inline, itemsize
 from numkern.kernels.compiler.simd.order import count_ones, sort_key
 from numkern.kernels.filters.cpu.moves import LANES
@@ -17,6 +19,12 @@ from numkern.kernels.runtime.cpu.scratch import table_at
 _DIGITS = 256
 _PIVOT, _NUMBERS, _COUNTS = range(3)  # a word of the set, the first NaN's place or -1, and the radix sort's counts
 _HEAD = _COUNTS + _DIGITS
+
+
+def changes(mask: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    """The taps that leave a window as it moves on along an axis, and those that enter it."""
+    edges = np.diff(mask.astype(np.int8), axis=axis, prepend=0, append=0)
+    return np.argwhere(edges > 0), np.argwhere(edges < 0)
 
 
 def words_for(values: int) -> int:
@@ -98,7 +106,7 @@ def _nth_one(word: int, n: int) -> int:
 
 
 def _slide(step: Step, _: Table, rows: Rows, scratch: Floats) -> None:
-    room, (rank, changes) = _sorted_in(step, scratch), (step.ranking.rank, step.ranking.changes)
+    room, rank, flips = _sorted_in(step, scratch), step.ranking.rank, step.ranking.changes
     bits, pivot, numbers = room.bits, room.head[_PIVOT], room.head[_NUMBERS]
     places = room.places + (address(rows.source) - address(rows.tile)) // itemsize(scratch)
     under = _flip(bits, places, step.offsets, step.taps, 64 * pivot)
@@ -107,11 +115,11 @@ def _slide(step: Step, _: Table, rows: Rows, scratch: Floats) -> None:
         if i:
             if is_interrupted(scratch):
                 return
-            under -= _flip(bits, places, step.ranking.leaving, changes, 64 * pivot)
-            under += _flip(bits, places, step.ranking.entering, changes, 64 * pivot)
+            under -= _flip(bits, places, step.ranking.leaving, flips, 64 * pivot)
+            under += _flip(bits, places, step.ranking.entering, flips, 64 * pivot)
             if numbers >= 0:
-                nans += _from(numbers, places, step.ranking.entering, changes)
-                nans -= _from(numbers, places, step.ranking.leaving, changes)
+                nans += _from(numbers, places, step.ranking.entering, flips)
+                nans -= _from(numbers, places, step.ranking.leaving, flips)
             places += 1
         while under > rank:
             pivot -= 1

@@ -4,7 +4,6 @@ A step may write over its source, since it reads only what lies ahead. Its vecto
 """
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from numkern.kernels.compiler.simd import Floats, Table, Vector, cast, floor, inline, lanes, maximum, minimum, trunc
 from numkern.kernels.compiler.simd.order import selection
-from numkern.kernels.compiler.simd.wide import load_wide, store_whole, wide_lanes, wide_zeros
+from numkern.kernels.compiler.simd.wide import load_wide, store_whole, wide_lanes
 from numkern.kernels.filters.cpu.moves import LANES
 from numkern.kernels.filters.precision import Rounding
 from numkern.kernels.runtime.cpu.interrupts import is_interrupted
@@ -40,6 +39,7 @@ class Step(NamedTuple):
     offsets: Table = NOTHING
     in_row: int = 0  # so many offsets count from the row, and the others from the start of the tile
     numbers: Table = NOTHING  # in the lanes' dtype
+    runs: Table = NOTHING  # for a sum, whose offsets are those of runs of taps: how many have 4, 3, 2 and 1
     pitch: int = 0  # of its rows. A step along one row has a pitch only if it cuts that row into such
     extra: int = 0  # the further results that later steps read
     target: int = IN_PLACE  # or a spare row
@@ -57,22 +57,16 @@ class Rows(NamedTuple):
 
 
 @inline
-def _wrapped(rounding: Rounding, values: Vector) -> Vector:
+def wrapped(rounding: Rounding, values: Vector) -> Vector:
     if rounding.period:
         return values - rounding.period * floor((values - rounding.least) * (1 / rounding.period))
     return values
 
 
 @inline
-def _weighted_sum(step: Step, places: Table, x: Floats) -> Vector:
-    weights, even, odd = cast(step.numbers, x), wide_zeros(x), wide_zeros(x)
-    for tap in range(1, step.taps, 2):
-        even += weights[tap - 1] * load_wide(x + places[tap - 1])
-        odd += weights[tap] * load_wide(x + places[tap])
-    if step.taps & 1:
-        even += weights[step.taps - 1] * load_wide(x + places[step.taps - 1])
-    total = (even + odd) * step.rounding.scale
-    return _wrapped(step.rounding, trunc(total)) if step.rounding.truncates else total
+def rounded(total: Vector, rounding: Rounding) -> Vector:
+    total *= rounding.scale
+    return wrapped(rounding, trunc(total)) if rounding.truncates else total
 
 
 def _mapping(
@@ -109,13 +103,18 @@ def _lifted_extreme(name: str, fold: Callable[[Vector, Vector], Vector]) -> Rout
         heights = cast(step.numbers, x)
         best = load_wide(x + places[0]) + heights[0]
         for tap in range(1, step.taps):
-            best = fold(_wrapped(step.rounding, load_wide(x + places[tap]) + heights[tap]), best)
+            best = fold(wrapped(step.rounding, load_wide(x + places[tap]) + heights[tap]), best)
         return best
 
     return _mapping(f"lifted_{name}", value, REALS)
 
 
-def _running(name: str, fold: Callable[[Vector, Vector], Vector], dtypes: Sequence[np.dtype]) -> Routine:
+def _running(
+    name: str,
+    fold: Callable[[Vector, Vector], Vector],
+    finish: Callable[[Vector, Rounding], Vector],
+    dtypes: Sequence[np.dtype],
+) -> Routine:
     def apply(step: Step, places: Table, rows: Rows, scratch: Floats) -> None:
         """Van Herk's method, in place: a window is the end of one stretch of `taps` rows, and the start of the next."""
         taps, pitch = step.taps, step.pitch
@@ -126,10 +125,11 @@ def _running(name: str, fold: Callable[[Vector, Vector], Vector], dtypes: Sequen
                 for row in range(taps - 2, -1, -1):
                     total = fold(load_wide(x + row * pitch), total)
                     store_whole(x + row * pitch, total)
+                store_whole(x, finish(total, step.rounding))
                 for row in range(1, min(taps, rows.height - first)):
                     entering = load_wide(x + (row + taps - 1) * pitch)
                     total = fold(entering, total) if row > 1 else entering
-                    store_whole(x + row * pitch, fold(load_wide(x + row * pitch), total))
+                    store_whole(x + row * pitch, finish(fold(load_wide(x + row * pitch), total), step.rounding))
 
     apply.__name__ = f"running_{name}"
     return Routine(apply, rare=True, dtypes=dtypes)
@@ -141,16 +141,10 @@ def network(count: int, rank: int) -> Routine:
     return _mapping(f"rank_{rank}_of_{count}", inline(lambda step, places, x: select(x, places)), LANES, lanes)
 
 
-def network_cycles(count: int) -> float:
-    """For one vector, roughly."""
-    return 0.25 * count * math.log2(count) ** 2
-
-
 _EXTREMES = {"max": maximum, "min": minimum}
-WEIGH = _mapping("weigh", _weighted_sum, REALS)
-FOLD = {"mean": WEIGH} | {name: _extreme(name, fold) for name, fold in _EXTREMES.items()}
+FOLD = {name: _extreme(name, fold) for name, fold in _EXTREMES.items()}
 LIFT = {name: _lifted_extreme(name, fold) for name, fold in _EXTREMES.items()}
-RUN = {name: _running(name, fold, LANES) for name, fold in _EXTREMES.items()}
-RUN["mean"] = _running("sum", inline(lambda a, b: a + b), REALS)
+RUN = {name: _running(name, fold, inline(lambda values, rounding: values), LANES) for name, fold in _EXTREMES.items()}
+RUN["mean"] = _running("sum", inline(lambda a, b: a + b), rounded, REALS)
 for _count in (9, 25, 27):  # so that `warm` and the wheel know of the common medians
     network(_count, _count // 2)

@@ -15,9 +15,9 @@ from numkern.kernels.runtime.cpu.scratch import LINE
 
 MOST_BYTES = 8 << 20
 # A tile stops growing once it has so many bytes, and its halo multiplies the work by no more than so much.
-_ENOUGH = ((96 << 10, 1.1), (256 << 10, 1.6), (1 << 20, 2.5), (MOST_BYTES, math.inf))
+_ENOUGH = ((96 << 10, 1.1), (256 << 10, 1.2), (2 << 20, 1.6), (MOST_BYTES, math.inf))
 _SHORT_ROW, _LONG_WINDOW = 24, 4096
-_ROW_COST = 512  # of starting on one, in bytes that could be read meanwhile
+_ROW_COST = 16 << 10  # in bytes of halo. Memory is far quicker to stream in whole rows than in parts of them
 
 
 class Tiling(NamedTuple):
@@ -26,14 +26,16 @@ class Tiling(NamedTuple):
     members: int
     x_step: int
     y_step: int
+    is_sorted: bool = False
 
     @property
     def values(self) -> int:
         return (self.sides[0].tile + self.sides[0].halo) * self.sides[0].pitch
 
-    @property
-    def overhead(self) -> float:
-        return math.prod(1 + side.halo / side.tile for side in self.sides)
+    def overhead(self, axis: int) -> float:
+        """What the halo multiplies a tile's length by."""
+        side = self.sides[self.axes.index(axis)]
+        return 1 + side.halo / side.tile
 
 
 def _sides(problem: Filter) -> list[tuple[int | None, Side]]:
@@ -70,11 +72,11 @@ def _arranged(problem: Filter, itemsize: int, row_axis: int | None) -> Tiling:
     return Tiling([side for _, side in found], [axis for axis, _ in found], members, step.x, step.y)
 
 
-def _lengths(sides: list[Side], sizes: list[int], whole: int | None) -> list[int]:
+def _lengths(sides: list[Side], sizes: list[int], whole: list[int]) -> list[int]:
     """The side whose halo costs most is the one to grow. `sizes` are the bytes of a position and of a row's slack."""
     position, slack = sizes
     costs = [side.halo + 0.25 for side in sides[:-1]] + [sides[-1].halo + _ROW_COST / position]
-    lengths = [side.outputs if i == whole else 1 for i, side in enumerate(sides)]
+    lengths = [side.outputs if i in whole else 1 for i, side in enumerate(sides)]
     while growing := [i for i, side in enumerate(sides) if lengths[i] < side.outputs]:
         *outer, row = (length + side.halo for length, side in zip(lengths, sides, strict=True))
         size, overhead = (
@@ -93,16 +95,17 @@ def _odd_lines(size: int) -> int:
     return (ceil_div(size, LINE) | 1) * LINE
 
 
-def tiling_of(
-    problem: Filter, lanes: np.dtype, *, whole_axis: int | None = None, sorted_along: int | None = None
-) -> Tiling:
-    """A tile that is sorted has its rows along that axis, no slack, and two words beside each value."""
+def tiling_of(problem: Filter, lanes: np.dtype, *, in_place: bool = False, sorted_along: int | None = None) -> Tiling:
+    """To work `in_place`, a tile spans all that is filtered.
+
+    One that is sorted has its rows along that axis, no slack, and two words beside each value.
+    """
     tiling, size, is_sorted = _arranged(problem, lanes.itemsize, sorted_along), lanes.itemsize, sorted_along is not None
     sizes = [size + 16, 0] if is_sorted else [size * tiling.members, LINE]
-    lengths = _lengths(tiling.sides, sizes, None if whole_axis is None else tiling.axes.index(whole_axis))
+    lengths = _lengths(tiling.sides, sizes, [i for i, axis in enumerate(tiling.axes) if in_place and axis is not None])
     sides, pitch = list[Side](), tiling.members
     for side, length in zip(reversed(tiling.sides), reversed(lengths), strict=True):
         sides.insert(0, side._replace(tile=length, tiles=ceil_div(side.outputs, length), pitch=pitch))
         pitch *= length + side.halo
         pitch = pitch if is_sorted else _odd_lines(round_up(pitch * size, WIDE_BYTES)) // size
-    return tiling._replace(sides=sides)
+    return tiling._replace(sides=sides, is_sorted=is_sorted)
