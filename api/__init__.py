@@ -1,4 +1,4 @@
-"""Fast neural-network and linear-algebra kernels for NumPy and CuPy arrays, in pure Python compiled by Numba."""
+"""Fast neural-network, image and linear-algebra kernels for NumPy and CuPy arrays, in Python compiled by Numba."""
 
 import importlib as _importlib
 

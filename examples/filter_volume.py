@@ -1,4 +1,4 @@
-"""Runs a bank of 3-D filters over a Zarr volume that is several times larger than the memory of its Dask workers."""
+"""Finds the edges in a Zarr volume that is several times larger than the memory of its Dask workers."""
 
 import argparse
 import contextlib
@@ -17,25 +17,18 @@ from dask.utils import format_bytes, parse_bytes
 from distributed import Client, LocalCluster, progress
 
 import numkern as nk
+from numkern import ndimage
 
 CHUNK = 96  # voxels along each side
 SHRINK = 4  # the result has one voxel for this many along each side
+REACH = 4  # of the filters together, in voxels
 
 
-def filter_bank() -> np.ndarray:
-    """Sobel's slope along each axis, and the Laplacian: `(4, 1, 3, 3, 3)`."""
-    smooth, slope, bend = np.array([[1, 2, 1], [-2, 0, 2], [4, -8, 4]], np.float32) / 4
-
-    def along(axis: int, line: np.ndarray) -> np.ndarray:
-        return np.einsum("d,h,w->dhw", *(line if each == axis else smooth for each in range(3)))
-
-    return np.stack([*(along(axis, slope) for axis in range(3)), sum(along(axis, bend) for axis in range(3))])[:, None]
-
-
-def strongest_responses(volume: Any) -> Any:
-    """`(filters, D / 4, H / 4, W / 4)`. The same code serves a NumPy array, and there it runs at once."""
-    responses = nk.conv(volume[None], filter_bank(), padding="same", padding_mode="reflect", layout="CDHW")
-    return nk.pool(abs(responses), SHRINK, ceil_mode=True, layout="CDHW")
+def strongest_edges(volume: Any) -> Any:
+    """`(D / 4, H / 4, W / 4)`. The same code serves a NumPy array, and there it runs at once."""
+    despeckled = ndimage.median_filter(volume, 3)
+    edges = ndimage.gaussian_gradient_magnitude(despeckled, 1, output=np.float32, radius=REACH - 1)
+    return nk.pool(edges, (SHRINK,) * 3, ceil_mode=True)
 
 
 def foam(block_id: tuple[int, ...]) -> np.ndarray:
@@ -76,8 +69,8 @@ def opened(path: Path) -> Any:
 def corner_difference(volume: Any, result: Any) -> float:
     """From the same filters in memory, over a corner that has the borders of chunks in it."""
     side = 3 * CHUNK // 2 // SHRINK
-    expected = strongest_responses(volume[(slice(side * SHRINK + 1),) * 3].compute())
-    return float(abs(result[:, :side, :side, :side] - expected[:, :side, :side, :side]).max())
+    expected = strongest_edges(volume[(slice(side * SHRINK + REACH),) * 3].compute())
+    return float(abs(result[:side, :side, :side] - expected[:side, :side, :side]).max())
 
 
 def parsed_arguments() -> argparse.Namespace:
@@ -100,7 +93,7 @@ def main() -> None:
     arguments = parsed_arguments()
     volume, memory = opened(arguments.volume) if arguments.volume else None, arguments.workers * arguments.memory
     # This compiles the kernels into the cache. The compiler would take much of a small worker's memory.
-    strongest_responses(np.zeros((CHUNK,) * 3, np.float32 if volume is None else volume.dtype))
+    strongest_edges(np.zeros((CHUNK,) * 3, np.float32 if volume is None else volume.dtype))
 
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -115,7 +108,7 @@ def main() -> None:
 
         out, start = arguments.out or folder / "result.zarr", time.perf_counter()
         try:
-            write(strongest_responses(volume), out, "Filtering")
+            write(strongest_edges(volume), out, "Filtering")
         except OSError as error:
             sys.exit(f"Cannot write {out}: {error}")
         print(f"It took {time.perf_counter() - start:.0f} s")

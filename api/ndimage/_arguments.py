@@ -50,7 +50,7 @@ def on_host(name: str, value: Any, dtype: type) -> np.ndarray:
     return np.asarray(array.get() if is_cupy(array) else array, dtype)  # type: ignore[attr-defined]
 
 
-def axes_of(axes: Ints | None, rank: int) -> tuple[int, ...]:
+def axes_of(axes: Any, rank: int) -> tuple[int, ...]:
     if axes is None:
         return tuple(range(rank))
     if not (np.isscalar(axes) or isinstance(axes, Iterable)):

@@ -27,7 +27,8 @@ def line(axis: int, weights: ArrayLike, mode: str) -> Stage:
 
 
 def _operands(input: Any, weights: Any, cval: complex) -> tuple[Array, Array]:
-    x, w = read.image(input), weights if isinstance(weights, StandIn) else as_array("weights", weights)
+    x = read.image(input)
+    w: Array = weights if isinstance(weights, StandIn) else as_array("weights", weights)
     if w.dtype.kind == "c" and x.dtype.kind != "c" and isinstance(check.number("cval", cval), complex):
         raise ValueError(f"cval is {cval}, but must be real since the input is")
     return x, w.astype(np.float64) if isinstance(w, np.ndarray) and w.dtype.kind != "c" else w

@@ -29,8 +29,8 @@ def _stages(kind: str, x: Array, window: Window, flipped: bool) -> list[Stage]:
         if size is None:
             raise RuntimeError("give a size or a footprint")
         return boxes(kind, read.axes_of(axes, x.ndim), size, origin, mode, flipped=flipped)
-    heights = None if structure is None else read.on_host("structure", structure, np.float64)
-    mask = np.ones(np.shape(heights), bool) if footprint is None else read.on_host("footprint", footprint, bool)
+    heights: Any = None if structure is None else read.on_host("structure", structure, np.float64)
+    mask = np.ones(heights.shape, bool) if footprint is None else read.on_host("footprint", footprint, bool)
     if not mask.any():
         raise ValueError("the footprint has no taps, but needs at least one that is true")
     if heights is None and mask.all():

@@ -14,7 +14,7 @@ from numkern.fusion.composites import filters  # noqa: F401  (it gives the op it
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.kernels.core.specs import quietly
 from numkern.kernels.filters.problem import CONSTANT, Stage
-from numkern.ndimage._arguments import Array, Output, check_dtype, warn
+from numkern.ndimage._arguments import Array, check_dtype, warn
 
 
 class Target(NamedTuple):
@@ -29,7 +29,7 @@ class Target(NamedTuple):
         return self.array
 
 
-def target_of(output: Output, x: Array, *, is_complex: bool = False) -> Target:
+def target_of(output: Any, x: Array, *, is_complex: bool = False) -> Target:
     is_complex, array = is_complex or x.dtype.kind == "c", None
     if output is None:
         return Target(np.result_type(x.dtype.newbyteorder("="), *[np.complex64] * is_complex))

@@ -84,7 +84,7 @@ def _layer(rng: np.random.Generator, op: str) -> Drawn:
 
 
 def _recurrent(rng: np.random.Generator, op: str) -> Drawn:
-    case = families.sequence(op, *(_size(rng, *ends) for ends in ((5, 500), (1, 64), (2, 256), (4, 512))))
+    case = families.sequence(op, _size(rng, 5, 500), _size(rng, 1, 64), _size(rng, 2, 256), _size(rng, 4, 512))
     return replace(case, label=f"{op}-{case.label}"), 0, case.flops or 0
 
 

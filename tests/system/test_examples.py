@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.ndimage
 import skimage.data
 import zarr
 from PIL import Image
@@ -142,5 +143,5 @@ def test_filter_volume_takes_a_users_volume_and_overwrites_nothing(tmp_path):
     done = run("filter_volume", *paths)
     assert done.returncode == 0, done.stderr
     assert "exists already" in run("filter_volume", *paths).stderr
-    expected = runpy.run_path(str(ROOT / "examples/filter_volume.py"))["strongest_responses"](volume)
-    assert_close(zarr.open_array(paths[2])[...], expected)
+    edges = scipy.ndimage.gaussian_gradient_magnitude(scipy.ndimage.median_filter(volume, 3), 1, np.float32, radius=3)
+    assert_close(zarr.open_array(paths[2])[...], nk.pool(edges, (4, 4, 4), ceil_mode=True))

@@ -13,15 +13,17 @@ from numkern.kernels.compiler.simd import host
 TARGETS = {
     "bounds_checked": (
         {"NUMBA_BOUNDSCHECK": "1"},
-        "geometries or float32 or float16 or reversed or cropped or threads or packed_batches or random_sizes",
+        "geometries or float32 or float16 or reversed or cropped or threads or packed_batches or random_sizes"
+        " or ndimage or unusual or winograd or layers",
     ),
     "neon_shape_on_a_generic_cpu": (
         {"NUMBA_CPU_NAME": "generic", "NUMKERN_SIMD": "neon"},
-        "float32 or float16 or channels_last or accuracy",
+        "float32 or float16 or channels_last or accuracy or ndimage",
     ),
     "other_vector_width_on_prange": (
         {"NUMKERN_SIMD": "avx2" if host.SHAPE == "avx512" else "avx512", "NUMKERN_RUNNER": "prange"},
-        "op_table and (float32 or channels_last or threads) or (fused_kernels or linalg) and float32",
+        "op_table and (float32 or channels_last or threads) or (fused_kernels or linalg) and float32"
+        " or ndimage or unusual",
     ),
 }
 
@@ -29,8 +31,22 @@ TARGETS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("environment, selection", TARGETS.values(), ids=TARGETS)
 def test_kernels(environment, selection):
-    names = ("op_table", "geometries", "accuracy", "recurrent", "linalg", "sparse")
-    files = [*(f"tests/ops/test_{name}.py" for name in names), "tests/fusion/test_fused_kernels.py"]
+    names = (
+        "op_table",
+        "geometries",
+        "accuracy",
+        "recurrent",
+        "linalg",
+        "sparse",
+        "unusual_shapes",
+        "winograd",
+        "layers",
+    )
+    files = [
+        *(f"tests/ops/test_{name}.py" for name in names),
+        "tests/fusion/test_fused_kernels.py",
+        "tests/ndimage/test_values.py",
+    ]
     command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "-k", selection, *files]
     environment = os.environ | environment | {"EXHAUSTIVE": ""}  # the host's own target has had every case
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)

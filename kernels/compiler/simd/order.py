@@ -32,7 +32,7 @@ def selection(count: int, rank: int) -> Primitive:
 
     @primitive(vector_of)
     def select(code: Code, x: Value, places: Value) -> Any:
-        builder, kind, nans = code.builder, vector_of(x.type), []
+        builder, kind, nans = code.builder, vector_of(x.type), list[Any]()
 
         def exchange(a: Any, b: Any) -> list[Any]:
             if kind.is_real:

@@ -15,7 +15,7 @@ from numkern.kernels.filters.problem import Filter, Stage
 _SMALL_NETWORK, _LARGEST_NETWORK = 27, 128
 _READING, _PASSING = 4, 8  # cycles for a vector: to come into a tile, and to go through memory once more
 _LAUNCH = 20_000
-_BETWEEN = {"?": np.dtype(np.uint8), "e": np.dtype(np.float32)}  # for the results that would lose too much
+_BETWEEN: dict[str, np.dtype] = {"?": np.dtype(np.uint8), "e": np.dtype(np.float32)}  # they hold more than y does
 
 
 def _cycles(stage: Stage) -> float:
