@@ -11,6 +11,7 @@ import numpy as np
 
 from numkern.dispatch.arrays import device_of, is_on_gpu, mixed_devices
 from numkern.dispatch.explain import Attempt, Explainable, Explanation, Step
+from numkern.fusion.running.cache import circumstances
 from numkern.fusion.running.program import Program
 from numkern.fusion.tracing.context import Trace
 from numkern.fusion.tracing.recording import enclosing_trace
@@ -139,6 +140,11 @@ class Model(Explainable):
         return found
 
     def _results(self, weights: dict[str, Any], feeds: Mapping[str, Any]) -> list[Any]:
+        looks = [(name, a.shape, a.strides, a.dtype) for name, a in feeds.items() if type(a) is np.ndarray]
+        key = None if weights or len(looks) < len(feeds) or observer.get() else (circumstances(), *looks)
+        trace = enclosing_trace()
+        if key and not trace and (shortcut := self._store.programs.get(key)):
+            return shortcut(feeds, self._store.workspace)
         given = {name: each for name, each in weights.items() if each is not self._weights[name] and name in self._read}
         for name, value in feeds.items():
             if name not in self._inputs:
@@ -149,12 +155,15 @@ class Model(Explainable):
                 given[info.name] = None
             elif info.name not in given and info.name in self._read:
                 raise ValueError(f"the input {quoted(info.name)} is missing")
-        runner, trace = self._runner(frozenset(given.keys() & self._graph.constants.keys())), enclosing_trace()
+        runner = self._runner(frozenset(given.keys() & self._graph.constants.keys()))
         if trace:
             return self._traced(trace, runner, given)
         device, arrays = _device_of(given), list[Any]()
         each_array(arrays.append, list(given.values()))
-        return each_array(functools.partial(_owned, device, arrays), runner(given, device, None))
+        results = each_array(functools.partial(_owned, device, arrays), runner(given, device, None))
+        if key and all(given[name] is feeds.get(name, ...) for name in given) and (shortcut := runner.shortcut(given)):
+            self._store.programs.put(key, shortcut)
+        return results
 
     def _traced(self, trace: Trace, runner: Runner, given: dict[str, Any]) -> list[Any]:
         """A plain input that decides sizes stays plain."""

@@ -3,7 +3,7 @@
 import contextvars
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from numkern.onnx._operators.table import on_host
 from numkern.onnx._stages import Stage, stages_of
 
 _STEP_BYTES = 2 << 10  # what a node leaves in a program, roughly
+_STEP_ERRORS = IndexError, MemoryError, RuntimeError, ValueError
 
 # It is told of each program with its arrays, and of each node that runs as it is with a way to run it again.
 observer: contextvars.ContextVar[Callable[[Any, Any], None] | None] = contextvars.ContextVar(
@@ -68,6 +69,36 @@ def _key_of(value: Any, by_value: bool) -> Hashable:
     return value.shape, value.dtype, value.tobytes() if by_value else value.strides
 
 
+def _program_key(stage: Stage, device: Device, given: list[Any], known: list[Any]) -> Hashable:
+    return id(stage), device, circumstances(), _key_of(given, False), _key_of(known, True)
+
+
+class Shortcut(NamedTuple):
+    """A whole call of a model that is one program, which saves a small one a tenth of its time."""
+
+    compiled: _Compiled
+    inputs: list[str]
+    outputs: list[int]
+
+    def holdings(self) -> dict[int, int]:
+        return self.compiled.holdings()
+
+    def __call__(self, feeds: Mapping[str, Any], workspace: Workspace) -> list[Any]:
+        assert self.compiled.program
+        try:
+            results = self.compiled.program.run([feeds[name] for name in self.inputs], workspace)
+        except _STEP_ERRORS as error:
+            _raise_named(error)
+        return [results[i] for i in self.outputs]
+
+
+def _raise_named(error: Exception) -> NoReturn:
+    """After the node of the step that raised it, if one did."""
+    if not (hasattr(error, "__notes__") or isinstance(error, MemoryError)):
+        raise error
+    raise named_error(getattr(error, "__notes__", [""])[-1].partition(" of ")[2] or "the model", error) from error
+
+
 def _filled(result: Any, arrays: Sequence[Any]) -> Any:
     if type(result) is list:
         return [_filled(each, arrays) for each in result]
@@ -104,6 +135,16 @@ class Runner:
                     del values[name]
         return [values[name] if name in values else self._constants[name] for name in self.graph.outputs]
 
+    def shortcut(self, given: Mapping[str, np.ndarray]) -> Shortcut | None:
+        """After a call with those arrays, if their values decide no size and each output is a result of its own."""
+        if len(self._stages) != 1 or (stage := self._stages[0]).is_eager or stage.known:
+            return None
+        ready = self._store.programs.get(_program_key(stage, CPU, [given.get(name) for name in stage.arrays], []))
+        places = dict(zip(stage.outputs, ready.results, strict=True)) if ready else {}
+        outputs: list[Any] = list(map(places.get, self.graph.outputs))
+        are_own = all(type(each) is int for each in outputs) and len(set(outputs)) == len(outputs)
+        return Shortcut(ready, stage.arrays, outputs) if are_own and given.keys() >= set(stage.arrays) else None
+
     def _body(self, graph: Graph, outer: Mapping[str, Any], device: Device, trace: Trace | None) -> "Body":
         if graph not in self._bodies:
             constants = {
@@ -130,7 +171,7 @@ class Runner:
         known, given = [on_host(values[name]) for name in stage.known], [values[name] for name in stage.arrays]
         if device is not CPU:
             given = each_array(lambda array: self._store.upload(array, device), given)
-        key = (id(stage), device, circumstances(), _key_of(given, False), _key_of(known, True))
+        key = _program_key(stage, device, given, known)
         arrays: list[Any] = []
         each_array(arrays.append, given)
         try:
@@ -138,11 +179,8 @@ class Runner:
                 key, self._compiled(stage, given, known, arrays, device)
             )
             results = ready.program.run(arrays, self._store.workspace) if ready.program else []
-        except (IndexError, MemoryError, RuntimeError, ValueError) as error:
-            if not (hasattr(error, "__notes__") or isinstance(error, MemoryError)):
-                raise
-            step = getattr(error, "__notes__", [""])[-1].partition(" of ")[2]
-            raise named_error(step or "the model", error) from error
+        except _STEP_ERRORS as error:
+            _raise_named(error)
         if ready.program and (observe := observer.get()):
             observe(ready.program, arrays)
         values.update(zip(stage.outputs, _filled(ready.results, results), strict=True))

@@ -280,3 +280,16 @@ def test_bench_fails_on_a_wrong_result(tmp_path, capsys, registry):
     nk.register("relu", priority=1)(lambda x, slope=0: x)
     assert main(["bench", "--model", str(path), "--json", "--rounds", "1"]) == 1
     assert "differ from those of ONNX Runtime" in capsys.readouterr().err
+
+
+def test_repeated_calls_still_check_and_convert_their_inputs():
+    model = nk.onnx.load(small())
+    results = [model(X, IDS), model(ids=IDS, x=X), model(X.astype(float), IDS), model(X.astype(float), IDS)]
+    results += [model(X, IDS), model(ids=IDS, x=X), model(np.asfortranarray(X), IDS)]
+    assert len({each.ctypes.data for each in results}) == len(results)
+    for each in results:
+        assert_close(each, EXPECTED)
+    assert_close(model(-X, IDS[::-1].copy()), np.maximum(W[IDS[::-1]] - X, 0))
+    assert_close(model.apply({"w": 2 * W}, X, IDS), np.maximum(X + 2 * W[IDS], 0))
+    with pytest.raises(IndexError, match="looking"):
+        model(X, IDS + 1)
