@@ -63,3 +63,7 @@ __all__ = [
 # Pickles then name these by their public place.
 for _name in __all__:
     globals()[_name].__module__ = __name__
+
+
+def __getattr__(name: str) -> object:
+    raise AttributeError(f"numkern.ndimage has no {name!r}; for SciPy's other functions, import scipy.ndimage too")

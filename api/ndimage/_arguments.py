@@ -13,6 +13,8 @@ from numpy.typing import DTypeLike
 from numkern import _arguments as check
 from numkern.dispatch.arrays import as_array
 from numkern.dispatch.plan import caller
+from numkern.fusion.graph.nodes import refusal
+from numkern.fusion.tracing.tracer import Tracer
 from numkern.kernels.filters.precision import ends_of
 from numkern.kernels.filters.problem import CONSTANT, Side
 from numkern.kernels.runtime.cuda.launch import is_cupy
@@ -44,9 +46,15 @@ def image(input: Any, *, real: bool = False) -> Array:
     return x
 
 
+def known(name: str, value: Any) -> Any:
+    if isinstance(value, Tracer):
+        raise refusal(f"{name} is traced, but only a filter's input and weights may be; close over it, or pass numbers")
+    return value
+
+
 def on_host(name: str, value: Any, dtype: type) -> np.ndarray:
     """A footprint or a structure, which the plan is made from."""
-    array = as_array(name, value)
+    array = as_array(name, known(name, value))
     return np.asarray(array.get() if is_cupy(array) else array, dtype)  # type: ignore[attr-defined]
 
 
@@ -68,7 +76,7 @@ def axis_of(axis: int, x: Array) -> int:
 
 
 def each_axis(name: str, value: Any, count: int) -> list[Any]:
-    values = list(value) if np.iterable(value) and not isinstance(value, str) else [value] * count
+    values = list(value) if np.iterable(known(name, value)) and not isinstance(value, str) else [value] * count
     if len(values) != count:
         rule = "a sequence argument must have length equal to input rank"  # programs match these words of SciPy's
         raise RuntimeError(f"{name} has {len(values)} entries for {count} filtered axes, but {rule}, or to len(axes)")
@@ -125,7 +133,7 @@ def note_ignored(size: Any, footprint: Any) -> None:
 
 def stored(cval: float, dtype: np.dtype) -> float:
     """With a footprint, SciPy gives `cval` the input's dtype."""
-    if not math.isfinite(cval := check.real("cval", cval)) or dtype.kind == "f":
+    if not math.isfinite(cval := check.real("cval", known("cval", cval))) or dtype.kind == "f":
         return cval
     least, count = ends_of(dtype)
     return (int(cval) - least) % count + least

@@ -99,8 +99,8 @@ def combined(
     cval: complex,
     target: Target,
 ) -> Array:
-    """Each term is a filter of x, in the result's dtype."""
-    own = Target(target.dtype)
+    """Each term is a filter of x, in the result's dtype but for float16."""
+    own = Target(np.dtype(np.float32) if target.dtype == np.float16 else target.dtype)
     if not terms:
         return filtered(x, (), cval, target)
     if _is_large(x, target):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from numkern.fusion.tracing.tracer import Tracer
 from numkern.ndimage import _arguments as read
 from numkern.ndimage._arguments import Array, Ints, Modes, Output
 from numkern.ndimage._blocks import combined
@@ -41,7 +42,10 @@ def _total(terms: Iterator[Array]) -> Array:
 
 
 def _length(terms: Iterator[Array]) -> Array:
-    return np.sqrt(_total(term * term for term in terms))
+    square = _total(term * term for term in terms)
+    if isinstance(square, Tracer) and square.dtype.kind == "f":  # or else a flat region's gradient would be NaN
+        return np.where(square == 0, 0, np.sqrt(np.where(square == 0, 1, square)))
+    return np.sqrt(square)
 
 
 def _with_modes(x: Array, axes: Ints | None, mode: Modes) -> list[tuple[int, str]]:
@@ -60,6 +64,8 @@ def laplace(
 
 def _derivatives(x: Array, order: int, sigma: Any, axes: Ints | None, mode: Modes, more: dict[str, Any]) -> list[Any]:
     """One along each axis. That axis's mode holds for all its stages."""
+    if unknown := more.keys() - {"truncate", "radius"}:
+        raise TypeError(f"{min(unknown)!r} is no argument of this function, or of gaussian_filter")
     every = range(x.ndim)
     return [
         gaussians(every, sigma, [order * (i == axis) for i in every], own, **more)

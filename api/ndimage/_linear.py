@@ -67,7 +67,7 @@ def _applied(x: Array, w: Array, sides: tuple[Side, ...], how: str, cval: comple
         if w.dtype.kind == "c"
         else w
     )
-    return _weighted(x, w, sides, not how.endswith("1d"), check.number("cval", cval), target)
+    return _weighted(x, w, sides, not how.endswith("1d"), check.number("cval", read.known("cval", cval)), target)
 
 
 def _along_all(
@@ -143,12 +143,14 @@ def convolve1d(
 
 
 def _gaussian(axis: int, sigma: float, order: int, mode: str, truncate: float, radius: int | None) -> Stage:
-    sigma = float(sigma)
+    sigma = float(read.known("sigma", sigma))
     if not math.isfinite(sigma):
         raise ValueError(f"sigma is {sigma}, but must be finite")
     radius = int(truncate * sigma + 0.5) if radius is None else radius
     if not isinstance(radius, numbers.Integral) or radius < 0:
-        raise ValueError(f"the radius is {radius}, but must be a nonnegative integer")
+        raise ValueError(f"the radius is {radius} for sigma {sigma}, but must be a nonnegative integer")
+    if sigma == 0:
+        raise ZeroDivisionError("sigma is 0, but must be positive")
     if order < 0:
         raise ValueError(f"order is {order}, but must not be negative")
     read.check_taps(2 * int(radius) + 1)

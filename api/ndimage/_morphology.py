@@ -31,13 +31,17 @@ def _stages(kind: str, x: Array, window: Window, flipped: bool) -> list[Stage]:
         return boxes(kind, read.axes_of(axes, x.ndim), size, origin, mode, flipped=flipped)
     heights: Any = None if structure is None else read.on_host("structure", structure, np.float64)
     mask = np.ones(heights.shape, bool) if footprint is None else read.on_host("footprint", footprint, bool)
+    if heights is not None and heights.shape != mask.shape:
+        raise RuntimeError(f"structure has shape {heights.shape}, but must have the footprint's, {mask.shape}")
+    if heights is not None and x.dtype.kind != "f":  # a height of minus infinity never wins
+        mask = mask & (heights != -np.inf)
+        if not np.isfinite(heights[mask]).all():
+            raise ValueError(f"structure holds NaN or infinity, which the input's dtype, {x.dtype}, cannot")
     if not mask.any():
         raise ValueError("the footprint has no taps, but needs at least one that is true")
     if heights is None and mask.all():
         return boxes(kind, read.axes_of(axes, x.ndim), mask.shape, origin, mode, flipped=flipped)
     sides = read.window("footprint", mask.shape, x, axes, origin, mode, flipped=flipped)
-    if heights is not None and heights.shape != mask.shape:
-        raise RuntimeError(f"structure has shape {heights.shape}, but must have the footprint's, {mask.shape}")
     numbers = None if heights is None else (heights[mask][::-1] if flipped else -heights[mask]).tobytes()
     return [Stage(kind, sides, (np.flip(mask) if flipped else mask).tobytes(), numbers)]
 

@@ -31,6 +31,8 @@ def _ranked(rank_among: Callable[[int], int], input: Any, window: Window, cval: 
     axes = read.axes_of(window.axes, x.ndim)
     mask = _mask(window, len(axes))
     count = np.count_nonzero(mask)
+    if not count:
+        raise RuntimeError("the window has no taps, but needs at least one")
     if not -count <= (rank := rank_among(int(count))) < count:
         raise RuntimeError(f"the rank is {rank}, but the window has only {count} taps")
     rank %= int(count)

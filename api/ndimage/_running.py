@@ -1,5 +1,6 @@
 """Takes a filter's stages to the dispatcher: into any `output`, and for complex numbers a part at a time."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from numkern.fusion.composites import filters  # noqa: F401  (it gives the op it
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.kernels.core.specs import quietly
 from numkern.kernels.filters.problem import CONSTANT, Stage
-from numkern.ndimage._arguments import Array, check_dtype, warn
+from numkern.ndimage._arguments import Array, check_dtype, known, warn
 
 
 class Target(NamedTuple):
@@ -41,6 +42,8 @@ def target_of(output: Any, x: Array, *, is_complex: bool = False) -> Target:
     else:
         if is_dask_array(x) or is_dask_array(output):
             raise TypeError("with Dask arrays the result is lazy, so output must be a dtype; use result.store(output)")
+        if isinstance(output, np.ndarray) and not output.flags.writeable:
+            raise ValueError("output is read-only, but must be writable")
         check.arrays(("input",), (x,), array := output)
         if array.shape != x.shape:
             raise RuntimeError(f"output has shape {array.shape}, but must have the input's, {x.shape}")
@@ -57,12 +60,15 @@ def op_for(stages: Sequence[Stage]) -> Op:
 
 def filtered(x: Array, stages: Sequence[Stage], cval: complex, target: Target, weights: Array = None) -> Array:
     if x.dtype.kind == "c":
-        cval = check.number("cval", cval)
+        cval = check.number("cval", known("cval", cval))
         return joined(x, target, lambda part, to: filtered(part(x), stages, part(cval), to, weights))
     if not stages:
         return target.holding(x.copy() if target.array is None else x)
-    op, cval = op_for(stages), check.real("cval", cval)
+    op, cval = op_for(stages), check.real("cval", known("cval", cval))
     is_used = any(side.mode == CONSTANT for stage in stages for side in stage.sides)
+    is_added = stages[0].kind in ("sum", "mean")
+    if is_used and target.dtype.kind != "f" and (math.isnan(cval) or (is_added and math.isinf(cval))):
+        raise ValueError(f"cval is {cval}, which a result of {target.dtype} cannot hold; pass a floating output")
     settings = FilterSettings(tuple(stages), cval if is_used else 0.0, target.dtype)
     return dispatch(op, check.arrays(op.arrays, (x, weights), target.array, optional=1), settings, target.array)
 

@@ -3,18 +3,20 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import NoReturn
 
 import numpy as np
 
 from numkern.dispatch.ops.conv import CONV, ConvSettings
 from numkern.dispatch.ops.conv_geometry import GeometrySettings
-from numkern.dispatch.ops.filters import FILTER, FilterSettings
+from numkern.dispatch.ops.filters import FILTER, RANK_FILTER, FilterSettings
 from numkern.fusion.composites.composite import Array, AsGiven, body_of
-from numkern.fusion.gradients.rules import apply
+from numkern.fusion.gradients.rules import Forward, apply, gradient_of
+from numkern.fusion.graph.nodes import refusal
 from numkern.fusion.tracing.tracer import on_device
 from numkern.kernels.core.padding import NUMPY_MODES
 from numkern.kernels.core.specs import Spec, working_dtype
-from numkern.kernels.filters.precision import Rounding, lanes_of, lifts_of, rounding_of
+from numkern.kernels.filters.precision import Rounding, lanes_of, lifts_of, rounding_of, share_of
 from numkern.kernels.filters.problem import CONSTANT, Filter, Stage
 
 _VALID = ConvSettings(GeometrySettings(1, 0, "zeros", 1, 1, False, None), None, 1, 0)
@@ -77,7 +79,7 @@ def _sum(stage: Stage, x: Array, weights: Array) -> Array:
         return (
             functools.reduce(np.add, terms) if terms else np.zeros_like(_shifted(x, axes, stage.shape, [0] * len(axes)))
         )
-    values = np.ones(stage.shape) if stage.kind == "mean" else stage.values().reshape(stage.shape)
+    values = np.full(stage.shape, share_of(stage)) if stage.kind == "mean" else stage.values().reshape(stage.shape)
     return _correlated(x, axes, on_device(x.tracing, values.astype(x.dtype)))
 
 
@@ -99,3 +101,8 @@ def _filter(x: AsGiven, weights: AsGiven, settings: FilterSettings) -> Array:
     if dtype.kind == "b":
         return x.astype(np.uint8)
     return x
+
+
+@gradient_of(RANK_FILTER)
+def _rank_gradient(f: Forward) -> NoReturn:
+    raise refusal("a median, rank or percentile filter has no gradient; put nk.stop_gradient around its input")

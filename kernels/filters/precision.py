@@ -96,8 +96,13 @@ def _nudge(stage: Stage, lanes: np.dtype) -> float:
     return (stage.terms + 4) * eps * float(sizes / gain if sizes < _MOST_CANCELLING * gain else 1)
 
 
+def share_of(stage: Stage) -> float:
+    """What a mean multiplies its terms by, so that their sum cannot overflow. A power of two loses nothing."""
+    return 2.0 ** -(stage.terms - 1).bit_length()
+
+
 def rounding_of(problem: Filter, stage: Stage, lanes: np.dtype) -> Rounding:
-    x, y, scale = problem.x.dtype, problem.y.dtype, 1 / stage.terms if stage.kind == "mean" else 1.0
+    x, y, scale = problem.x.dtype, problem.y.dtype, 1 / (stage.terms * share_of(stage)) if stage.kind == "mean" else 1.0
     if y.kind == "f" or lanes.kind != "f":
         return Rounding(scale)
     scale *= 1 + _nudge(stage, lanes)

@@ -61,6 +61,10 @@ def test_what_scipy_lets_pass_is_refused():
         ndimage.median_filter(np.ma.masked_less(X, 0), 3)
     with pytest.raises(ValueError, match="sigma is nan"):
         ndimage.gaussian_filter(X, np.nan)
+    with pytest.raises(ValueError, match="cval is nan"):
+        ndimage.median_filter(X.astype(int), 3, mode="constant", cval=np.nan)
+    with pytest.raises(ValueError, match="structure holds NaN"):
+        ndimage.grey_dilation([1, 2], structure=[0, np.inf])
     with pytest.raises(RuntimeError, match="structure has shape"):
         ndimage.grey_erosion(X, None, X, X[:2])
     for name in ("gaussian_filter", "uniform_filter", "median_filter"):
@@ -168,5 +172,24 @@ def test_the_weights_have_a_gradient(name, shape):
 
 
 def test_a_median_has_no_gradient():
-    with pytest.raises(TypeError, match="rank_filter has no gradient"):
+    with pytest.raises(TypeError, match="percentile filter has no gradient"):
         nk.value_and_grad(lambda x: ndimage.median_filter(x, 3).sum())(X)
+
+
+def test_the_gradient_of_a_flat_regions_slope_is_zero():
+    step = np.repeat([3.0, 7.0], 20)
+    total, gradient = nk.value_and_grad(lambda x: ndimage.gaussian_gradient_magnitude(x, 1).sum())(step)
+    assert total == pytest.approx(4, rel=1e-3) and np.isfinite(gradient).all() and not gradient[:8].any()
+
+
+@pytest.mark.parametrize(
+    "name, call",
+    [
+        ("footprint", lambda x, y: ndimage.median_filter(x, footprint=y)),
+        ("sigma", lambda x, y: ndimage.gaussian_filter(x, y[0, :2])),
+        ("cval", lambda x, y: ndimage.sobel(x, mode="constant", cval=y.mean())),
+    ],
+)
+def test_a_traced_setting_is_named(name, call):
+    with pytest.raises(TypeError, match=f"{name} is traced"):
+        nk.fuse(call)(X, X.copy())

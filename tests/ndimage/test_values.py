@@ -217,3 +217,25 @@ def test_lists_and_single_numbers():
 
 def test_a_one_dimensional_footprint_may_have_holes():
     assert ndimage.median_filter([1, 9, 2, 8, 3], footprint=[1, 0, 1, 0, 1], mode="nearest").tolist() == [1, 8, 2, 8, 3]
+
+
+@pytest.mark.parametrize("size", [3, 9, 500])
+def test_a_mean_of_huge_values_does_not_overflow(size):
+    x = np.full((30, 700), -3.4e38, np.float32)
+    np.testing.assert_allclose(ndimage.uniform_filter(x, size), x, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_the_slope_of_a_tall_step_is_zero_beside_it(dtype):
+    x = np.full((60, 200), 1234.567, dtype)
+    x[30:] *= 3
+    slope = ndimage.gaussian_gradient_magnitude(x, 2)
+    assert not slope[:20].any() and not slope[40:].any()
+    np.testing.assert_allclose(slope, expected("gaussian_gradient_magnitude", x.astype(float), sigma=2), atol=0.5)
+
+
+def test_a_structure_may_mark_its_outside_with_minus_infinity():
+    x, inside = image((20, 30), "uint8"), np.array([[0, 1, 1], [1, 1, 0]], bool)
+    for name in ("grey_dilation", "grey_erosion"):
+        result = getattr(ndimage, name)(x, structure=np.where(inside, 0, -np.inf))
+        np.testing.assert_array_equal(result, expected(name, x, footprint=inside))

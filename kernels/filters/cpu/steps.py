@@ -109,30 +109,40 @@ def _lifted_extreme(name: str, fold: Callable[[Vector, Vector], Vector]) -> Rout
     return _mapping(f"lifted_{name}", value, REALS)
 
 
-def _running(
-    name: str,
-    fold: Callable[[Vector, Vector], Vector],
-    finish: Callable[[Vector, Rounding], Vector],
-    dtypes: Sequence[np.dtype],
-) -> Routine:
+def _running(name: str, fold: Callable[[Vector, Vector], Vector], dtypes: Sequence[np.dtype]) -> Routine:
+    term = inline(
+        (lambda step, x: load_wide(x) * cast(step.numbers, x)[0]) if name == "sum" else lambda _, x: load_wide(x)
+    )
+    finish = rounded if name == "sum" else inline(lambda total, rounding: total)
+
     def apply(step: Step, places: Table, rows: Rows, scratch: Floats) -> None:
         """Van Herk's method, in place: a window is the end of one stretch of `taps` rows, and the start of the next."""
         taps, pitch = step.taps, step.pitch
         for column in range(0, rows.length, wide_lanes(scratch)):
             for first in range(0, rows.height, taps):
                 x = rows.target + (column + first * pitch)
-                total = load_wide(x + (taps - 1) * pitch)
-                for row in range(taps - 2, -1, -1):
-                    total = fold(load_wide(x + row * pitch), total)
+                total = term(step, x + (taps - 1) * pitch)
+                for row in range(taps - 1, 0, -1):
                     store_whole(x + row * pitch, total)
+                    total = fold(term(step, x + (row - 1) * pitch), total)
                 store_whole(x, finish(total, step.rounding))
                 for row in range(1, min(taps, rows.height - first)):
-                    entering = load_wide(x + (row + taps - 1) * pitch)
+                    entering = term(step, x + (row + taps - 1) * pitch)
                     total = fold(entering, total) if row > 1 else entering
                     store_whole(x + row * pitch, finish(fold(load_wide(x + row * pitch), total), step.rounding))
 
     apply.__name__ = f"running_{name}"
     return Routine(apply, rare=True, dtypes=dtypes)
+
+
+@inline
+def _differences(step: Step, places: Table, x: Floats) -> Vector:
+    """A sum whose weights are antisymmetric, as a slope's. In pairs, it is exactly 0 where the image is flat."""
+    weights, middle = cast(step.numbers, x), step.taps >> 1
+    total = weights[middle] * load_wide(x + places[middle])
+    for tap in range(middle):
+        total += weights[tap] * (load_wide(x + places[tap]) - load_wide(x + places[step.taps - 1 - tap]))
+    return rounded(total, step.rounding)
 
 
 @functools.cache
@@ -142,9 +152,10 @@ def network(count: int, rank: int) -> Routine:
 
 
 _EXTREMES = {"max": maximum, "min": minimum}
+DIFFERENCES = _mapping("differences", _differences, REALS)
 FOLD = {name: _extreme(name, fold) for name, fold in _EXTREMES.items()}
 LIFT = {name: _lifted_extreme(name, fold) for name, fold in _EXTREMES.items()}
-RUN = {name: _running(name, fold, inline(lambda values, rounding: values), LANES) for name, fold in _EXTREMES.items()}
-RUN["mean"] = _running("sum", inline(lambda a, b: a + b), rounded, REALS)
+RUN = {name: _running(name, fold, LANES) for name, fold in _EXTREMES.items()}
+RUN["mean"] = _running("sum", inline(lambda a, b: a + b), REALS)
 for _count in (9, 25, 27):  # so that `warm` and the wheel know of the common medians
     network(_count, _count // 2)

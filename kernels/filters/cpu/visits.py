@@ -9,10 +9,10 @@ from numkern.kernels.blocks.cpu.walk import round_up
 from numkern.kernels.compiler.simd import VECTOR_BYTES
 from numkern.kernels.compiler.simd.wide import WIDE_BYTES
 from numkern.kernels.filters.cpu import moves, running_rank, sums
-from numkern.kernels.filters.cpu.steps import FOLD, LIFT, RUN, Ranking, Step, network
+from numkern.kernels.filters.cpu.steps import DIFFERENCES, FOLD, LIFT, RUN, Ranking, Step, network
 from numkern.kernels.filters.cpu.tiles import FILTER, Plan, Visit
 from numkern.kernels.filters.cpu.tiling import Tiling
-from numkern.kernels.filters.precision import Rounding, lifts_of, rounding_of
+from numkern.kernels.filters.precision import Rounding, lifts_of, rounding_of, share_of
 from numkern.kernels.filters.problem import Filter, Stage
 from numkern.kernels.runtime.cpu.job import Job
 from numkern.kernels.runtime.cpu.routines import Routine
@@ -45,33 +45,43 @@ class Planner:
     def _step(self, routine: Routine, offsets: np.ndarray | list[int]) -> Step:
         return Step(routine.cell(self._lanes), len(offsets), np.asarray(offsets), len(offsets))
 
-    def _fold(self, kind: str, offsets: np.ndarray | list[int], side: int) -> Step:
-        if kind != "mean":
-            return self._step(FOLD[kind], offsets)
-        ones, singles = _packed(np.ones(len(offsets)), self._lanes), np.array([0, 0, 0, len(offsets)])
+    def _fold(self, stage: Stage, offsets: np.ndarray | list[int], side: int, in_row: int) -> Step:
+        """The first `in_row` taps are inputs, and the others the results of earlier steps."""
+        if stage.kind == "mean":
+            return self._singles(offsets, [share_of(stage)] * in_row + [1.0] * (len(offsets) - in_row), side)._replace(
+                in_row=in_row
+            )
+        return self._step(FOLD[stage.kind], offsets)._replace(in_row=in_row)
+
+    def _singles(self, offsets: np.ndarray | list[int], weights: list[float], side: int) -> Step:
         step = self._step(sums.ALONG_ROW if side == self._last else sums.DOWN_ROWS, offsets)
-        return step._replace(numbers=ones, runs=singles)
+        return step._replace(numbers=_packed(weights, self._lanes), runs=np.array([0, 0, 0, len(offsets)]))
+
+    def _running(self, stage: Stage, taps: int, share: float) -> Step:
+        return Step(RUN[stage.kind].cell(self._lanes), taps, numbers=_packed([share], self._lanes))
 
     def _sum(self, offsets: np.ndarray, weights: np.ndarray, side: int) -> Step:
+        if len(weights) % 2 and np.array_equal(weights, -weights[::-1]):
+            return self._step(DIFFERENCES, offsets)._replace(numbers=_packed(weights, self._lanes))
         is_row = side == self._last
         pitch = VECTOR_BYTES // self._lanes.itemsize if is_row else self._tiling.sides[side].pitch
         order, firsts, runs = sums.in_runs(offsets, pitch)
         step = self._step(sums.ALONG_ROW if is_row else sums.DOWN_ROWS, offsets[firsts])
         return step._replace(numbers=_packed(weights[order], self._lanes), runs=runs)
 
-    def _box_in_row(self, kind: str, taps: int) -> list[Step]:
+    def _box_in_row(self, stage: Stage) -> list[Step]:
         """Groups of four taps become one, until those lie whole vectors apart. Then a running fold will do."""
-        steps, pitch, start, left_over, in_row = list[Step](), self._tiling.members, 0, list[int](), taps % _GROUP
+        steps, left_over, taps, pitch, start = list[Step](), list[int](), stage.terms, self._tiling.members, 0
         while taps > FEW_TAPS and (not steps or pitch % self._wide):
             left_over += [start + tap * pitch for tap in range(taps - taps % _GROUP, taps)]
-            step = self._fold(kind, [start + tap * pitch for tap in range(_GROUP)], self._last)
+            step = self._fold(stage, [start + tap * pitch for tap in range(_GROUP)], self._last, 0 if steps else _GROUP)
             taps, pitch, start = taps // _GROUP, pitch * _GROUP, self._spare_row()
-            steps.append(step._replace(in_row=0 if steps else _GROUP, extra=(taps - 1) * pitch, target=start))
+            steps.append(step._replace(extra=(taps - 1) * pitch, target=start))
         if taps > FEW_TAPS:
-            steps.append(Step(RUN[kind].cell(self._lanes), taps, pitch=pitch, target=start))
+            steps.append(self._running(stage, taps, 1)._replace(pitch=pitch, target=start))
             taps = 1
-        total = self._fold(kind, left_over + [start + tap * pitch for tap in range(taps)], self._last)
-        return [*steps, total._replace(in_row=in_row)]
+        offsets = left_over + [start + tap * pitch for tap in range(taps)]
+        return [*steps, self._fold(stage, offsets, self._last, stage.terms % _GROUP)]
 
     def _sliding(self, stage: Stage, offsets: np.ndarray, pitches: np.ndarray) -> tuple[Step, Step]:
         along, values = [side.axis for side in stage.sides].index(self._tiling.axes[-1] or 0), self._tiling.values
@@ -84,8 +94,8 @@ class Planner:
     def _steps(self, stage: Stage, side: int, pitches: np.ndarray) -> list[Step]:
         if stage.is_box and stage.terms > FEW_TAPS:
             if side == self._last:
-                return self._box_in_row(stage.kind, stage.terms)
-            return [Step(RUN[stage.kind].cell(self._lanes), stage.terms)]
+                return self._box_in_row(stage)
+            return [self._running(stage, stage.terms, share_of(stage))]
         offsets = np.argwhere(stage.mask()) @ pitches
         if stage.kind == "rank":
             if self._tiling.is_sorted:
@@ -94,7 +104,7 @@ class Planner:
         if stage.kind == "sum":
             return [self._sum(offsets, stage.values(), side)]
         if stage.numbers is None:
-            return [self._fold(stage.kind, offsets, side)]
+            return [self._fold(stage, offsets, side, len(offsets))]
         heights, wrapping = lifts_of(self._problem, stage)
         return [
             self._step(LIFT[stage.kind], offsets)._replace(numbers=_packed(heights, self._lanes), rounding=wrapping)
@@ -111,7 +121,7 @@ class Planner:
         side, rounding = self._side_for(stage, own), rounding_of(self._problem, stage, self._lanes)
         steps = self._steps(stage, side, np.array([sides[i].pitch for i in own], np.int64))
         if rounding != Rounding():
-            total = steps.pop() if stage.kind in ("sum", "mean") else self._fold("mean", [0], side)
+            total = steps.pop() if stage.kind in ("sum", "mean") else self._singles([0], [1.0], side)
             steps.append(total._replace(rounding=rounding))
         if side != self._last:
             steps = [step._replace(pitch=sides[side].pitch) for step in steps]
