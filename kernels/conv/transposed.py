@@ -163,7 +163,10 @@ def _in_phases(using: Kernels, problem: Transposed) -> Prepared:
         for results, background in backgrounds:
             background.run(y[results], read_only(xp_of(y).zeros((), zero.dtype)), bias)
         for phase, kernel in zip(phases, kernels, strict=True):
-            kernel.run(y[phase.results], x, w[phase.taps], bias)
+            part, taps = y[phase.results], w[phase.taps]
+            if len(phase.conv.y.shape) > len(part.shape):  # joined phases reach further, which bounds checks must know
+                part, taps = phase.conv.y.view(part), phase.conv.w.view(taps)
+            kernel.run(part, x, taps, bias)
 
     return Prepared(run, sum(kernel.nbytes for kernel in kernels))
 
