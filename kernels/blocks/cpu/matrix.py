@@ -113,7 +113,11 @@ def vector_at(matrix: Matrix, row: int, column: int, count: int, like: Floats) -
 
 @routine
 def fill(target: Floats, count: int, value: float) -> None:
-    for i in range(0, count, lanes(target)):
+    whole = count & -2 * lanes(target)
+    for i in range(0, whole, 2 * lanes(target)):
+        store(target + i, splat(value, target))
+        store(target + (i + lanes(target)), splat(value, target))
+    for i in range(max(whole, 0), count, lanes(target)):
         store(target + i, splat(value, target), count - i)
 
 

@@ -141,16 +141,24 @@ def _inputs(axis: PatchAxis, outputs: Span) -> Span:
     return Span(max(first, 0), max(0, min(end, axis.size) - max(first, 0)))
 
 
-@routine
+@inline
 def stage(patch: Patch, x: Bytes, box: Box, channels: int, target: Floats, scratch: Floats) -> None:
     """Fill `target` with the patch of a box. `x` points to the first channel that is wanted."""
+    stage_over(False, patch, x, box, channels, target, scratch)
+
+
+@routine
+def stage_over(
+    is_padded: bool, patch: Patch, x: Bytes, box: Box, channels: int, target: Floats, scratch: Floats
+) -> None:
+    """The same, where the box's constant padding may be in place already."""
     planes = table_at(scratch, patch.d.runs)
     rows = table_at(scratch, patch.h.runs)
     columns = table_at(scratch, patch.w.runs)
     d_runs, d_gaps = _list_runs(patch.d, patch.mode, box.d, planes)
     h_runs, h_gaps = _list_runs(patch.h, patch.mode, box.h, rows)
     w_runs, w_gaps = _list_runs(patch.w, patch.mode, box.w, columns)
-    if d_gaps or h_gaps or w_gaps:
+    if not is_padded and (d_gaps or h_gaps or w_gaps):
         fill(target, patch.size, patch.constant)
     for n in range(box.n.length):
         for run in range(0, d_runs * _RUN, _RUN):

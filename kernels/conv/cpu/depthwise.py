@@ -10,7 +10,7 @@ from numkern.kernels.blocks.cpu.lookahead import QUEUE_LENGTH, clear, expect_box
 from numkern.kernels.blocks.cpu.matrix import fill
 from numkern.kernels.blocks.cpu.microkernel import Gathered, Panel, multiply_lanes_and_finish
 from numkern.kernels.blocks.cpu.packing import Packing, after_packing
-from numkern.kernels.blocks.cpu.patch import Patch, is_planar, plan_patch, stage, tap_offsets
+from numkern.kernels.blocks.cpu.patch import Patch, is_planar, plan_patch, stage_over, tap_offsets
 from numkern.kernels.blocks.cpu.walk import ceil_div, offset
 from numkern.kernels.compiler.simd import TILE_VECTORS, VECTOR_BYTES, Bytes, Floats, Table
 from numkern.kernels.conv.cpu.registers import Sums, begin, end, ending_of, plan_sums
@@ -57,6 +57,7 @@ def _convolve(
     window_rows, ahead = table_at(scratch, plan.window_rows), table_at(scratch, plan.ahead)
     windows, pitch = Gathered(patch, window_rows, plan.columns), schedule.panels * schedule.width
     fill(floats_at(scratch, plan.sums.bias_room), schedule.width, 0.0)
+    padded = -1  # the box whose padding the patch holds
     for index in tasks:
         task = task_at(schedule, index)
         box = box_at(schedule.blocks, task.box)
@@ -70,14 +71,9 @@ def _convolve(
             clear(ahead)
             expect_box(ahead, panel_y, output.y, box, groups)
             for member in range(plan.members):
-                stage(
-                    plan.patch,
-                    x + (first * plan.patch.source.c + member * plan.member_stride),
-                    box,
-                    groups,
-                    patch,
-                    scratch,
-                )
+                source = x + (first * plan.patch.source.c + member * plan.member_stride)
+                stage_over(padded == task.box, plan.patch, source, box, groups, patch, scratch)
+                padded = task.box
                 weights = packed + ((task.group * plan.members + member) * plan.taps * pitch + first)
                 b, ending = (
                     Panel(weights, pitch, plan.taps, groups),

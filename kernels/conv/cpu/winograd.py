@@ -136,7 +136,7 @@ def _transform_input(plan: Plan, x: Bytes, blocks: Box, scratch: Floats) -> bool
     for n in range(tiles.n.length):
         for first in range(0, channels, inputs.staged_channels):
             count = min(inputs.staged_channels, channels - first)
-            patch = transform_channels(inputs, x, blocks, n, first, count, scratch)
+            patch = transform_channels(inputs, x, blocks, n, first, count, n == first == 0, scratch)
             largest = note_peaks(patch, inputs.patch.pitch.w, count, slab, peaks, first == 0)
         if not is_safe(peaks, largest, slab, inputs.tilings, tiles, floats_at(scratch, plan.magnitudes_room)):
             return False

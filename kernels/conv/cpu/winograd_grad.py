@@ -129,7 +129,7 @@ def _add_up(tasks: Tasks, scratch: Floats, plan: Plan, result: Bytes, dy: Bytes,
             for n in range(tiles.n.length):
                 for first in range(0, share.channels, inputs.staged_channels):
                     count = min(inputs.staged_channels, share.channels - first)
-                    transform_channels(inputs, channels, blocks, n, first, count, scratch)
+                    transform_channels(inputs, channels, blocks, n, first, count, True, scratch)
             list_offsets(inputs.rows, tiles, columns)
             for first in range(0, share.filters, plan.width):
                 count = min(plan.width, share.filters - first)

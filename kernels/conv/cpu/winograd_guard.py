@@ -56,18 +56,40 @@ def most_cancelling(tilings: Tilings, *, of_weight_grad: bool = False) -> float:
 @routine
 def note_peaks(patch: Floats, pitch: int, channels: int, slab: Slab, peaks: Floats, afresh: bool) -> float:
     """Keep a vector for each pixel, with the largest magnitudes among the channels seen so far. Return the largest."""
-    largest = splat(0.0, peaks)
+    largest, side = splat(0.0, peaks), lanes(peaks)
     for d in range(slab.planes):
         for h in range(slab.height):
             first = d * slab.plane + h * slab.row
-            for pixel in range(first, first + slab.width):
-                peak = splat(0.0, peaks) if afresh else load(peaks + pixel * lanes(peaks))
-                for c in range(0, channels, lanes(peaks)):
-                    magnitude = abs(load(patch + (pixel * pitch + c)))
-                    peak = where(magnitude > peak, magnitude, peak)
-                store(peaks + pixel * lanes(peaks), peak)
-                largest = where(peak > largest, peak, largest)
+            for c in range(0, channels, side):
+                values, own = patch + (first * pitch + c), peaks + first * side
+                if afresh and c == 0:
+                    largest = _note_row(True, values, pitch, own, slab.width, largest)
+                else:
+                    largest = _note_row(False, values, pitch, own, slab.width, largest)
     return lane_max(largest)
+
+
+@inline
+def _larger(a: Vector, b: Vector) -> Vector:
+    """b if a is NaN."""
+    return where(a > b, a, b)
+
+
+@inline
+def _note(afresh: bool, values: Floats, peaks: Floats) -> Vector:
+    # Without the second `abs`, LLVM would make this a masked store, which is slow on AMD's processors.
+    peak = _larger(abs(load(values)), splat(0.0, peaks) if afresh else abs(load(peaks)))
+    store(peaks, peak)
+    return peak
+
+
+@inline
+def _note_row(afresh: bool, values: Floats, pitch: int, peaks: Floats, pixels: int, largest: Vector) -> Vector:
+    side = lanes(peaks)
+    for _ in range(pixels >> 1):
+        both = _larger(_note(afresh, values, peaks), _note(afresh, values + pitch, peaks + side))
+        largest, values, peaks = _larger(both, largest), values + 2 * pitch, peaks + 2 * side
+    return _larger(_note(afresh, values, peaks), largest) if pixels & 1 else largest
 
 
 @routine

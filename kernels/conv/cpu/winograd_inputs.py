@@ -7,7 +7,7 @@ import numpy as np
 
 from numkern.kernels.blocks.cpu.boxes import Box, Span, Strides
 from numkern.kernels.blocks.cpu.matrix import fill
-from numkern.kernels.blocks.cpu.patch import Patch, is_planar, odd_lines, plan_patch, stage
+from numkern.kernels.blocks.cpu.patch import Patch, is_planar, odd_lines, plan_patch, stage_over
 from numkern.kernels.blocks.cpu.walk import ceil_div
 from numkern.kernels.compiler.simd import VECTOR_BYTES, Bytes, Floats, inline, lanes, routine
 from numkern.kernels.conv.cpu.winograd_guard import Slab
@@ -90,15 +90,19 @@ def slab_of(inputs: Inputs, blocks: Box) -> Slab:
 
 @routine
 def transform_channels(
-    inputs: Inputs, x: Bytes, blocks: Box, n: int, first: int, count: int, scratch: Floats
+    inputs: Inputs, x: Bytes, blocks: Box, n: int, first: int, count: int, is_new: bool, scratch: Floats
 ) -> Floats:
-    """Transform up to `staged_channels` channels of the box's n-th image. Return the patch that they came through."""
+    """Transform up to `staged_channels` channels of the box's n-th image. Return the patch that they came through.
+
+    Unless the box `is_new`, the patch still holds its padding, and past `count` only zeros or this image's values.
+    """
     patch, pitch, at = floats_at(scratch, inputs.patch_room), inputs.patch.pitch, inputs.strides
     deep, slab = inputs.tilings.d, slab_of(inputs, blocks)
-    if count % lanes(patch):
+    is_ragged = is_new and count % lanes(patch) != 0
+    if is_ragged:
         fill(patch, inputs.patch.size, 0.0)  # whole vectors are read
     image = Box(Span(blocks.n.first + n, 1), blocks.d, blocks.h, blocks.w)
-    stage(inputs.patch, x + first * inputs.patch.source.c, image, count, patch, scratch)
+    stage_over(is_ragged or not is_new, inputs.patch, x + first * inputs.patch.source.c, image, count, patch, scratch)
     planes = floats_at(scratch, inputs.planes_room) + (n * at.n + first * at.c)
     slice_planes = inputs.tilings.h.side * inputs.tilings.w.side * inputs.plane
     for d in range(_transformed_tiles(deep, blocks.d.length)):
