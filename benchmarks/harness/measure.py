@@ -113,6 +113,15 @@ def check_agreement(
             raise Disagreement(f"{case.name}: numkern's result differs from {peer}'s")
 
 
+def _kernel_of(case: Case | Network, call: functools.partial[Any]) -> str:
+    if not isinstance(case, Case) or case.op in LOSSES or isinstance(case, Exported):
+        return FUSED
+    if isinstance(case, Filtering):
+        x, *weights = call.args
+        return nk.explain(nk.fuse(lambda x: call.func(x, *weights, **call.keywords)), x).steps[0].kernel
+    return nk.explain(call.func, *call.args, **call.keywords).steps[0].kernel
+
+
 def compare(
     case: Case | Network,
     arrays: list[Any],
@@ -139,11 +148,10 @@ def compare(
     seconds = timed(runs)
     time, peer_seconds = seconds[OURS], {peer: seconds[peer] for peer in others if peer in seconds}
     rate, peak = (case.flops or traffic) / time / 1e9, peak_work / seconds[_PEAK] / 1e9 if _PEAK in seconds else None
-    is_one_op = isinstance(case, Case) and case.op not in LOSSES and not isinstance(case, Exported)
     return Result(
         case.name,
         case.group,
-        nk.explain(call.func, *call.args, **call.keywords).steps[0].kernel if is_one_op else FUSED,
+        _kernel_of(case, call),
         time,
         rate,
         "GFLOP/s" if case.flops else "GB/s",

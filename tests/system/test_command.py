@@ -13,9 +13,9 @@ from support import ROOT
 
 import numkern as nk
 from numkern.benchmarks import peers
-from numkern.benchmarks.cases import CASES, TRAINING, select
+from numkern.benchmarks.cases import CASES, TRAINING, filters, select
 from numkern.benchmarks.cases.families import Case, Network
-from numkern.benchmarks.harness import measure, report
+from numkern.benchmarks.harness import measure, report, timing
 from numkern.cli.main import main
 
 
@@ -68,7 +68,7 @@ def test_a_wrong_result_is_not_timed(registry, capsys):
     assert "differs" in capsys.readouterr().err
 
 
-SMALL = [case for case in CASES if isinstance(case, Case) and (case.flops or 0) < 2e10]
+SMALL = [case for case in CASES if isinstance(case, Case) and (case.flops or 0) < 2e10 and "ndimage" not in case.group]
 ONE_OF_EACH_KIND = [
     *{(case.op, case.group, case.settings.get("layout")): case for case in SMALL}.values(),
     *(dataclasses.replace(case, side=64) for case in CASES if isinstance(case, Network) and case.batch > 1),
@@ -83,10 +83,18 @@ def test_peers_compute_the_same(case):
         measure.check_agreement(case, ours, peer, run())
 
 
+@pytest.mark.parametrize("case", filters.CASES[::2], ids=lambda case: case.name)
+def test_filters_are_timed_beside_their_peers(case, monkeypatch):
+    monkeypatch.setattr(timing, "TURN_SECONDS", 0)
+    small = dataclasses.replace(case, shapes=(tuple(size // 8 for size in case.shapes[0]), *case.shapes[1:]))
+    result = measure.measure(small, 2, 1)
+    assert result.kernel == "simd" and {"SciPy"} <= set(result.times_faster) <= {"SciPy", "OpenCV"}
+
+
 def test_a_network_is_timed_beside_every_installed_runtime(capsys):
     assert main(["bench", "network/inference-resnet18-n1", "--json", "--rounds", "1"]) == 0
     (result,) = json.loads(capsys.readouterr().out)["results"]
-    assert set(result["times_faster"]) == set(peers.installed()) - {"NumPy", "NumPy loop", "SciPy"}
+    assert set(result["times_faster"]) == set(peers.installed()) - {"NumPy", "NumPy loop", "OpenCV", "SciPy"}
 
 
 def test_tables_fit_a_narrow_terminal():
