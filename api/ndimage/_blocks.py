@@ -22,7 +22,10 @@ def _blocks(x: np.ndarray, itemsize: int, chains: Sequence[Chain]) -> Iterator[B
     halos, counts = [0] * x.ndim, [1] * x.ndim
     for chain in chains:
         sides = [side for stages in chain for stage in stages for side in stage.sides]
-        halos = [max(most, sum(side.taps - 1 for side in sides if side.axis == i)) for i, most in enumerate(halos)]
+        halos = [
+            max(most, sum(max(side.before, side.after) for side in sides if side.axis == i))
+            for i, most in enumerate(halos)
+        ]
     while x.size * itemsize > _BLOCK_BYTES * math.prod(counts):
         lengths = [size // count for size, count in zip(x.shape, counts, strict=True)]
         if not (cuttable := [i for i in range(x.ndim) if lengths[i] > 2 * halos[i] + 1]):

@@ -240,7 +240,7 @@ def uniform_filter(
     *,
     axes: Ints | None = None,
 ) -> Array:
-    """The mean of each window, in a time that does not grow with its size."""
+    """The mean of each window. A large one takes no more arithmetic than a small one."""
     x = read.image(input)
     return filtered(x, boxes("mean", read.axes_of(axes, x.ndim), size, origin, mode), cval, target_of(output, x))
 

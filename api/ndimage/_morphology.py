@@ -72,7 +72,7 @@ def minimum_filter(
     *,
     axes: Ints | None = None,
 ) -> Array:
-    """The minimum of each window, or NaN if it holds one. For a box, the time does not grow with its size."""
+    """The minimum of each window, or NaN if it holds one. A large box takes no more arithmetic than a small one."""
     return _extremes(["min"], input, Window(size, footprint, None, origin, mode, axes), cval, output)
 
 
@@ -103,7 +103,7 @@ def maximum_filter(
     *,
     axes: Ints | None = None,
 ) -> Array:
-    """The maximum of each window, or NaN if it holds one. For a box, the time does not grow with its size."""
+    """The maximum of each window, or NaN if it holds one. A large box takes no more arithmetic than a small one."""
     return _extremes(["max"], input, Window(size, footprint, None, origin, mode, axes), cval, output)
 
 

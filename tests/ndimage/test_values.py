@@ -239,3 +239,12 @@ def test_a_structure_may_mark_its_outside_with_minus_infinity():
     for name in ("grey_dilation", "grey_erosion"):
         result = getattr(ndimage, name)(x, structure=np.where(inside, 0, -np.inf))
         np.testing.assert_array_equal(result, expected(name, x, footprint=inside))
+
+
+@each_mode
+def test_blocks_that_are_hardly_longer_than_their_halos(mode, monkeypatch):
+    monkeypatch.setattr("numkern.ndimage._blocks._BLOCK_BYTES", 1)
+    x = image((37, 50))
+    check("grey_opening", x, size=(4, 7), origin=(1, -3), mode=mode)
+    check("grey_closing", x, footprint=np.eye(4), origin=-2, mode=mode)
+    check("gaussian_laplace", x, sigma=1, mode=[mode, "wrap"])

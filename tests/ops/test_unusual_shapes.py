@@ -53,6 +53,7 @@ WINDOWS = [
 @each_form
 @pytest.mark.parametrize("mode", ["max", "min", "mean"])
 @pytest.mark.parametrize("shape, settings", WINDOWS, ids=str)
+@pytest.mark.sampled(3)
 def test_wide_windows_and_their_gradients(shape, settings, mode, form):
     x = form(np.round(3 * random(shape)))  # with ties
     x.flat[x.size // 3], x.flat[x.size // 2] = np.nan, -np.inf

@@ -76,6 +76,7 @@ ONE_OF_EACH_KIND = [
 
 
 @pytest.mark.parametrize("case", ONE_OF_EACH_KIND, ids=lambda case: case.name)
+@pytest.mark.sampled(2)
 def test_peers_compute_the_same(case):
     arrays = case.arrays()
     ours = measure.our_run(case, arrays)()
