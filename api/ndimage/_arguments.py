@@ -1,6 +1,7 @@
 """Reads SciPy's arguments. Each refusal has the type that SciPy's has, which is often RuntimeError."""
 
 import math
+import numbers
 import operator
 import warnings
 from collections.abc import Iterable, Sequence
@@ -61,9 +62,10 @@ def on_host(name: str, value: Any, dtype: type) -> np.ndarray:
 def axes_of(axes: Any, rank: int) -> tuple[int, ...]:
     if axes is None:
         return tuple(range(rank))
-    if not (np.isscalar(axes) or isinstance(axes, Iterable)):
+    if not isinstance(axes, numbers.Number | Iterable):
         raise ValueError(f"axes is {axes!r}, but must be an integer, a sequence of them or None")
-    given = [operator.index(axis) for axis in (axes if isinstance(axes, Iterable) else [axes])]
+    listed: Iterable[Any] = axes if isinstance(axes, Iterable) else [axes]
+    given = list(map(operator.index, listed))
     if not all(-rank <= axis < rank for axis in given):
         raise ValueError(f"axes is {axes}, which is out of range for an input with {rank} axes")
     if len({axis % rank for axis in given}) < len(given):
