@@ -89,7 +89,8 @@ def _recurrent(rng: np.random.Generator, op: str) -> Drawn:
 
 
 def _matrices(rng: np.random.Generator, op: str) -> Drawn:
-    side, count = _size(rng, 2, 300), _size(rng, 1, 20_000)
+    """PyTorch's threaded LU fails on stacks of larger ones."""
+    side, count = _size(rng, 2, 128), _size(rng, 1, 20_000)
     case = families.matrices(side, count)[LINALG.index(op)]
     return replace(case, label=f"{op}-{count}x{side}x{side}"), 0, 30 * count * side**2 * max(side, 100)
 

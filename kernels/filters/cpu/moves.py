@@ -10,12 +10,14 @@ from numkern.kernels.compiler.simd.casts import caster
 from numkern.kernels.runtime.cpu.routines import REALS, Routine
 
 LANES = (*REALS, np.dtype(np.uint8), np.dtype(np.uint16))  # the common ones
+_STORED = tuple(map(np.dtype, ("uint8", "uint16", "int16")))  # likewise
 
 
 def _named(function: Callable[..., None], stored: np.dtype | None) -> Routine:
-    if stored is not None:
-        function.__name__ += f"_{stored.name}{'' if stored.isnative else '_swapped'}"
-    return Routine(function, rare=True, dtypes=LANES if stored is None else REALS)
+    if stored is None:
+        return Routine(function, rare=True, dtypes=LANES)
+    function.__name__ += f"_{stored.name}{'' if stored.isnative else '_swapped'}"
+    return Routine(function, rare=True, dtypes=REALS if stored in _STORED else ())
 
 
 def _size_of(stored: np.dtype | None) -> Callable[[Floats], int]:
@@ -64,5 +66,5 @@ def writer_of(stored: np.dtype, lanes: np.dtype) -> int:
     return _writer(None if stored == lanes else stored).cell(lanes)
 
 
-for _stored in (None, *map(np.dtype, ("uint8", "uint16", "int16"))):  # so that `warm` and the wheel know of them
+for _stored in (None, *_STORED):  # so that `warm` and the wheel know of them
     _reader(_stored), _writer(_stored)

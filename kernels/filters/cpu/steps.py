@@ -20,6 +20,7 @@ from numkern.kernels.runtime.cpu.scratch import Region
 
 NOTHING = np.zeros(0, np.int64)
 IN_PLACE = -1
+_COMMON_RANKS = (9, 4), (25, 12), (27, 13)
 
 
 class Ranking(NamedTuple):
@@ -147,8 +148,8 @@ def _differences(step: Step, places: Table, x: Floats) -> Vector:
 
 @functools.cache
 def network(count: int, rank: int) -> Routine:
-    select = selection(count, rank)
-    return _mapping(f"rank_{rank}_of_{count}", inline(lambda step, places, x: select(x, places)), LANES, lanes)
+    select, ahead = selection(count, rank), LANES if (count, rank) in _COMMON_RANKS else ()
+    return _mapping(f"rank_{rank}_of_{count}", inline(lambda step, places, x: select(x, places)), ahead, lanes)
 
 
 _EXTREMES = {"max": maximum, "min": minimum}
@@ -157,5 +158,5 @@ FOLD = {name: _extreme(name, fold) for name, fold in _EXTREMES.items()}
 LIFT = {name: _lifted_extreme(name, fold) for name, fold in _EXTREMES.items()}
 RUN = {name: _running(name, fold, LANES) for name, fold in _EXTREMES.items()}
 RUN["mean"] = _running("sum", inline(lambda a, b: a + b), REALS)
-for _count in (9, 25, 27):  # so that `warm` and the wheel know of the common medians
-    network(_count, _count // 2)
+for _common in _COMMON_RANKS:  # so that `warm` and the wheel know of them
+    network(*_common)
