@@ -110,12 +110,19 @@ def _concat(call: BlockCall, outcome: Outcome, *arrays: Array) -> Array:
     return da.concatenate([array.astype(outcome.result.dtype) for array in arrays], call.settings.axis)
 
 
-def _sliding(call: BlockCall, outcome: Outcome, layout: Layout, padding_mode: str, x: Array, *others: Any) -> Array:
+def _with_halos(x: Array, windows: Iterable[tuple[int, Axis, str]]) -> tuple[Array, list[Any], dict[int, Any]]:
+    """A window has its place in x and its padding mode. Also gives the result's chunks, and the paddings."""
     chunks, paddings = list(x.chunks), {}
-    for position, axis in zip(layout.spatial, outcome.problem.axes[-len(layout.spatial) :], strict=True):
-        spans = spans_of(axis, x.chunks[position], padding_mode)
+    for position, axis, mode in windows:
+        spans = spans_of(axis, x.chunks[position], mode)
         x, chunks[position] = gathered(x, position, spans), tuple(span.outputs for span in spans)
         paddings[position] = {i: (span.before, span.after) for i, span in enumerate(spans) if span.before or span.after}
+    return x, chunks, paddings
+
+
+def _sliding(call: BlockCall, outcome: Outcome, layout: Layout, padding_mode: str, x: Array, *others: Any) -> Array:
+    axes = zip(layout.spatial, outcome.problem.axes[-len(layout.spatial) :], strict=True)
+    x, chunks, paddings = _with_halos(x, [(position, axis, padding_mode) for position, axis in axes])
     if call.op == "conv" and layout.channel is not None:
         chunks[layout.channel] = (outcome.result.shape[layout.channel],)
     task, meta = WindowCall(call, paddings), _meta(x, outcome.result)
@@ -133,11 +140,12 @@ def _pool(call: BlockCall, outcome: Outcome, x: Array) -> Array:
 
 
 def _filter(call: BlockCall, outcome: Outcome, x: Array, weights: Array | None) -> Array:
-    chunks, paddings = list(x.chunks), {}
-    for position, taps, before, after, mode in (side for stage in call.settings.stages for side in stage.sides):
-        spans = spans_of(Axis(size := x.shape[position], size, taps, 1, 1, before, after), x.chunks[position], mode)
-        x, chunks[position] = gathered(x, position, spans), tuple(span.outputs for span in spans)
-        paddings[position] = {i: (span.before, span.after) for i, span in enumerate(spans) if span.before or span.after}
+    windows = [
+        (position, Axis(x.shape[position], x.shape[position], taps, 1, 1, before, after), mode)
+        for stage in call.settings.stages
+        for position, taps, before, after, mode in stage.sides
+    ]
+    x, chunks, paddings = _with_halos(x, windows)
     whole = None if weights is None else dask.delayed(weights)
     return da.map_blocks(WindowCall(call, paddings), x, whole, chunks=tuple(chunks), meta=_meta(x, outcome.result))
 

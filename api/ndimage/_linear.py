@@ -31,7 +31,7 @@ def _operands(input: Any, weights: Any, cval: complex) -> tuple[Array, Array]:
     w: Array = weights if isinstance(weights, StandIn) else as_array("weights", weights)
     if w.dtype.kind == "c" and x.dtype.kind != "c" and isinstance(check.number("cval", cval), complex):
         raise ValueError(f"cval is {cval}, but must be real since the input is")
-    return x, w.astype(np.float64) if isinstance(w, np.ndarray) and w.dtype.kind != "c" else w
+    return x, w
 
 
 def _weighted(x: Array, w: Array, sides: tuple[Side, ...], skips_zeros: bool, cval: complex, target: Target) -> Array:
@@ -53,8 +53,9 @@ def _weighted(x: Array, w: Array, sides: tuple[Side, ...], skips_zeros: bool, cv
         return joined(x, target, one_part)
     if not isinstance(w, np.ndarray):
         return filtered(x, [Stage("sum", sides)], cval, target, w)
+    w = w.astype(np.float64)
     footprint = w != 0 if skips_zeros and not w.all() else None
-    values = (w if footprint is None else w[footprint]).astype(np.float64).tobytes()
+    values = (w if footprint is None else w[footprint]).tobytes()
     return filtered(x, [Stage("sum", sides, None if footprint is None else footprint.tobytes(), values)], cval, target)
 
 
@@ -230,6 +231,14 @@ def boxes(
     ]
 
 
+def box_along(
+    kind: str, input: Any, size: int, axis: int, output: Output, mode: str, cval: complex, origin: int
+) -> Array:
+    x = read.image(input, real=kind != "mean")
+    side = read.side(read.axis_of(axis, x), size, origin, mode)
+    return filtered(x, [Stage(kind, (side,))], cval, target_of(output, x))
+
+
 def uniform_filter(
     input: ArrayLike,
     size: Ints = 3,
@@ -255,7 +264,4 @@ def uniform_filter1d(
     origin: int = 0,
 ) -> Array:
     """`uniform_filter` along one axis."""
-    x = read.image(input)
-    return filtered(
-        x, [Stage("mean", (read.side(read.axis_of(axis, x), size, origin, mode),))], cval, target_of(output, x)
-    )
+    return box_along("mean", input, size, axis, output, mode, cval, origin)

@@ -10,8 +10,8 @@ from numkern.kernels.filters.problem import Stage
 from numkern.ndimage import _arguments as read
 from numkern.ndimage._arguments import Array, Ints, Modes, Output
 from numkern.ndimage._blocks import chained
-from numkern.ndimage._linear import boxes
-from numkern.ndimage._running import filtered, target_of
+from numkern.ndimage._linear import box_along, boxes
+from numkern.ndimage._running import target_of
 
 
 class Window(NamedTuple):
@@ -86,10 +86,7 @@ def minimum_filter1d(
     origin: int = 0,
 ) -> Array:
     """`minimum_filter` along one axis."""
-    x = read.image(input, real=True)
-    return filtered(
-        x, [Stage("min", (read.side(read.axis_of(axis, x), size, origin, mode),))], cval, target_of(output, x)
-    )
+    return box_along("min", input, size, axis, output, mode, cval, origin)
 
 
 def maximum_filter(
@@ -117,10 +114,7 @@ def maximum_filter1d(
     origin: int = 0,
 ) -> Array:
     """`maximum_filter` along one axis."""
-    x = read.image(input, real=True)
-    return filtered(
-        x, [Stage("max", (read.side(read.axis_of(axis, x), size, origin, mode),))], cval, target_of(output, x)
-    )
+    return box_along("max", input, size, axis, output, mode, cval, origin)
 
 
 def grey_erosion(
