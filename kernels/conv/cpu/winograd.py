@@ -1,7 +1,7 @@
 """Convolution by Winograd's method, with a Toom-Cook scheme for each axis.
 
 A task transforms a box of tiles, multiplies each of the planes by its weights on the microkernel, and transforms
-back. Boxes that the guard finds unsafe, or whose results cancel or are not finite, are left to the plain kernel.
+back. Boxes whose results are faint, cancel or are not finite are left to the plain kernel, and so are round filters.
 """
 
 import functools
@@ -25,14 +25,35 @@ from numkern.kernels.compiler.simd import (
     routine,
 )
 from numkern.kernels.conv.cpu import gemm
-from numkern.kernels.conv.cpu.schedule import BIAS, Task, X, Y, filters_in, flag_index, simplified, task_after, task_at
+from numkern.kernels.conv.cpu.round_values import unless_round
+from numkern.kernels.conv.cpu.schedule import (
+    BIAS,
+    Task,
+    W,
+    X,
+    Y,
+    filters_in,
+    flag_index,
+    simplified,
+    task_after,
+    task_at,
+)
+from numkern.kernels.conv.cpu.winograd_blanks import note_blanks, note_lit
 from numkern.kernels.conv.cpu.winograd_blocking import NEAR_BYTES, Blocking, blocking_of
 from numkern.kernels.conv.cpu.winograd_few_tiles import Planes, multiply_few
-from numkern.kernels.conv.cpu.winograd_guard import is_safe, note_peaks
+from numkern.kernels.conv.cpu.winograd_guard import FAILED, NEEDS_MENDING, Guard, plan_guard, settle
 from numkern.kernels.conv.cpu.winograd_inputs import Inputs, plan_inputs, slab_of, term_offsets, transform_channels
+from numkern.kernels.conv.cpu.winograd_mending import mend
 from numkern.kernels.conv.cpu.winograd_outputs import Products, cancels, plan_products, transform_products
 from numkern.kernels.conv.cpu.winograd_probe import Probe, plan_probe, probe_segments, probed, start_probe
-from numkern.kernels.conv.cpu.winograd_tiling import Tilings, blocks_of, segments_of, tiles_of, tilings_of
+from numkern.kernels.conv.cpu.winograd_tiling import (
+    Tilings,
+    blocks_of,
+    results_pitch,
+    segments_of,
+    tiles_of,
+    tilings_of,
+)
 from numkern.kernels.conv.cpu.winograd_weights import (
     PACKED,
     RAW,
@@ -68,8 +89,9 @@ class Plan(NamedTuple):
     columns: Table  # where each term is in the transformed input
     plane_terms: Table  # how many of them count
     probe: Probe
-    peaks_room: Region
-    magnitudes_room: Region
+    guard: Guard
+    lit: Region
+    blanks: Region
     tile_rows: Region
     piece_room: Region
     ahead: Region
@@ -81,7 +103,7 @@ def _convolve(
 ) -> None:
     schedule, output = plan.weights.schedule, plan.output
     result, ahead = floats_at(scratch, plan.products.results_room), table_at(scratch, plan.ahead)
-    transformed, safe, tilings = (-1, -1), False, plan.inputs.tilings
+    transformed, tilings = (-1, -1), plan.inputs.tilings
     if plan.pace:
         allow_streams(ahead, plan.pace)
     for index in tasks:
@@ -90,7 +112,7 @@ def _convolve(
         blocks = blocks_of(tilings, box)
         tiles = volume(tiles_of(tilings, blocks))
         if transformed != (task.group, task.box):
-            safe = _transform_input(plan, x + offset(schedule.groups, task.group, X), blocks, scratch)
+            _transform_input(plan, x + offset(schedule.groups, task.group, X), box, blocks, scratch)
             transformed = (task.group, task.box)
         for panel in range(task.first_panel, task.end_panel, plan.band):
             if is_interrupted(scratch):
@@ -103,18 +125,34 @@ def _convolve(
             expect_box(ahead, band_y, output.y, box, filters)
             if first + filters == schedule.filters:
                 _expect_inputs(plan, x, task_after(schedule, index), ahead)
-            start_probe(plan.probe, table_at(scratch, plan.tile_rows), tiles if safe else 0, scratch)
-            if safe and plan.weights.stored == PACKED:
+            start_probe(plan.probe, table_at(scratch, plan.tile_rows), tiles, scratch)
+            if plan.weights.stored == PACKED:
                 _multiply_few_tiles(plan, packed, band, tiles, scratch)
-            elif safe:
+            else:
                 _multiply_planes(plan, w, packed, band, tiles, scratch)
-            is_finite = safe and transform_products(plan.products, blocks, filters, scratch)
-            if is_finite and not cancels(plan.products, box, filters, probed(plan.probe, scratch), scratch):
+            if _has_results(plan, x, w, band, box, filters, scratch):
                 band_bias = bias + (offset(schedule.groups, task.group, BIAS) + first * output.bias.c)
                 write_box(output, result, by_value(plan.products.pitch), box, filters, band_bias, band_y, scratch)
             else:
                 for failed in range(panel, band.end_panel):
                     redo[flag_index(schedule, task, failed)] = 1
+
+
+@inline
+def _has_results(plan: Plan, x: Bytes, w: Bytes, band: Task, box: Box, filters: int, scratch: Floats) -> bool:
+    """Transforms the products back, and returns whether the guard lets the results pass."""
+    weights, schedule, blocks = plan.weights, plan.weights.schedule, blocks_of(plan.inputs.tilings, box)
+    if not transform_products(plan.products, blocks, filters, scratch):
+        return False
+    if cancels(plan.products, box, filters, probed(plan.probe, scratch), scratch):
+        return False
+    results, blanks = floats_at(scratch, plan.products.results_room), table_at(scratch, plan.blanks)
+    verdict = settle(plan.guard, tiles_of(plan.inputs.tilings, blocks), results, filters, blanks)
+    if verdict == NEEDS_MENDING:
+        x += offset(schedule.groups, band.group, X)
+        w += offset(schedule.groups, band.group, W) + band.first_panel * schedule.width * weights.w.n
+        mend(weights, plan.inputs.patch, x, w, box, filters, results, plan.products.pitch)
+    return verdict != FAILED
 
 
 @inline
@@ -127,21 +165,20 @@ def _expect_inputs(plan: Plan, x: Bytes, task: Task, ahead: Table) -> None:
 
 
 @routine
-def _transform_input(plan: Plan, x: Bytes, blocks: Box, scratch: Floats) -> bool:
-    """Transform a box of tiles, an image and a few channels at a time. Return whether the guard lets them pass."""
+def _transform_input(plan: Plan, x: Bytes, box: Box, blocks: Box, scratch: Floats) -> None:
+    """Transforms a box of tiles, an image and a few channels at a time, and finds its blanks."""
     inputs = plan.inputs
-    peaks = floats_at(scratch, plan.peaks_room)
+    lit = table_at(scratch, plan.lit)
     channels = plan.weights.channels
     slab, tiles = slab_of(inputs, blocks), tiles_of(inputs.tilings, blocks)
     for n in range(tiles.n.length):
         for first in range(0, channels, inputs.staged_channels):
             count = min(inputs.staged_channels, channels - first)
             patch = transform_channels(inputs, x, blocks, n, first, count, n == first == 0, scratch)
-            largest = note_peaks(patch, inputs.patch.pitch.w, count, slab, peaks, first == 0)
-        if not is_safe(peaks, largest, slab, inputs.tilings, tiles, floats_at(scratch, plan.magnitudes_room)):
-            return False
+            note_lit(patch, inputs.patch.pitch.w, count, slab, lit, first == 0)
+        blanks = table_at(scratch, plan.blanks) + n * plan.guard.pixels.n
+        note_blanks(lit, slab, inputs.tilings, box, tiles, blanks, plan.guard.pixels)
     list_offsets(inputs.rows, tiles, table_at(scratch, plan.tile_rows))
-    return True
 
 
 @routine
@@ -245,7 +282,8 @@ def prepare(conv: Conv, threads: int) -> Prepared:
         transform_and_convolve(x, w, bias, y, redo)
         if_raised(redo, lambda *arrays: plain().run(*arrays), (y, x, w, bias, redo))
 
-    return Prepared(run, 8 * convolve.nbytes)
+    whole_plain = functools.cache(lambda: gemm.prepare(conv, threads).run)
+    return Prepared(unless_round(conv, run, whole_plain), 8 * convolve.nbytes)
 
 
 def estimated_cycles(conv: Conv) -> float:
@@ -273,6 +311,7 @@ def _plan(conv: Conv, tilings: Tilings, blocking: Blocking, dtype: np.dtype, lay
     inputs = plan_inputs(conv, tilings, box, channels, dtype, layout)
     products = plan_products(tilings, box, band * schedule.width, dtype, layout)
     tiles, pixels = math.prod(box) * tilings.tiles_in_block, inputs.patch.size // inputs.patch.pitch.w
+    outputs = results_pitch(tilings, box, 1)
     return Plan(
         weights,
         stream_pace(tiles, schedule.width * dtype.itemsize) if streams else 0,
@@ -283,8 +322,9 @@ def _plan(conv: Conv, tilings: Tilings, blocking: Blocking, dtype: np.dtype, lay
         columns=term_offsets(inputs, channels, dtype),
         plane_terms=segments_of(tilings).needed * channels,
         probe=plan_probe(tilings, channels, schedule.width, layout),
-        peaks_room=layout.floats(pixels * VECTOR_BYTES // dtype.itemsize),
-        magnitudes_room=layout.floats(pixels),
+        guard=plan_guard(tilings, outputs, band * schedule.width, dtype),
+        lit=layout.table(pixels),
+        blanks=layout.table(box[0] * outputs.n),
         tile_rows=layout.table(tiles),
         piece_room=layout.floats(0 if stored == TRANSFORMED else band * weights.piece_size),
         ahead=layout.table(QUEUE_LENGTH),

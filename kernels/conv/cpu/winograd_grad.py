@@ -1,7 +1,6 @@
 """The weight gradient by Winograd's method: the planes are summed over all tiles, then transformed once.
 
-Its rounding error follows the size of those sums. If they are far larger than the gradient that is left when they have
-cancelled, or are not finite, the plain kernel does the work again.
+If the guard does not trust the result, the plain kernel does the work again. It also gets all calls on round values.
 """
 
 import functools
@@ -31,7 +30,7 @@ from numkern.kernels.compiler.simd import (
     Bytes,
     Floats,
     Table,
-    lane_max,
+    inline,
     lanes,
     load,
     routine,
@@ -39,6 +38,7 @@ from numkern.kernels.compiler.simd import (
     store,
 )
 from numkern.kernels.conv.cpu import gemm_grad, winograd
+from numkern.kernels.conv.cpu.round_values import is_found, prepare_search
 from numkern.kernels.conv.cpu.schedule import X, Y, box_sizes, panel_width, simplified
 from numkern.kernels.conv.cpu.weight_sums import (
     Share,
@@ -49,7 +49,16 @@ from numkern.kernels.conv.cpu.weight_sums import (
     with_dense_sums,
     write_sums,
 )
-from numkern.kernels.conv.cpu.winograd_guard import most_cancelling, peak_of
+from numkern.kernels.conv.cpu.winograd_grad_guard import (
+    REPORT,
+    GradientGuard,
+    check_channels,
+    check_filters,
+    is_accurate,
+    plan_gradient_guard,
+    start_report,
+)
+from numkern.kernels.conv.cpu.winograd_guard import peak_of
 from numkern.kernels.conv.cpu.winograd_inputs import Inputs, plan_inputs, term_offsets, transform_channels
 from numkern.kernels.conv.cpu.winograd_tiling import (
     ABSENT,
@@ -92,6 +101,7 @@ class Plan(NamedTuple):
     dy_plane: int  # the transformed dy is (plane, tile, filter)
     sums_plane: int  # the sums are (plane, channel, segment, filter)
     sums_rows: Table
+    guard: GradientGuard
     dy_room: Region
     slices_room: Region
     taps_room: Region
@@ -103,7 +113,7 @@ class Plan(NamedTuple):
 
 
 @Kernel
-def _add_up(tasks: Tasks, scratch: Floats, plan: Plan, result: Bytes, dy: Bytes, x: Bytes, peaks: Floats) -> None:
+def _add_up(tasks: Tasks, scratch: Floats, plan: Plan, result: Bytes, dy: Bytes, x: Bytes, reports: Floats) -> None:
     shares = plan.shares
     inputs = plan.inputs
     columns = table_at(scratch, plan.tile_columns)
@@ -139,7 +149,7 @@ def _add_up(tasks: Tasks, scratch: Floats, plan: Plan, result: Bytes, dy: Bytes,
                     b = Panel(dy_planes + plane * plan.dy_plane, plan.width, volume(tiles), count)
                     c = sums + (first // plan.width * plan.planes + plane) * plan.sums_plane
                     multiply(a, rows, b, c, plan.sums_rows, number > share.first_box, ahead)
-        peaks[2 * index], peaks[2 * index + 1] = _transform_sums(plan, share, result, scratch)
+        _transform_sums(plan, share, result, reports + REPORT * index, scratch)
 
 
 @routine
@@ -166,22 +176,30 @@ def _transform_dy(plan: Plan, dy: Bytes, box: Box, blocks: Box, filters: int, sc
 
 
 @routine
-def _transform_sums(plan: Plan, share: Share, result: Bytes, scratch: Floats) -> tuple[float, float]:
-    """Write the share's gradients. Return the largest magnitudes among its sums and among those gradients."""
+def _transform_sums(plan: Plan, share: Share, result: Bytes, report: Floats, scratch: Floats) -> None:
+    """Writes the share's gradients, and the guard's report on them."""
     dw_block, width, pitch = floats_at(scratch, plan.dw_room), plan.width, plan.shares.filter_block
-    before = after = splat(0.0, dw_block)
+    start_report(plan.guard, report, scratch)
     for first in range(0, share.channels, _CHANNELS_AT_ONCE):
         count = min(_CHANNELS_AT_ONCE, share.channels - first)
         for panel in range(0, share.filters, width):
             start = panel // width * plan.planes * plan.sums_plane + first * plan.segments * width
             sums, filters = floats_at(scratch, plan.sums_room) + start, min(width, share.filters - panel)
             _transform_panel(plan, sums, count, filters, dw_block + panel, scratch)
-            for f in range(0, filters, lanes(sums)):
-                for plane in range(plan.planes):
-                    before = peak_of(before, sums + (plane * plan.sums_plane + f), count * plan.segments, width)
-                after = peak_of(after, dw_block + (panel + f), count * plan.shares.taps, pitch)
+            _note_largest_sums(plan, sums, count, filters, floats_at(scratch, plan.guard.sums) + panel)
+        check_channels(plan.guard, dw_block, count, share.filters, report, scratch)
         write_sums(plan.shares, share, share.channel + first, count, dw_block, pitch, result)
-    return lane_max(before), lane_max(after)
+    check_filters(plan.guard, share.filters, report, scratch)
+
+
+@inline
+def _note_largest_sums(plan: Plan, sums: Floats, channels: int, filters: int, largest: Floats) -> None:
+    for c in range(channels):
+        for f in range(0, filters, lanes(sums)):
+            peak = splat(0.0, sums)
+            for term in range(c * plan.segments, (c + 1) * plan.segments):
+                peak = peak_of(peak, sums + (term * plan.width + f), plan.planes, plan.sums_plane)
+            store(largest + (c * plan.guard.pitch + f), peak)
 
 
 @routine
@@ -245,6 +263,7 @@ def _plan(conv: Conv, tilings: Tilings, threads: int, layout: Layout) -> Plan:
         dy_plane=dy_plane,
         sums_plane=sums_plane,
         sums_rows=np.arange(terms) * width,
+        guard=plan_gradient_guard(tilings, _CHANNELS_AT_ONCE, shares.taps, shares.filter_block, layout),
         dy_room=layout.floats(box[0] * pitch.n),
         slices_room=layout.floats(d.side * pitch.d if d.side > 1 else 0),
         taps_room=layout.floats(_CHANNELS_AT_ONCE * len(numbers) * taps.tile),
@@ -260,17 +279,20 @@ def prepare(problem: WeightGrad, threads: int) -> Prepared:
     conv, cycles = simplified(with_dense_sums(problem)), estimated_cycles(problem)
     dtype, tilings, threads = conv.w.dtype, winograd.tilings_for(conv), useful_threads(threads, cycles)
     plan = _plan(conv, tilings, threads, layout := Layout(dtype))
-    shares, most = plan.shares, most_cancelling(tilings, of_weight_grad=True)
+    shares = plan.shares
     job = Job(_add_up, dtype, plan, tasks=shares.tasks, cycles=cycles, threads=threads, scratch=layout.size)
     plain = functools.cache(
         lambda: gemm_grad.prepare(problem._replace(dw=with_dense_sums(problem).w, epilogue=Epilogue()), threads)
     )
 
+    round_dy, round_x = (prepare_search(each, -4, dtype) for each in (conv.y, conv.x))
+
+    def is_done(sums: np.ndarray, dy: np.ndarray, x: np.ndarray) -> bool:
+        job(sums, dy, x, reports := np.empty((shares.tasks, REPORT), dtype))
+        return is_accurate(plan.guard, reports)
+
     def add_up(sums: np.ndarray, dy: np.ndarray, x: np.ndarray) -> None:
-        peaks = np.empty((shares.tasks, 2), dtype)
-        job(sums, dy, x, peaks)
-        before, after = peaks.max(0).tolist()
-        if not before <= most * after < math.inf:
+        if (is_found(round_dy, dy) and is_found(round_x, x)) or not is_done(sums, dy, x):
             sums.fill(0)  # the plain kernel writes the first part alone
             plain().run(sums, dy, x)
 

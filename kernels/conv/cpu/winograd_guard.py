@@ -1,8 +1,8 @@
-"""Finds the inputs on which Winograd would lose accuracy.
+"""Finds the results on which Winograd has lost its accuracy.
 
-The transforms mix all the pixels of a tile, so each output's rounding error follows the largest of them, even one that
-is outside its window. A tile is unsafe if that pixel is over 1,000 times the largest in one of its windows, taken
-over all channels. Windows of nothing but zeros are left aside.
+The transforms mix all the pixels of a tile, so each result's rounding error follows the largest of its tile, even if
+its own window holds nothing large. The guard therefore looks for *faint* results, which are far smaller than that one.
+It compares only the results of one filter, so the units of the other filters and of the channels do not matter.
 
 The error also follows the products, which cancel on the way back if an edge filter meets a high, nearly flat level.
 """
@@ -10,13 +10,18 @@ The error also follows the products, which cancel on the way back if an edge fil
 import math
 from typing import NamedTuple
 
-from numkern.kernels.blocks.cpu.boxes import Box
+import numpy as np
+
+from numkern.kernels.blocks.cpu.boxes import Box, Strides
 from numkern.kernels.compiler.simd import (
+    VECTOR_BYTES,
     Floats,
+    Table,
     Vector,
     any_lane,
+    epsilon,
     inline,
-    lane_max,
+    lane_sum,
     lanes,
     load,
     maximum,
@@ -26,26 +31,32 @@ from numkern.kernels.compiler.simd import (
     where,
 )
 from numkern.kernels.conv.cpu.toom_cook import noise_of
-from numkern.kernels.conv.cpu.winograd_tiling import Tiling, Tilings, start_of
+from numkern.kernels.conv.cpu.winograd_tiling import Tilings, start_of
 
-_LARGEST_RATIO = 1000.0
 # In the units of `Noise.error`, of which F(4x4, 3x3) has 9 on random data. That is an error of about 1e-6.
 _MOST_ERROR, _MOST_GRADIENT_ERROR = 30, 68
 _MOST_GROWTH = 4.5, 10  # of the products over those of random data, in a convolution and in a weight gradient
 
+# These are fractions of a tile's largest result. One result in 1,300 is faint by chance, so it takes several to fail.
+_FAINT = 2.0**-11
+_VERY_FAINT = 2.0**-17  # it counts as three
+_SUSPECT = 2.0**-13  # a tile is looked at closely only if it has a result this small
+_NOISE = 16  # in epsilons: a result that is no larger has no digit that can be trusted
 
-class Slab(NamedTuple):
-    """The padded pixels of one image in a patch. `row` and `plane` count pixels."""
+TRUSTED, NEEDS_MENDING, FAILED = range(3)
 
-    planes: int
-    height: int
-    width: int
-    plane: int
-    row: int
+
+class Guard(NamedTuple):
+    tilings: Tilings
+    pixels: Strides  # of the results, counted in pixels
+    filters: int  # that a pixel has room for
+    tile: Table  # the pixels of a tile, from its first
+    tile_size: int
+    most_faint: float  # in one vector of filters of a tile
 
 
 def most_cancelling(tilings: Tilings, *, of_weight_grad: bool = False) -> float:
-    """The largest safe ratio of the products to the results."""
+    """Returns the largest safe ratio of the products to the results."""
     noises = [noise_of(axis.scheme, of_weight_grad=of_weight_grad) for axis in tilings]
     products, error = map(math.prod, zip(*noises, strict=True))
     return products * min(
@@ -53,113 +64,79 @@ def most_cancelling(tilings: Tilings, *, of_weight_grad: bool = False) -> float:
     )
 
 
-@routine
-def note_peaks(patch: Floats, pitch: int, channels: int, slab: Slab, peaks: Floats, afresh: bool) -> float:
-    """Keep a vector for each pixel, with the largest magnitudes among the channels seen so far. Return the largest."""
-    largest, side = splat(0.0, peaks), lanes(peaks)
-    for d in range(slab.planes):
-        for h in range(slab.height):
-            first = d * slab.plane + h * slab.row
-            for c in range(0, channels, side):
-                values, own = patch + (first * pitch + c), peaks + first * side
-                if afresh and c == 0:
-                    largest = _note_row(True, values, pitch, own, slab.width, largest)
-                else:
-                    largest = _note_row(False, values, pitch, own, slab.width, largest)
-    return lane_max(largest)
-
-
-@inline
-def _larger(a: Vector, b: Vector) -> Vector:
-    """b if a is NaN."""
-    return where(a > b, a, b)
-
-
-@inline
-def _note(afresh: bool, values: Floats, peaks: Floats) -> Vector:
-    # Without the second `abs`, LLVM would make this a masked store, which is slow on AMD's processors.
-    peak = _larger(abs(load(values)), splat(0.0, peaks) if afresh else abs(load(peaks)))
-    store(peaks, peak)
-    return peak
-
-
-@inline
-def _note_row(afresh: bool, values: Floats, pitch: int, peaks: Floats, pixels: int, largest: Vector) -> Vector:
-    side = lanes(peaks)
-    for _ in range(pixels >> 1):
-        both = _larger(_note(afresh, values, peaks), _note(afresh, values + pitch, peaks + side))
-        largest, values, peaks = _larger(both, largest), values + 2 * pitch, peaks + 2 * side
-    return _larger(_note(afresh, values, peaks), largest) if pixels & 1 else largest
+def plan_guard(tilings: Tilings, pixels: Strides, filters: int, dtype: np.dtype) -> Guard:
+    steps = (np.arange(axis.outputs) * axis.dilation * pitch for axis, pitch in zip(tilings, pixels[2:], strict=True))
+    tile = np.ravel(sum(np.ix_(*steps)))
+    results = tile.size * VECTOR_BYTES // dtype.itemsize
+    return Guard(tilings, pixels, filters, tile, tile.size, most_faint=4 + results / 128)
 
 
 @routine
-def is_safe(peaks: Floats, largest: float, slab: Slab, tilings: Tilings, tiles: Box, magnitudes: Floats) -> bool:
-    if not _has_faint_pixel(peaks, slab, largest / _LARGEST_RATIO):  # as nearly always
-        return True
-    for d in range(slab.planes):
-        for h in range(slab.height):
-            first = d * slab.plane + h * slab.row
-            for pixel in range(first, first + slab.width):
-                magnitudes[pixel] = lane_max(load(peaks + pixel * lanes(peaks)))
-    for d in range(tiles.d.length):
-        for h in range(tiles.h.length):
-            row = magnitudes + (_first_input(tilings.d, d) * slab.plane + _first_input(tilings.h, h) * slab.row)
-            for w in range(tiles.w.length):
-                if not _tile_is_safe(row + _first_input(tilings.w, w), slab, tilings):
-                    return False
-    return True
+def settle(guard: Guard, tiles: Box, results: Floats, filters: int, blanks: Table) -> int:
+    """Sets the `blanks` to 0, and the results that are only noise to NaN. Returns the verdict."""
+    deep, high, pitch = guard.tilings.d, guard.tilings.h, guard.pixels
+    verdict = TRUSTED
+    for n in range(tiles.n.length):
+        for d in range(tiles.d.length):
+            for h in range(tiles.h.length):
+                row = n * pitch.n + d * deep.outputs * pitch.d + start_of(h, high.outputs, high.dilation) * pitch.h
+                for f in range(0, filters, lanes(results)):
+                    own = _settle_row(guard, results + (row * guard.filters + f), tiles.w.length, blanks + row)
+                    verdict = max(verdict, own)
+    return verdict
 
 
 @inline
-def _first_input(axis: Tiling, tile: int) -> int:
-    return start_of(tile, axis.outputs, axis.dilation) * axis.stride
+def _settle_row(guard: Guard, results: Floats, tiles: int, blanks: Table) -> int:
+    """This is for one vector of filters."""
+    wide, before, verdict = guard.tilings.w, splat(0.0, results), TRUSTED
+    for block in range(0, tiles * wide.outputs, wide.outputs * wide.dilation):
+        for first in range(block, block + wide.dilation):
+            tile = results + first * guard.filters
+            largest, least, has_blank = _range_of(guard, tile, blanks + first)
+            if has_blank or any_lane(least < _SUSPECT * largest):
+                verdict = max(verdict, _settle_tile(guard, tile, largest, blanks + first))
+            # A spike may lie in all the windows of a small tile, and then only the next tile shows it.
+            largest = splat(0.0, results) if has_blank else largest
+            low, high = where(largest < before, largest, before), where(largest > before, largest, before)
+            if any_lane((low < _SUSPECT * high) & (low > 0.0)):
+                return FAILED
+            before = largest
+    return verdict
 
 
 @inline
-def _has_faint_pixel(peaks: Floats, slab: Slab, least: float) -> bool:
-    for d in range(slab.planes):
-        for h in range(slab.height):
-            first = d * slab.plane + h * slab.row
-            for pixel in range(first, first + slab.width):
-                peak = load(peaks + pixel * lanes(peaks))
-                if not any_lane(peak > least) and any_lane(peak > 0.0):
-                    return True
-    return False
+def _range_of(guard: Guard, tile: Floats, blanks: Table) -> tuple[Vector, Vector, bool]:
+    """Returns the largest magnitudes, the least, and whether the tile has a blank."""
+    largest = least = abs(load(tile))
+    has_blank = blanks[0]
+    for i in range(1, guard.tile_size):
+        size = abs(load(tile + guard.tile[i] * guard.filters))
+        largest = where(size > largest, size, largest)
+        least = where(size < least, size, least)
+        has_blank |= blanks[guard.tile[i]]
+    return largest, least, has_blank != 0
 
 
 @inline
-def _tile_is_safe(tile: Floats, slab: Slab, tilings: Tilings) -> bool:
-    d, h, w = tilings.d, tilings.h, tilings.w
-    steps = d.dilation * slab.plane, h.dilation * slab.row, w.dilation
-    least = _largest(tile, steps, (_mixed(d), _mixed(h), _mixed(w))) / _LARGEST_RATIO
-    for i in range(0, d.outputs * d.stride, d.stride):
-        for j in range(0, h.outputs * h.stride, h.stride):
-            for k in range(0, w.outputs * w.stride, w.stride):
-                window = tile + (i * steps[0] + j * steps[1] + k * steps[2])
-                if 0 < _largest(window, steps, (d.window, h.window, w.window)) < least:
-                    return False
-    return True
-
-
-@inline
-def _mixed(axis: Tiling) -> int:
-    """The inputs that a tile reads."""
-    return (axis.groups * axis.outputs + axis.taps - 1) * axis.stride
-
-
-@routine
-def _largest(corner: Floats, steps: tuple[int, int, int], counts: tuple[int, int, int]) -> float:
-    largest = 0.0
-    for d in range(counts[0]):
-        for h in range(counts[1]):
-            for w in range(counts[2]):
-                largest = max(largest, corner[d * steps[0] + h * steps[1] + w * steps[2]])
-    return largest
+def _settle_tile(guard: Guard, tile: Floats, largest: Vector, blanks: Table) -> int:
+    faint, noise, verdict = splat(0.0, tile), _NOISE * epsilon(largest) * largest, TRUSTED
+    for i in range(guard.tile_size):
+        place = tile + guard.tile[i] * guard.filters
+        if blanks[guard.tile[i]]:
+            store(place, splat(0.0, tile))
+            continue
+        size = abs(load(place))
+        faint += where(size < _FAINT * largest, where(size < _VERY_FAINT * largest, splat(3.0, size), 1.0), 0.0)
+        if any_lane(size < noise):
+            store(place, where(size < noise, math.nan, load(place)))
+            verdict = NEEDS_MENDING
+    return FAILED if lane_sum(faint) > guard.most_faint else verdict
 
 
 @inline
 def peak_of(peak: Vector, values: Floats, count: int, step: int) -> Vector:
-    """The largest magnitude in each lane, among `peak` and that many vectors."""
+    """Returns the largest magnitude in each lane, among `peak` and that many vectors."""
     for i in range(count):
         peak = maximum(abs(load(values + i * step)), peak)
     return peak

@@ -37,7 +37,7 @@ def plan_probe(tilings: Tilings, channels: int, width: int, layout: Layout) -> P
 @inline
 def start_probe(probe: Probe, tile_rows: Table, tiles: int, scratch: Floats) -> None:
     store(floats_at(scratch, probe.peak_room), splat(0.0, scratch))
-    for i in range(_TILES if tiles else 0):
+    for i in range(_TILES):
         table_at(scratch, probe.tile_rows)[i] = tile_rows[(2 * i + 1) * tiles // (2 * _TILES)]
 
 
