@@ -91,7 +91,13 @@ def _same(t: _Terms, a: Term) -> Term:
     return a
 
 
+def _power(t: _Terms, a: Term, b: Term) -> Term:
+    """NumPy takes a square root for the number 0.5, which shows at -0 and at minus infinity."""
+    return t.sqrt(a) if b.function == "constant" and b.value == 0.5 else t.power(a, b)
+
+
 _OF_REALS: Rules = {
+    "power": _power,
     **dict.fromkeys(("astype", "positive", "conjugate"), _same),
     **dict.fromkeys(("deg2rad", "radians"), lambda t, a: t.multiply(a, np.deg2rad(t.lanes.type(1)))),
     **dict.fromkeys(("rad2deg", "degrees"), lambda t, a: t.multiply(a, np.rad2deg(t.lanes.type(1)))),
@@ -176,7 +182,7 @@ def _rule(function: str, dtype: np.dtype) -> Callable[..., Term] | None:
         return _LOGIC[function]
     if dtype.kind != "f":
         return (_OF_TRUTHS if dtype.kind == "b" else _of_integers(_sign_of(dtype))).get(function)
-    if function in FUNCTIONS or function in FOLDS:
+    if function not in _OF_REALS and (function in FUNCTIONS or function in FOLDS):
         return lambda t, *operands: getattr(t, function)(*operands)
     return _OF_REALS.get(function)
 

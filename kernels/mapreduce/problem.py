@@ -1,5 +1,6 @@
 """What a chain or a reduction is asked to compute."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,19 @@ class Formula(NamedTuple):
     constants: tuple[np.generic, ...]
     instructions: tuple[Instruction, ...]
     results: tuple[int, ...] = (-1,)  # the instructions that give them
+
+    def _identity(self) -> Hashable:
+        """Plans are shared among equal formulas, and as numbers 0.0 and -0.0 would be equal."""
+        return tuple((each.dtype, each.tobytes()) for each in self.constants), self.instructions, self.results
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Formula) and self._identity() == other._identity()
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash((self.instructions, self.results))
 
 
 class MapReduce(NamedTuple):
