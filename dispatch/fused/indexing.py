@@ -20,6 +20,7 @@ class GatherSettings(NamedTuple):
 class ScatterSettings(NamedTuple):
     axis: int
     size: int  # of the result, along it
+    checked: bool = False
 
 
 class ScanSettings(NamedTuple):
@@ -42,13 +43,13 @@ def _gather_rule(x: Spec, indices: Spec, out: Spec | None, settings: GatherSetti
 
 
 def _check_indices(call: Call, x: np.ndarray, indices: np.ndarray) -> None:
-    size = call.problem.x.shape[-1]
+    size = (call.problem.x if isinstance(call.problem, Gather) else call.problem.y).shape[-1]
     if call.attrs["checked"] and indices.size and (wrong := indices[(indices < -size) | (indices >= size)]).size:
         raise IndexError(f"index {wrong[0]} is out of bounds for an axis of size {size}")
 
 
 def _scatter_rule(x: Spec, indices: Spec, out: Spec | None, settings: ScatterSettings) -> Outcome:
-    y = result_spec(resized(x.shape, *settings), x.dtype.newbyteorder("="), out)
+    y = result_spec(resized(x.shape, settings.axis, settings.size), x.dtype.newbyteorder("="), out)
     return Outcome(y, ScatterAdd(*(_last(each, settings.axis) for each in (x, indices.broadcast(x.shape), y))))
 
 
@@ -69,7 +70,9 @@ def _single_or_double(call: Call) -> str | None:
 
 
 GATHER = Op("gather", ("x", "indices"), _gather_rule, check_values=_check_indices, contracts=True, public=False)
-SCATTER_ADD = Op("scatter_add", ("x", "indices"), _scatter_rule, contracts=True, public=False)
+SCATTER_ADD = Op(
+    "scatter_add", ("x", "indices"), _scatter_rule, check_values=_check_indices, contracts=True, public=False
+)
 CUMSUM = Op("cumsum", ("x",), _scan_rule, public=False)
 for _op, _name, _dtypes in (
     (GATHER, "prepare_gather", _fills_lanes),

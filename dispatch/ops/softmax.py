@@ -47,6 +47,11 @@ def _cross_entropy_rule(logits: Spec, labels: Spec, out: Spec | None, settings: 
     return Outcome(loss, CrossEntropy(classes_last, dtype, settings.ignore_index, settings.reduction))
 
 
+def _labels_rule(logits: Spec, labels: Spec, out: Spec | None, settings: CrossEntropySettings) -> Outcome:
+    problem = _cross_entropy_rule(logits, labels, None, settings).problem
+    return Outcome(result_spec(labels.shape, np.dtype(np.int64), out), problem)
+
+
 def check_labels(call: Call, logits: np.ndarray, labels: np.ndarray) -> None:
     classes, ignored = call.problem.logits.shape[-1], call.problem.ignore_index
     if call.device == "cuda":  # CuPy cannot compare a narrow int with a number outside its range
@@ -64,3 +69,7 @@ for _op in (SOFTMAX, LOG_SOFTMAX):
 
 CROSS_ENTROPY = Op("cross_entropy", ("logits", "labels"), _cross_entropy_rule, check_values=check_labels)
 CROSS_ENTROPY.add_tuned("simd", softmax.prepare_cross_entropy, requires=(has_elements,))
+# A gradient reads its labels through this, since the loss and its check are dropped if nothing reads them.
+CHECKED_LABELS = Op(
+    "check_labels", CROSS_ENTROPY.arrays, _labels_rule, check_values=check_labels, contracts=True, public=False
+)

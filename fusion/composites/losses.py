@@ -6,8 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from numkern.dispatch.ops.rules import axis_of, broadcasts_to, check_choice, promote
-from numkern.dispatch.ops.softmax import CROSS_ENTROPY, LOG_SOFTMAX, CrossEntropySettings, SoftmaxSettings, check_labels
-from numkern.dispatch.registry import Call, Op, Outcome
+from numkern.dispatch.ops.softmax import (
+    CHECKED_LABELS,
+    CROSS_ENTROPY,
+    LOG_SOFTMAX,
+    CrossEntropySettings,
+    SoftmaxSettings,
+)
+from numkern.dispatch.registry import Op, Outcome
 from numkern.fusion.composites.composite import Array, AsGiven, body_of, composite, picked
 from numkern.fusion.gradients.rules import apply
 from numkern.kernels.core.specs import Spec
@@ -49,14 +55,8 @@ def _weighted_rule(
     return CROSS_ENTROPY.rule(logits, labels, out, settings.plain)
 
 
-def _check_classes(call: Call, logits: np.ndarray, labels: np.ndarray, weight: np.ndarray | None) -> None:
-    if labels.shape != logits.shape:
-        check_labels(call, logits, labels)
-
-
-WEIGHTED = Op(
-    "cross_entropy", ("logits", "labels", "weight"), _weighted_rule, check_values=_check_classes, public=False
-)
+# Its body checks the labels, so that its gradient does too.
+WEIGHTED = Op("cross_entropy", ("logits", "labels", "weight"), _weighted_rule, verdicts=(ValueError,), public=False)
 
 
 @body_of(WEIGHTED, differentiable=True)
@@ -70,7 +70,7 @@ def _weighted(logits: Array, labels: AsGiven, weight: Array, settings: WeightedS
         shares = shares * (1 - smoothing) + smoothing / classes if smoothing else shares
         losses = -(np.where((shares == 0) & (logs == -np.inf), 0, logs) * shares * weights).sum(axis)
         return losses if reduction == "none" else getattr(losses, reduction)()
-    labels = np.expand_dims(labels.astype(np.int64), axis)
+    labels = np.expand_dims(apply(CHECKED_LABELS, (logits, labels), settings.plain), axis)
     counted = labels != ignore_index
     logs = apply(LOG_SOFTMAX, [np.where(counted, logits, 0)], softmax)  # an ignored row may hold anything
     own = (

@@ -4,7 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from numkern.dispatch.ops.softmax import CROSS_ENTROPY, LOG_SOFTMAX, SOFTMAX, CrossEntropySettings, SoftmaxSettings
+from numkern.dispatch.ops.softmax import (
+    CHECKED_LABELS,
+    CROSS_ENTROPY,
+    LOG_SOFTMAX,
+    SOFTMAX,
+    CrossEntropySettings,
+    SoftmaxSettings,
+)
 from numkern.fusion.composites.composite import Array, AsGiven, body_of, picked
 from numkern.fusion.gradients.rules import Forward, apply, gradient_of, wide
 from numkern.fusion.tracing.tracer import Tracer
@@ -45,6 +52,11 @@ def _cross_entropy(logits: Array, labels: AsGiven, settings: CrossEntropySetting
     return losses.sum() / counted.sum(dtype=losses.dtype) if settings.reduction == "mean" else losses.sum()
 
 
+@body_of(CHECKED_LABELS)
+def _checked_labels(logits: AsGiven, labels: AsGiven, settings: CrossEntropySettings) -> Array:
+    return labels.astype(np.int64)
+
+
 def _total(array: Array, axis: int) -> Array:
     return array.sum(axis if array.ndim else None, keepdims=True)
 
@@ -75,7 +87,7 @@ def _log_softmax_gradient(f: Forward) -> list[Any]:
 def _cross_entropy_gradient(f: Forward) -> list[Any]:
     (logits, labels), (axis, ignore_index, reduction), dloss = f.inputs, f.settings, wide(f.dy)
     axis %= logits.ndim
-    labels = labels.astype(np.int64)
+    labels = apply(CHECKED_LABELS, f.inputs, f.settings)
     counted = labels != ignore_index
     weights = np.broadcast_to(dloss / counted.sum(dtype=dloss.dtype) if reduction == "mean" else dloss, labels.shape)
     with logits.tracing.device.selected():

@@ -96,8 +96,9 @@ def _scatter_add(f: Forward) -> list[Any]:
 
 @gradient_of(GATHER)
 def _gather(f: Forward) -> list[Any]:
-    (x, indices), axis = f.inputs, f.settings.axis
-    return [apply(SCATTER_ADD, (wide(f.dy), indices), ScatterSettings(axis, x.shape[axis])), None]
+    """It checks the indices too, since the gather is dropped if nothing reads it."""
+    (x, indices), (axis, checked) = f.inputs, f.settings
+    return [apply(SCATTER_ADD, (wide(f.dy), indices), ScatterSettings(axis, x.shape[axis], checked)), None]
 
 
 @gradient_of(CUMSUM)
