@@ -150,12 +150,13 @@ class Placement:
 
     def _claim(self, value: Value, home: Home) -> bool:
         """Have the step behind a value write it there, if it can."""
-        node = value.node
-        if node.op is views.TRANSPOSE:
-            return self._claim(node.input(0), home._replace(spec=home.spec.pick(np.argsort(node.settings))))
-        if node.op is views.RESHAPE:
-            spec = views.reshaped(home.spec, node.input(0).shape)
-            return spec is not None and self._claim(node.input(0), home._replace(spec=spec))
+        while (node := value.node).op in (views.TRANSPOSE, views.RESHAPE):
+            value = node.input(0)
+            is_transpose = node.op is views.TRANSPOSE
+            spec = home.spec.pick(np.argsort(node.settings)) if is_transpose else views.reshaped(home.spec, value.shape)
+            if spec is None:
+                return False
+            home = home._replace(spec=spec)
         if not isinstance(node.op, Op) or value in self.homes or value.dtype != home.spec.dtype:
             return False
         # Of an op's further results, statistics and weight gradients lie the same whatever the inputs do.

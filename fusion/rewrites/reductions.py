@@ -30,6 +30,10 @@ def _long_axes(shape: Shape) -> list[int]:
     return [axis for axis, size in enumerate(shape) if size != 1]
 
 
+def _long_from_end(shape: Shape) -> list[int]:
+    return [axis - len(shape) for axis in _long_axes(shape)]
+
+
 def _squeezed(shape: Shape) -> list[int]:
     return [size for size in shape if size != 1]
 
@@ -40,18 +44,25 @@ def _is_transparent(node: Node) -> bool:
 
 def _origin(value: Value) -> tuple[Value, list[int]]:
     """What a value is a transparent view of, and the value's axes, from the end, that have the long axes of that."""
-    if not _is_transparent(node := value.node):
-        return value, [axis - len(value.shape) for axis in _long_axes(value.shape)]
-    origin, axes = _origin(node.input(0))
-    if node.op is views.RESHAPE:
-        before, after = ([axis - len(each.shape) for axis in _long_axes(each.shape)] for each in (node.input(0), value))
-        axes = [after[before.index(axis)] for axis in axes]
-    return origin, axes
+    passed = []
+    while _is_transparent(value.node):
+        passed.append(value.node)
+        value = value.node.input(0)
+    axes = _long_from_end(value.shape)
+    for node in reversed(passed):
+        if node.op is views.RESHAPE:
+            before, after = _long_from_end(node.input(0).shape), _long_from_end(node.result.shape)
+            axes = [after[before.index(axis)] for axis in axes]
+    return value, axes
 
 
 def _readers(graph: Graph, value: Value) -> Iterator[Node]:
-    for reader in graph.readers(value):
-        yield from _readers(graph, reader.result) if _is_transparent(reader) else (reader,)
+    pending = list(graph.readers(value))[::-1]
+    while pending:
+        if _is_transparent(reader := pending.pop()):
+            pending += list(graph.readers(reader.result))[::-1]
+        else:
+            yield reader
 
 
 class _Group:
