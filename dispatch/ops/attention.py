@@ -16,6 +16,14 @@ class AttentionSettings(NamedTuple):
     scale: float | None
 
 
+class FormulaSettings(NamedTuple):
+    """softmax(where(mask, scale * q @ k.mT, hidden) + added) @ v, with that formula's own NaN."""
+
+    scale: float
+    hidden: float
+    clears_nan: bool  # in the weights
+
+
 def _heads(shape: tuple[int, ...]) -> int:
     return shape[-3] if len(shape) > 2 else 1
 
@@ -61,8 +69,19 @@ def _rule(
     arrays: list[Any] = [
         each and _in_groups(each, stack, members) for each in (q, k, v, mask and mask.broadcast(scores), y, statistics)
     ]
-    problem = Attention._make([*arrays[:5], settings.causal, scale, arrays[5], ()])
+    q, k, v, mask, grouped_y, grouped_statistics = arrays
+    problem = Attention(q, k, v, mask, grouped_y, settings.causal, scale, grouped_statistics)
     return Outcome(y, problem, None, (statistics,) * 2 * saves)
+
+
+def _formula_rule(
+    q: Spec, k: Spec, v: Spec, mask: Spec | None, added: Spec | None, out: Spec | None, settings: FormulaSettings
+) -> Outcome:
+    plain = AttentionSettings(False, settings.scale)
+    outcome, lost = _rule(q, k, v, mask, out, plain), 0.0 if settings.clears_nan else math.nan
+    added = added and _rule(q, k, v, added, out, plain).problem.mask
+    problem = outcome.problem._replace(hidden=settings.hidden, added=added, empty_row=lost, invalid_row=lost)
+    return Outcome(outcome.result, problem)
 
 
 def _grad_rule(
@@ -94,6 +113,7 @@ def _grad_rule(
 
 ATTENTION = Op("attention", ("q", "k", "v", "mask"), _rule)
 SAVING[ATTENTION] = ATTENTION.fused(ATTENTION.arrays, functools.partial(_rule, saves=True), bundle=tuple, rigid_from=1)
+ATTENTION_FORMULA = ATTENTION.fused((*ATTENTION.arrays, "added"), _formula_rule)
 ATTENTION_GRAD = Op(
     "attention_grad",
     ("dy", "y", "peaks", "shares", *ATTENTION.arrays),
@@ -102,5 +122,6 @@ ATTENTION_GRAD = Op(
     out_for_each=True,
     public=False,
 )
-for _op, _kernel in ((ATTENTION, forward), (SAVING[ATTENTION], forward), (ATTENTION_GRAD, backward)):
-    _op.add_tuned("simd", _kernel.prepare, requires=(has_elements,))
+for _op in (ATTENTION, SAVING[ATTENTION], ATTENTION_FORMULA):
+    _op.add_tuned("simd", forward.prepare, requires=(has_elements,))
+ATTENTION_GRAD.add_tuned("simd", backward.prepare, requires=(has_elements,))

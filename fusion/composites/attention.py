@@ -6,7 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numkern.dispatch.ops.attention import ATTENTION, ATTENTION_GRAD, AttentionSettings, stack_of
+from numkern.dispatch.ops.attention import (
+    ATTENTION,
+    ATTENTION_FORMULA,
+    ATTENTION_GRAD,
+    AttentionSettings,
+    FormulaSettings,
+    stack_of,
+)
+from numkern.dispatch.ops.softmax import SOFTMAX, SoftmaxSettings
 from numkern.dispatch.registry import SAVING
 from numkern.fusion.composites.composite import Array, AsGiven, body_of
 from numkern.fusion.gradients.rules import Forward, apply, gradient_of, wide, with_saved
@@ -30,14 +38,18 @@ def _for_each_head(q: Array, k: Array, v: Array) -> list[Array]:
     return [np.broadcast_to(x, (*stack, *x.shape[-2:])) for x in (q, k, v)]
 
 
-def _chunks(q: Array, k: Array, mask: Array, settings: AttentionSettings) -> Iterator[_Chunk]:
+def _masked(scores: Array, mask: Array, rows: tuple[Any, ...], hidden: float) -> Array:
+    if mask is None:
+        return scores
+    part = mask[rows] if mask.ndim > 1 and mask.shape[-2] > 1 else mask
+    return np.where(part, scores, hidden) if mask.dtype == bool else scores + part.astype(scores.dtype)
+
+
+def _chunks(q: Array, k: Array, mask: Array, settings: AttentionSettings, hidden: float = -np.inf) -> Iterator[_Chunk]:
     queries, keys = q.shape[-2], k.shape[-2]
     for first in range(0, max(queries, 1), _CHUNK):
         rows = (..., slice(first, first + _CHUNK), slice(None))
-        scores = (q[rows] * _scale(q, settings)) @ k.mT
-        if mask is not None:
-            part = mask[rows] if mask.ndim > 1 and mask.shape[-2] > 1 else mask
-            scores = np.where(part, scores, -np.inf) if mask.dtype == bool else scores + part.astype(q.dtype)
+        scores = _masked((q[rows] * _scale(q, settings)) @ k.mT, mask, rows, hidden)
         if settings.causal:
             scores = np.where(
                 positions(q, keys, 0, np.int32) <= positions(q, queries, 1, np.int32)[rows], scores, -np.inf
@@ -66,6 +78,15 @@ def _saving(q: Array, k: Array, v: Array, mask: AsGiven, settings: AttentionSett
 @body_of(ATTENTION)
 def _attention(q: Array, k: Array, v: Array, mask: AsGiven, settings: AttentionSettings) -> Array:
     return _saving(q, k, v, mask, settings)[0]
+
+
+@body_of(ATTENTION_FORMULA)
+def _formula(q: Array, k: Array, v: Array, mask: AsGiven, added: AsGiven, settings: FormulaSettings) -> Array:
+    (q, k, v), results = _for_each_head(q, k, v), []
+    for rows, scores in _chunks(q, k, mask, AttentionSettings(False, settings.scale), settings.hidden):
+        weights = apply(SOFTMAX, [_masked(scores, added, rows, settings.hidden)], SoftmaxSettings(-1))
+        results.append((np.where(np.isnan(weights), 0, weights) if settings.clears_nan else weights) @ v)
+    return _joined(results)
 
 
 def _through_softmax(chunk: _Chunk, dy: Array, y: Array, peaks: Array, shares: Array, v: Array) -> tuple[Array, Array]:

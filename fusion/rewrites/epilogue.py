@@ -105,6 +105,7 @@ def merge_batch_norm(node: Node, graph: Graph) -> Replacement | None:
         return None
     (eps, mode, layout), name, bias = node.settings, product.op.name, product.bias
     need(mode == "spatial", "its statistics are per activation")
+    need(eps > 0, "with no eps a variance of 0 gives an infinite gain, whose terms would add up to NaN")
     need(product.channel == (layout.index("C") if layout else 1), f"its channels are not those of the {name}")
     need(not product.residual and not product.norm, f"the {name} already has a residual or a batch norm")
     need(not bias or bias.shape == node.input(1).shape, "the bias does not have one value for each channel")

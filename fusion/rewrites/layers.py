@@ -1,21 +1,17 @@
 """Finds layers in the small graphs that exporters write for them, and that people write in NumPy."""
 
-import functools
 import math
 
 import numpy as np
 
 from numkern.dispatch.fused.reductions import MAX, SUM
-from numkern.dispatch.ops.attention import ATTENTION, AttentionSettings
-from numkern.dispatch.ops.gemm import GEMM, GemmSettings
-from numkern.dispatch.ops.rules import broadcasts_to
 from numkern.dispatch.ops.sample_norm import LAYER_NORM, RMS_NORM, AxisSettings
 from numkern.dispatch.ops.softmax import LOG_SOFTMAX, SOFTMAX, SoftmaxSettings
 from numkern.fusion.graph import operations, views
 from numkern.fusion.graph.calls import activated
 from numkern.fusion.graph.graph import Graph
-from numkern.fusion.graph.nodes import Node, Value, constant
-from numkern.fusion.rewrites.engine import Replacement, need, need_free, need_sole_reader, rewrite
+from numkern.fusion.graph.nodes import Node, Value
+from numkern.fusion.rewrites.engine import Replacement, need, need_sole_reader, rewrite
 from numkern.fusion.rewrites.matching import (
     Reduction,
     factors_of,
@@ -23,16 +19,12 @@ from numkern.fusion.rewrites.matching import (
     kept_mean,
     kept_reduction,
     multiple_in,
-    number_in,
     operands,
     plus_number,
     squared,
 )
-from numkern.fusion.rewrites.terms import terms_of
 
-_FEWEST_QUERIES = 8  # attention's kernel has a query in each lane
 _SHORTEST_ROW = 16  # map-reduce takes shorter ones across the lanes
-_HIDING = -1e30  # a score that any other added to it leaves as it is
 
 
 def _is_real_product(node: Node) -> bool:
@@ -162,74 +154,4 @@ def find_softmax(node: Node, graph: Graph) -> Replacement | None:
     }
 
 
-def _unscaled(value: Value, graph: Graph) -> tuple[Value, float]:
-    number, over, under = factors_of(value, graph, is_own=False)
-    return (over[0], number) if len(over) == 1 and not under and over[0].type == value.type else (value, 1)
-
-
-def _is_plain_product(value: Value) -> bool:
-    node = value.node
-    return (
-        node.op is GEMM
-        and node.settings == GemmSettings(None, 1, 0)
-        and [len(x.shape) > 1 for x in node.given] == [True] * 2
-    )
-
-
-def _unmasked(scores: Value, graph: Graph, depth: int = 3) -> tuple[Value, float, list[Value]] | None:
-    """The product of the queries and the keys, its factor, and what is added to that."""
-    product, factor = _unscaled(scores, graph)
-    if not graph.is_read_once(scores) or not graph.is_read_once(product):
-        return None
-    if _is_plain_product(product):
-        return product, factor, []
-    terms, given = terms_of(scores.node), operands(scores, "where")
-    for own, other in (terms, terms[::-1]) if terms and depth else ():
-        if (
-            own.factor == other.factor == 1
-            and own.value.type == scores.type
-            and (found := _unmasked(own.value, graph, depth - 1))
-        ):
-            return found[0], found[1], [*found[2], operations.astype(other.value, scores.dtype)]
-    for place in (1, 2) if given and depth else ():
-        hidden = number_in(given[3 - place])
-        if (
-            hidden is not None
-            and hidden <= _HIDING
-            and given[place].type == scores.type
-            and (found := _unmasked(given[place], graph, depth - 1))
-        ):
-            choices = [constant(np.array(each, scores.dtype)) for each in (0, hidden)][:: 3 - 2 * place]
-            return found[0], found[1], [*found[2], operations.where(given[0], *choices)]
-    return None
-
-
-@rewrite("fusion", "layers")
-def find_attention(node: Node, graph: Graph) -> Replacement | None:
-    if not _is_plain_product(node.result):
-        return None
-    weights, v = node.given
-    # PyTorch's exporter turns the NaN of a row that is masked whole into zeros.
-    if (given := operands(weights, "where")) and given[1].number == 0 and operands(given[0], "isnan") == [given[2]]:
-        need(graph.is_read_once(weights) and len(graph.readers(given[2])) == 2, "the weights are needed elsewhere too")
-        weights = given[2]
-    elif weights.node.op is SOFTMAX:
-        need_sole_reader(graph, weights)
-    is_softmax = weights.node.op is SOFTMAX and weights.node.settings.axis in (-1, len(weights.shape) - 1)
-    if not (found := is_softmax and _unmasked(weights.node.input(0), graph)):
-        return None
-    product, factor, masks = found
-    (q, first), (keys, second) = (_unscaled(each, graph) for each in product.node.given)
-    need_free(graph, product.node)
-    need(q.shape[-2] >= _FEWEST_QUERIES, "there are few queries")
-    need(q.dtype == keys.dtype == v.dtype and q.dtype.kind == "f", "q, k and v differ in dtype")
-    need(
-        all(broadcasts_to(each.shape, product.shape) for each in masks) and math.isfinite(factor),
-        "the mask is larger than the scores",
-    )
-    mask = functools.reduce(functools.partial(operations.ufunc, np.add), masks) if masks else None
-    inputs = q, views.transpose_as(np.swapaxes, keys, -1, -2), v, mask
-    return {node.result: operations.call(ATTENTION, inputs, AttentionSettings(False, factor * first * second)).result}
-
-
-REWRITES = (find_activation, find_norm, merge_scale_and_shift, find_softmax, find_attention)
+REWRITES = (find_activation, find_norm, merge_scale_and_shift, find_softmax)

@@ -12,6 +12,7 @@ from numkern.fusion.graph.nodes import CONSTANT, Node, Value
 from numkern.fusion.graph.views import IDENTITY, STOP_GRADIENT
 from numkern.fusion.planning import layout, memory
 from numkern.fusion.rewrites import (
+    attention,
     batch_norm,
     chains,
     custom,
@@ -60,7 +61,7 @@ def _compiled(graph: Graph, specs: Sequence[Spec], in_any_order: int) -> Program
             rewriter.sweep([rewrite])
         graph.kept = _for_user_kernels(graph, specs)
     rewriter.repeat([inlining.inline_composite, *simplify.FOLDING, *simplify.SHORTCUTS])
-    rewriter.repeat(layers.REWRITES)
+    rewriter.repeat([*layers.REWRITES, attention.find_attention])
     rewriter.repeat([*gradient_chain.REWRITES, *epilogue.REWRITES, *batch_norm.REWRITES])
     rewriter.sweep([frozen.fold_batch_norm])
     rewriter.sweep([frozen.pack_weights])

@@ -36,8 +36,8 @@ from numkern.kernels.core.loops import Loop, merged
 from numkern.kernels.core.specs import Spec
 from numkern.kernels.runtime.cpu.scratch import Layout, Region, floats_at, table_at
 
-Q, K, V, MASK, Y, STATISTICS, DY, DQ, DK, DV = range(10)
-_NO_MASK, _CHOOSING, _ADDED = range(3)
+Q, K, V, MASK, Y, STATISTICS, ADDED, DY, DQ, DK, DV = range(11)
+_NO_MASK, _CHOOSING, _ADDING = range(3)
 _MOST_KEYS = 16 * TILE_ROWS
 
 
@@ -52,6 +52,7 @@ class Plan(NamedTuple):
     block: int  # keys
     causal: bool
     masking: int
+    hidden: float
     scale: float
     ramp: Table  # 0, 1, 2 and so on
     panel_rows: Table  # the same, times a panel's width
@@ -150,9 +151,10 @@ def product(
     multiply(a, rows, Panel(b, panel_width(b), depth, columns), c, plan.panel_rows, add, table_at(scratch, plan.queue))
 
 
-@inline
-def _apply_mask(plan: Plan, scratch: Floats, mask: Bytes, at: Place, scores: Floats) -> None:
-    width, given = panel_width(scores), rows_of(plan, MASK, mask, at.head, at.query)
+@routine
+def apply_mask(plan: Plan, scratch: Floats, array: int, mask: Bytes, at: Place, scores: Floats) -> None:
+    width, given = panel_width(scores), rows_of(plan, array, mask, at.head, at.query)
+    chooses, hidden = array == MASK and plan.masking == _CHOOSING, splat(plan.hidden, scores)
     given, turned = shifted(given, at.key * given.column), floats_at(scratch, plan.mask)
     is_shared = given.row == 0  # among the queries, as for padded keys
     if is_shared or given.storage != NATIVE:  # only rows are converted in vectors
@@ -166,7 +168,7 @@ def _apply_mask(plan: Plan, scratch: Floats, mask: Bytes, at: Place, scores: Flo
             i = key * width + lane
             term = splat(turned[plan.block * width + key], scores) if is_shared else load(turned + i, at.queries - lane)
             old = load(scores + i)
-            store(scores + i, old + term if plan.masking == _ADDED else where(term != 0.0, old, -math.inf))
+            store(scores + i, where(term != 0.0, old, hidden) if chooses else old + term)
 
 
 @routine
@@ -174,7 +176,7 @@ def score(plan: Plan, scratch: Floats, mask: Bytes, at: Place, queries: Floats, 
     width, keys = panel_width(scores), Gathered(floats_at(scratch, plan.k), plan.key_rows, plan.ramp)
     product(plan, scratch, keys, at.keys, queries, plan.features, at.queries, scores, False)
     if plan.masking != _NO_MASK:
-        _apply_mask(plan, scratch, mask, at, scores)
+        apply_mask(plan, scratch, MASK, mask, at, scores)
     if plan.causal:
         for key in range(max(at.query + 1 - at.key, 0), at.keys):
             earlier = min(at.key + key - at.query, at.queries)
@@ -189,7 +191,7 @@ def width_for(dtype: np.dtype) -> int:
 
 
 def plan_for(problem: Attention, dtype: np.dtype, chunk: int, scratch: Layout) -> Plan:
-    specs: Sequence[Spec | None] = (*problem[:5], problem.statistics, *problem.gradients)
+    specs: Sequence[Spec | None] = (*problem[:5], problem.statistics, problem.added, *problem.gradients)
     *stack, queries, values = problem.y.shape
     (keys, features), width = problem.k.shape[-2:], width_for(dtype)
     loops = merged(
@@ -199,7 +201,7 @@ def plan_for(problem: Attention, dtype: np.dtype, chunk: int, scratch: Layout) -
         [(storage_of(each.dtype, dtype), *each.strides[-2:]) if each else (NATIVE, 0, 0) for each in specs]
     )
     chunk, block = round_up(even_part(queries, chunk), width), round_up(even_part(keys, _MOST_KEYS), TILE_ROWS)
-    masking = _NO_MASK if not problem.mask else _CHOOSING if problem.mask.dtype == bool else _ADDED
+    masking = _NO_MASK if not problem.mask else _CHOOSING if problem.mask.dtype == bool else _ADDING
     ramp = np.arange(max(features, values, block))
     sizes, tables = (
         (queries, keys, features, values, chunk, block),
@@ -207,7 +209,8 @@ def plan_for(problem: Attention, dtype: np.dtype, chunk: int, scratch: Layout) -
     )
     q, k, v, mask = map(scratch.floats, (chunk * features, block * features, block * values, 2 * block * width))
     queue = scratch.table(QUEUE_LENGTH)
-    return Plan(walk_of(loops), arrays, *sizes, problem.causal, masking, problem.scale, *tables, queue, q, k, v, mask)
+    settings = problem.causal, masking, problem.hidden, problem.scale
+    return Plan(walk_of(loops), arrays, *sizes, *settings, *tables, queue, q, k, v, mask)
 
 
 def cycles_of(plan: Plan, products: int) -> float:

@@ -1,13 +1,15 @@
 """The forward pass. A task takes a chunk of one head's queries through all the keys."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numkern.kernels.attention import blocks
 from numkern.kernels.attention.blocks import (
+    ADDED,
     STATISTICS,
     Place,
     Y,
+    apply_mask,
     keys_seen,
     panel_width,
     product,
@@ -36,6 +38,9 @@ _CHUNK = 256
 class Plan(NamedTuple):
     common: blocks.Plan
     saves: bool
+    adds: bool
+    empty_row: float
+    invalid_row: float
     scores: Region
     sums: Region  # of the weighted values, in panels
     peaks: Region
@@ -46,6 +51,12 @@ class Plan(NamedTuple):
 def _finite(peak: Vector) -> Vector:
     """A query that has met only masked keys must get weights of 0, not NaN."""
     return where(peak == -math.inf, 0.0, peak)
+
+
+@inline
+def _without_nan(weight: Vector) -> Vector:
+    """Only the total keeps a NaN, so that the end of the row can decide what becomes of it."""
+    return where(weight > 0.0, weight, 0.0)
 
 
 @inline
@@ -67,12 +78,12 @@ def _weigh(scores: Floats, keys: int, peaks: Floats, totals: Floats, sums: Float
     base, total = _finite(peak), splat(0.0, scores)
     for i in range(0, keys * width, width):
         weight = exp_of_negative(load(scores + i) - base)
-        store(scores + i, weight)
+        store(scores + i, _without_nan(weight))
         total += weight
     fading = exp_of_negative(old - base)
     store(totals, load(totals) * fading + total)
     if any_lane(peak > old):
-        _scale_lanes(sums, values, fading)
+        _scale_lanes(sums, values, _without_nan(fading))
 
 
 @Kernel
@@ -87,6 +98,7 @@ def _attend(
     k: Bytes,
     v: Bytes,
     mask: Bytes,
+    added: Bytes,
 ) -> None:
     plan, width = own.common, panel_width(scratch)
     scores, sums = floats_at(scratch, own.scores), floats_at(scratch, own.sums)
@@ -113,6 +125,8 @@ def _attend(
                 if keys > 0:
                     at = Place(head, first + i, queries, key, keys)
                     score(plan, scratch, mask, at, floats_at(scratch, plan.q) + i * plan.features, scores)
+                    if own.adds:
+                        apply_mask(plan, scratch, ADDED, added, at, scores)
                     for j in range(0, queries, lanes(scratch)):
                         _weigh(
                             scores + j, keys, peaks + (i + j), totals + (i + j), panel + j, plan.values if key else 0
@@ -120,7 +134,8 @@ def _attend(
                     product(plan, scratch, values, plan.values, scores, keys, queries, panel, key > 0)
         for i in range(0, count, lanes(scratch)):
             total = load(totals + i)
-            share = where(total == 0.0, 0.0, 1.0 / total)
+            lost = where(total == 0.0, splat(own.empty_row, total), own.invalid_row)
+            share = where(total > 0.0, 1.0 / total, lost)
             _scale_lanes(sums + (i - i % width) * plan.values + i % width, plan.values, share)
             store(totals + i, share)
             store(peaks + i, _finite(load(peaks + i)))
@@ -135,11 +150,13 @@ def prepare(problem: Attention, threads: int) -> Prepared:
     scratch, heads, queries = Layout(dtype), math.prod(problem.y.shape[:-2]), problem.y.shape[-2]
     common = blocks.plan_for(problem, dtype, min(_CHUNK, max(heads * queries // (4 * threads), 32)), scratch)
     sizes = (common.block * blocks.width_for(dtype), common.chunk * common.values, common.chunk, common.chunk)
-    plan, tasks = (
-        Plan(common, bool(problem.statistics), *map(scratch.floats, sizes)),
-        heads * ceil_div(queries, common.chunk),
-    )
+    options = bool(problem.statistics), bool(problem.added), problem.empty_row, problem.invalid_row
+    plan, tasks = Plan(common, *options, *map(scratch.floats, sizes)), heads * ceil_div(queries, common.chunk)
     job = Job(
         _attend, dtype, plan, tasks=tasks, cycles=blocks.cycles_of(common, 1), threads=threads, scratch=scratch.size
     )
-    return Prepared(job if problem.statistics else lambda y, *inputs: job(y, None, None, *inputs), job.nbytes)
+
+    def run(y: Any, q: Any, k: Any, v: Any, mask: Any, added: Any = None) -> None:
+        job(y, None, None, q, k, v, mask, added)
+
+    return Prepared((lambda *arrays: job(*arrays, None)) if problem.statistics else run, job.nbytes)
