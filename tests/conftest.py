@@ -1,13 +1,17 @@
 import os
 import shutil
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
 from support import ROOT
 from support.sampling import left_out
 
+from numkern.benchmarks import peers
 from numkern.dispatch.registry import OPS, Op
 from numkern.fusion.rewrites import custom
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads it at its import
 
 # A first example may have to compile its kernel, so time limits would only make the tests flaky.
 settings.register_profile(
@@ -44,3 +48,18 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=[item for item in items if item in skipped])
         items[:] = [item for item in items if item not in skipped]
     items.sort(key=lambda item: item.path.name != "test_targets.py")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """A run that passes has not checked what it skipped, so it ends by naming that."""
+    reasons = Counter(
+        report.longrepr[2].removeprefix("Skipped: ") for report in terminalreporter.stats.get("skipped", [])
+    )
+    lines = [f"{count} skipped: {reason}" for reason, count in reasons.most_common()]
+    if missing := [name for name in peers.NAMES if name not in peers.installed()]:
+        lines.append(f"No benchmark was compared with {', '.join(missing)}: not installed. .ci/run installs them.")
+    if not os.environ.get("EXHAUSTIVE"):
+        lines.append("The slow tests were left out, and the large tables were sampled. make test-all runs them all.")
+    if lines:
+        terminalreporter.section("not checked")
+        terminalreporter.write_line("\n".join(lines))

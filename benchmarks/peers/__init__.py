@@ -137,6 +137,7 @@ _PEERS = {
     "NumPy": Peer(("numpy",), numpy_run, tiny=tiny.numpy_run),
     "NumPy loop": Peer(("numpy",), sparse.loop_run),
 }
+NAMES = tuple(_PEERS)
 
 
 def installed() -> dict[str, str]:

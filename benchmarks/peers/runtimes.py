@@ -1,5 +1,6 @@
 """An ONNX model in ONNX Runtime and in OpenVINO, in float32. It is a path or bytes, and a run gives all its outputs."""
 
+import os
 import sys
 from typing import Any
 
@@ -8,6 +9,7 @@ from numkern.dispatch.options import current
 
 
 def onnx_runtime_run(model: Any, feeds: dict[str, Any]) -> Run:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read at the import
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
