@@ -15,8 +15,11 @@ from unittest import mock
 import numpy as np
 
 import numkern as nk
+import numkern.ndimage
+import numkern.onnx
 from numkern.cli import main as cli
 from numkern.dispatch.registry import FIXED_TAGS, OPS, OTHER_TAGS
+from support.pickled import result_tuples
 
 _COMMANDS = ["info", "bench conv-tiny --list", "bench conv-tiny --rounds 1", "bench --startup", "bench --memory"]
 _PEERS = {"versions", "peer_seconds", "times_faster", "peak_bytes", "startup_seconds"}  # keyed by what is installed
@@ -30,30 +33,22 @@ def _parameters(function):
 
 
 def signatures():
-    modules = {"numkern": nk, "numkern.linalg": nk.linalg}
+    modules = {module.__name__: module for module in (nk, nk.linalg, nk.ndimage, nk.onnx, nk.onnx.backend)}
     public = {
         f"{prefix}.{name}": getattr(module, name) for prefix, module in modules.items() for name in module.__all__
     }
+    methods = {name: getattr(nk.onnx.Model, name) for name in ("__call__", "apply", "run", "save", "weights")}
+    public |= {f"numkern.onnx.Model.{name}": each for name, each in methods.items()}
     return {name: _parameters(each) if inspect.isfunction(each) else [] for name, each in public.items()}
 
 
 def fields():
     """Of the objects that public functions return."""
-    x, eye, gates = np.ones((2, 2, 2)), np.eye(2), np.ones((8, 2))
     with nk.options(require="reference"):
-        explanation = nk.explain(nk.fuse(lambda x: x * x + 1), x)
-        results = {
-            "conv_backward": nk.conv_backward(x, x, x[..., :1]),
-            "batch_norm_train": nk.batch_norm_train(x, eye[0], eye[0]),
-            "batch_norm_grad": nk.batch_norm_grad(x, x, *[eye[0]] * 3),
-            "lstm": nk.lstm(x, gates, gates),
-            "lstm_cell": nk.lstm_cell(eye, eye, eye, gates, gates),
-            "lstm_custom": nk.lstm_custom(x, gates, gates, None, lambda h, state, params: (0.0, state)),
-            "gru": nk.gru(x, gates[:6], gates[:6]),
-            **{name: getattr(nk.linalg, name)(eye) for name in ("qr", "svd", "eigh", "slogdet")},
-        }
+        explanation = nk.explain(nk.fuse(lambda x: x * x + 1), np.ones((2, 2, 2)))
     named = {"explanation": explanation, "step": explanation.steps[0], "rewrite": explanation.rewrites[0]}
-    return {name: list(each._fields) for name, each in results.items()} | {n: list(vars(v)) for n, v in named.items()}
+    tuples = result_tuples() | {"ValueInfo": nk.onnx.ValueInfo}
+    return {name: list(each._fields) for name, each in tuples.items()} | {n: list(vars(v)) for n, v in named.items()}
 
 
 def flags():

@@ -6,15 +6,17 @@ import pickle
 
 import numpy as np
 import pytest
-from support import ROOT, interface
-from support.pickled import FUNCTIONS, PUBLIC
+from support import ROOT, arrays_in, interface
+from support.pickled import FUNCTIONS, PUBLIC, result_tuples
+
+from numkern import onnx
 
 RELEASES = {path.stem: json.loads(path.read_text("utf-8")) for path in sorted(ROOT.glob("tests/released/*.json"))}
 each_release = pytest.mark.parametrize("release", RELEASES.values(), ids=RELEASES)
 
 
-def test_the_first_release_is_on_record():
-    assert "e36cc87" in RELEASES
+def test_the_releases_are_on_record():
+    assert {"e36cc87", "5583163"} <= RELEASES.keys() & PICKLES.keys()
 
 
 @each_release
@@ -50,12 +52,32 @@ def check_works_like(loaded, function):
     np.testing.assert_equal(loaded(X), function(X))
 
 
-@pytest.mark.parametrize("release", sorted({"e36cc87", *PICKLES}))
+def check_results(loaded):
+    now = result_tuples()
+    for name, result in loaded.items():
+        assert type(result) is type(now[name])
+        for stored, fresh in zip(arrays_in(result), arrays_in(now[name]), strict=True):
+            np.testing.assert_allclose(stored, fresh, atol=1e-12)
+
+
+def check_models(loaded):
+    product, bias = X @ [[1, 2], [3, 4]], np.array([5, 6])
+    np.testing.assert_equal(loaded["whole"](X), -(product + bias))
+    np.testing.assert_equal(loaded["inner"](X), product + bias)
+    np.testing.assert_equal(onnx.load(loaded["saved"])(X), -(product + 2 * bias))
+    assert loaded["inputs"] == loaded["whole"].inputs and set(loaded["whole"].weights) == {"w", "b"}
+
+
+@pytest.mark.parametrize("release", PICKLES)
 def test_pickles_load(release):
     for name, text in PICKLES[release].items():
         loaded = pickle.loads(text.encode("latin-1"))
         if name.startswith("numkern."):
             assert loaded is PUBLIC[name.removeprefix("numkern.")]
+        elif name == "results":
+            check_results(loaded)
+        elif name == "models":
+            check_models(loaded)
         else:
             check_works_like(loaded, FUNCTIONS[name])
 
@@ -70,5 +92,9 @@ def test_new_pickles_name_only_public_places(name):
             return super().find_class(module, name)
 
     loaded, _ = Noting(io.BytesIO(pickle.dumps((FUNCTIONS[name], PUBLIC)))).load()
-    assert {module for module in modules if module.startswith("numkern")} <= {"numkern", "numkern.linalg"}
+    assert {module for module in modules if module.startswith("numkern")} <= {
+        "numkern",
+        "numkern.linalg",
+        "numkern.ndimage",
+    }
     check_works_like(loaded, FUNCTIONS[name])
