@@ -38,7 +38,7 @@ from numkern.kernels.conv.cpu.schedule import (
     task_after,
     task_at,
 )
-from numkern.kernels.conv.cpu.winograd_blanks import note_blanks, note_lit
+from numkern.kernels.conv.cpu.winograd_blanks import clear_dark, note_blanks, note_lit
 from numkern.kernels.conv.cpu.winograd_blocking import NEAR_BYTES, Blocking, blocking_of
 from numkern.kernels.conv.cpu.winograd_few_tiles import Planes, multiply_few
 from numkern.kernels.conv.cpu.winograd_guard import FAILED, NEEDS_MENDING, Guard, plan_guard, settle
@@ -103,7 +103,7 @@ def _convolve(
 ) -> None:
     schedule, output = plan.weights.schedule, plan.output
     result, ahead = floats_at(scratch, plan.products.results_room), table_at(scratch, plan.ahead)
-    transformed, tilings = (-1, -1), plan.inputs.tilings
+    transformed, dark, tilings = (-1, -1), 0, plan.inputs.tilings
     if plan.pace:
         allow_streams(ahead, plan.pace)
     for index in tasks:
@@ -112,7 +112,7 @@ def _convolve(
         blocks = blocks_of(tilings, box)
         tiles = volume(tiles_of(tilings, blocks))
         if transformed != (task.group, task.box):
-            _transform_input(plan, x + offset(schedule.groups, task.group, X), box, blocks, scratch)
+            dark = _transform_input(plan, x + offset(schedule.groups, task.group, X), box, blocks, scratch)
             transformed = (task.group, task.box)
         for panel in range(task.first_panel, task.end_panel, plan.band):
             if is_interrupted(scratch):
@@ -130,7 +130,7 @@ def _convolve(
                 _multiply_few_tiles(plan, packed, band, tiles, scratch)
             else:
                 _multiply_planes(plan, w, packed, band, tiles, scratch)
-            if _has_results(plan, x, w, band, box, filters, scratch):
+            if _has_results(plan, x, w, band, box, filters, dark, scratch):
                 band_bias = bias + (offset(schedule.groups, task.group, BIAS) + first * output.bias.c)
                 write_box(output, result, by_value(plan.products.pitch), box, filters, band_bias, band_y, scratch)
             else:
@@ -139,7 +139,9 @@ def _convolve(
 
 
 @inline
-def _has_results(plan: Plan, x: Bytes, w: Bytes, band: Task, box: Box, filters: int, scratch: Floats) -> bool:
+def _has_results(
+    plan: Plan, x: Bytes, w: Bytes, band: Task, box: Box, filters: int, dark: int, scratch: Floats
+) -> bool:
     """Transforms the products back, and returns whether the guard lets the results pass."""
     weights, schedule, blocks = plan.weights, plan.weights.schedule, blocks_of(plan.inputs.tilings, box)
     if not transform_products(plan.products, blocks, filters, scratch):
@@ -147,6 +149,8 @@ def _has_results(plan: Plan, x: Bytes, w: Bytes, band: Task, box: Box, filters: 
     if cancels(plan.products, box, filters, probed(plan.probe, scratch), scratch):
         return False
     results, blanks = floats_at(scratch, plan.products.results_room), table_at(scratch, plan.blanks)
+    if dark:
+        clear_dark(blanks, plan.guard.pixels, box, results, plan.guard.filters)
     verdict = settle(plan.guard, tiles_of(plan.inputs.tilings, blocks), results, filters, blanks)
     if verdict == NEEDS_MENDING:
         x += offset(schedule.groups, band.group, X)
@@ -165,10 +169,10 @@ def _expect_inputs(plan: Plan, x: Bytes, task: Task, ahead: Table) -> None:
 
 
 @routine
-def _transform_input(plan: Plan, x: Bytes, box: Box, blocks: Box, scratch: Floats) -> None:
-    """Transforms a box of tiles, an image and a few channels at a time, and finds its blanks."""
+def _transform_input(plan: Plan, x: Bytes, box: Box, blocks: Box, scratch: Floats) -> int:
+    """Transforms a box of tiles, an image and a few channels at a time. Returns its number of windows of zeros."""
     inputs = plan.inputs
-    lit = table_at(scratch, plan.lit)
+    lit, dark = table_at(scratch, plan.lit), 0
     channels = plan.weights.channels
     slab, tiles = slab_of(inputs, blocks), tiles_of(inputs.tilings, blocks)
     for n in range(tiles.n.length):
@@ -177,8 +181,9 @@ def _transform_input(plan: Plan, x: Bytes, box: Box, blocks: Box, scratch: Float
             patch = transform_channels(inputs, x, blocks, n, first, count, n == first == 0, scratch)
             note_lit(patch, inputs.patch.pitch.w, count, slab, lit, first == 0)
         blanks = table_at(scratch, plan.blanks) + n * plan.guard.pixels.n
-        note_blanks(lit, slab, inputs.tilings, box, tiles, blanks, plan.guard.pixels)
+        dark += note_blanks(lit, slab, inputs.tilings, box, tiles, blanks, plan.guard.pixels)
     list_offsets(inputs.rows, tiles, table_at(scratch, plan.tile_rows))
+    return dark
 
 
 @routine

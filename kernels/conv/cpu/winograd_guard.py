@@ -51,6 +51,7 @@ class Guard(NamedTuple):
     pixels: Strides  # of the results, counted in pixels
     filters: int  # that a pixel has room for
     tile: Table  # the pixels of a tile, from its first
+    offsets: Table  # the same, in elements
     tile_size: int
     most_faint: float  # in one vector of filters of a tile
 
@@ -68,12 +69,12 @@ def plan_guard(tilings: Tilings, pixels: Strides, filters: int, dtype: np.dtype)
     steps = (np.arange(axis.outputs) * axis.dilation * pitch for axis, pitch in zip(tilings, pixels[2:], strict=True))
     tile = np.ravel(sum(np.ix_(*steps)))
     results = tile.size * VECTOR_BYTES // dtype.itemsize
-    return Guard(tilings, pixels, filters, tile, tile.size, most_faint=4 + results / 128)
+    return Guard(tilings, pixels, filters, tile, tile * filters, tile.size, most_faint=4 + results / 128)
 
 
 @routine
 def settle(guard: Guard, tiles: Box, results: Floats, filters: int, blanks: Table) -> int:
-    """Sets the `blanks` to 0, and the results that are only noise to NaN. Returns the verdict."""
+    """Sets the results that are only noise to NaN, and returns the verdict. The `blanks` are left out."""
     deep, high, pitch = guard.tilings.d, guard.tilings.h, guard.pixels
     verdict = TRUSTED
     for n in range(tiles.n.length):
@@ -93,11 +94,12 @@ def _settle_row(guard: Guard, results: Floats, tiles: int, blanks: Table) -> int
     for block in range(0, tiles * wide.outputs, wide.outputs * wide.dilation):
         for first in range(block, block + wide.dilation):
             tile = results + first * guard.filters
-            largest, least, has_blank = _range_of(guard, tile, blanks + first)
-            if has_blank or any_lane(least < _SUSPECT * largest):
+            largest, least = _range_of(guard, tile)
+            if any_lane(least < _SUSPECT * largest):
                 verdict = max(verdict, _settle_tile(guard, tile, largest, blanks + first))
+                before = splat(0.0, results)  # beside blanks, too few results are left to compare
+                continue
             # A spike may lie in all the windows of a small tile, and then only the next tile shows it.
-            largest = splat(0.0, results) if has_blank else largest
             low, high = where(largest < before, largest, before), where(largest > before, largest, before)
             if any_lane((low < _SUSPECT * high) & (low > 0.0)):
                 return FAILED
@@ -106,26 +108,23 @@ def _settle_row(guard: Guard, results: Floats, tiles: int, blanks: Table) -> int
 
 
 @inline
-def _range_of(guard: Guard, tile: Floats, blanks: Table) -> tuple[Vector, Vector, bool]:
-    """Returns the largest magnitudes, the least, and whether the tile has a blank."""
+def _range_of(guard: Guard, tile: Floats) -> tuple[Vector, Vector]:
+    """Returns the largest magnitudes and the least."""
     largest = least = abs(load(tile))
-    has_blank = blanks[0]
     for i in range(1, guard.tile_size):
-        size = abs(load(tile + guard.tile[i] * guard.filters))
+        size = abs(load(tile + guard.offsets[i]))
         largest = where(size > largest, size, largest)
         least = where(size < least, size, least)
-        has_blank |= blanks[guard.tile[i]]
-    return largest, least, has_blank != 0
+    return largest, least
 
 
 @inline
 def _settle_tile(guard: Guard, tile: Floats, largest: Vector, blanks: Table) -> int:
     faint, noise, verdict = splat(0.0, tile), _NOISE * epsilon(largest) * largest, TRUSTED
     for i in range(guard.tile_size):
-        place = tile + guard.tile[i] * guard.filters
         if blanks[guard.tile[i]]:
-            store(place, splat(0.0, tile))
             continue
+        place = tile + guard.offsets[i]
         size = abs(load(place))
         faint += where(size < _FAINT * largest, where(size < _VERY_FAINT * largest, splat(3.0, size), 1.0), 0.0)
         if any_lane(size < noise):
