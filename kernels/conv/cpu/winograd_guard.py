@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from numkern.kernels.blocks.cpu.boxes import Box, Strides
+from numkern.kernels.blocks.cpu.walk import round_up
 from numkern.kernels.compiler.simd import (
     VECTOR_BYTES,
     Floats,
@@ -51,7 +52,7 @@ class Guard(NamedTuple):
     pixels: Strides  # of the results, counted in pixels
     filters: int  # that a pixel has room for
     tile: Table  # the pixels of a tile, from its first
-    offsets: Table  # the same, in elements
+    offsets: Table  # the same in elements, repeated up to a multiple of four
     tile_size: int
     most_faint: float  # in one vector of filters of a tile
 
@@ -69,7 +70,15 @@ def plan_guard(tilings: Tilings, pixels: Strides, filters: int, dtype: np.dtype)
     steps = (np.arange(axis.outputs) * axis.dilation * pitch for axis, pitch in zip(tilings, pixels[2:], strict=True))
     tile = np.ravel(sum(np.ix_(*steps)))
     results = tile.size * VECTOR_BYTES // dtype.itemsize
-    return Guard(tilings, pixels, filters, tile, tile * filters, tile.size, most_faint=4 + results / 128)
+    return Guard(
+        tilings,
+        pixels,
+        filters,
+        tile,
+        np.resize(tile * filters, round_up(tile.size, 4)),
+        tile.size,
+        most_faint=4 + results / 128,
+    )
 
 
 @routine
@@ -100,7 +109,7 @@ def _settle_row(guard: Guard, results: Floats, tiles: int, blanks: Table) -> int
                 before = splat(0.0, results)  # beside blanks, too few results are left to compare
                 continue
             # A spike may lie in all the windows of a small tile, and then only the next tile shows it.
-            low, high = where(largest < before, largest, before), where(largest > before, largest, before)
+            low, high = _smaller(largest, before), _larger(largest, before)
             if any_lane((low < _SUSPECT * high) & (low > 0.0)):
                 return FAILED
             before = largest
@@ -110,12 +119,24 @@ def _settle_row(guard: Guard, results: Floats, tiles: int, blanks: Table) -> int
 @inline
 def _range_of(guard: Guard, tile: Floats) -> tuple[Vector, Vector]:
     """Returns the largest magnitudes and the least."""
-    largest = least = abs(load(tile))
-    for i in range(1, guard.tile_size):
-        size = abs(load(tile + guard.offsets[i]))
-        largest = where(size > largest, size, largest)
-        least = where(size < least, size, least)
+    largest, least = splat(0.0, tile), splat(math.inf, tile)
+    for i in range(0, guard.tile_size, 4):
+        at = guard.offsets + i
+        a, b, c, d = abs(load(tile + at[0])), abs(load(tile + at[1])), abs(load(tile + at[2])), abs(load(tile + at[3]))
+        largest = _larger(_larger(_larger(a, b), _larger(c, d)), largest)
+        least = _smaller(_smaller(_smaller(a, b), _smaller(c, d)), least)
     return largest, least
+
+
+@inline
+def _larger(a: Vector, b: Vector) -> Vector:
+    """It is quicker than `maximum`, and will do for finite results."""
+    return where(a > b, a, b)
+
+
+@inline
+def _smaller(a: Vector, b: Vector) -> Vector:
+    return where(a < b, a, b)
 
 
 @inline
