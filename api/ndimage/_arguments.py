@@ -16,7 +16,7 @@ from numkern.dispatch.arrays import as_array
 from numkern.dispatch.plan import caller
 from numkern.fusion.graph.nodes import refusal
 from numkern.fusion.tracing.tracer import Tracer
-from numkern.kernels.filters.precision import ends_of
+from numkern.kernels.filters.precision import are_long_integers, ends_of
 from numkern.kernels.filters.problem import CONSTANT, Side
 from numkern.kernels.runtime.cuda.launch import is_cupy
 
@@ -133,9 +133,16 @@ def note_ignored(size: Any, footprint: Any) -> None:
         warn("ignoring size because footprint is set")
 
 
+def real_cval(cval: Any) -> float:
+    """A whole number stays an int, since a float could lose its digits."""
+    number = check.real("cval", known("cval", cval))
+    is_integer = isinstance(cval, int) or (isinstance(cval, np.ndarray | np.generic) and cval.dtype.kind in "iu")
+    return int(cval) if is_integer else number
+
+
 def stored(cval: float, dtype: np.dtype) -> float:
     """With a footprint, SciPy gives `cval` the input's dtype."""
-    if not math.isfinite(cval := check.real("cval", known("cval", cval))) or dtype.kind == "f":
+    if not math.isfinite(cval := real_cval(cval)) or dtype.kind == "f" or are_long_integers(dtype):
         return cval
     least, count = ends_of(dtype)
     return (int(cval) - least) % count + least

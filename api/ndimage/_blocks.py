@@ -75,7 +75,7 @@ def _whole(x: Array, chain: Chain, cval: complex, target: Target) -> Array:
 def _in_blocks(
     x: np.ndarray, chains: Sequence[Chain], target: Target, write: Callable[[np.ndarray, Block, Target], object]
 ) -> np.ndarray:
-    y = np.empty_like(x, target.dtype) if target.array is None else target.array
+    y = np.empty(x.shape, target.dtype) if target.array is None else target.array
     x = x.copy("K") if np.may_share_memory(x, y) else x
     for block in _blocks(x, max(x.itemsize, y.itemsize), chains):
         write(x, block, Target(target.dtype, _taken(y, block)))

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.polynomial.hermite_e import hermeval
 from numpy.typing import ArrayLike
 
 from numkern import _arguments as check
@@ -19,11 +18,12 @@ from numkern.ndimage._arguments import Array, Ints, Modes, Output
 from numkern.ndimage._running import Target, filtered, imag, joined, real, target_of
 
 _LEAST_SIGMA = 1e-15
+_LONGEST_CACHED = 4096
 
 
 def line(axis: int, weights: ArrayLike, mode: str) -> Stage:
     weights = np.asarray(weights, np.float64)
-    return Stage("sum", (read.side(axis, len(weights), 0, mode),), numbers=weights.tobytes())
+    return Stage("sum", (read.side(axis, len(weights), 0, mode),), numbers=weights.tobytes(), is_line=True)
 
 
 def _operands(input: Any, weights: Any, cval: complex) -> tuple[Array, Array]:
@@ -34,12 +34,12 @@ def _operands(input: Any, weights: Any, cval: complex) -> tuple[Array, Array]:
     return x, w
 
 
-def _weighted(x: Array, w: Array, sides: tuple[Side, ...], skips_zeros: bool, cval: complex, target: Target) -> Array:
+def _weighted(x: Array, w: Array, stage: Stage, cval: complex, target: Target) -> Array:
     """With w as it is: neither flipped nor conjugated."""
 
     def one_part(part: Callable[[Any], Any], to: Target) -> Array:
         def product(of_x: Callable[[Any], Any], of_w: Callable[[Any], Any], to: Target) -> Array:
-            return _weighted(of_x(x), of_w(w), sides, skips_zeros, of_x(cval), to)
+            return _weighted(of_x(x), of_w(w), stage, of_x(cval), to)
 
         if x.dtype.kind != "c":
             return product(real, part, to)
@@ -51,12 +51,9 @@ def _weighted(x: Array, w: Array, sides: tuple[Side, ...], skips_zeros: bool, cv
 
     if w.dtype.kind == "c":
         return joined(x, target, one_part)
-    if not isinstance(w, np.ndarray):
-        return filtered(x, [Stage("sum", sides)], cval, target, w)
-    w = w.astype(np.float64)
-    footprint = w != 0 if skips_zeros and not w.all() else None
-    values = (w if footprint is None else w[footprint]).tobytes()
-    return filtered(x, [Stage("sum", sides, None if footprint is None else footprint.tobytes(), values)], cval, target)
+    if isinstance(w, np.ndarray):
+        return filtered(x, [stage.with_weights(w)], cval, target)
+    return filtered(x, [stage], cval, target, w)
 
 
 def _applied(x: Array, w: Array, sides: tuple[Side, ...], how: str, cval: complex, output: Output) -> Array:
@@ -68,7 +65,8 @@ def _applied(x: Array, w: Array, sides: tuple[Side, ...], how: str, cval: comple
         if w.dtype.kind == "c"
         else w
     )
-    return _weighted(x, w, sides, not how.endswith("1d"), check.number("cval", read.known("cval", cval)), target)
+    stage = Stage("sum", sides, is_line=how.endswith("1d"))
+    return _weighted(x, w, stage, check.number("cval", read.known("cval", cval)), target)
 
 
 def _along_all(
@@ -155,15 +153,27 @@ def _gaussian(axis: int, sigma: float, order: int, mode: str, truncate: float, r
     if order < 0:
         raise ValueError(f"order is {order}, but must not be negative")
     read.check_taps(2 * int(radius) + 1)
-    return line(axis, _bell(sigma, operator.index(order), int(radius)), mode)
+    bell = _short_bell if radius <= _LONGEST_CACHED else _bell
+    return line(axis, bell(sigma, operator.index(order), int(radius)), mode)
 
 
-@functools.lru_cache(16)
 def _bell(sigma: float, order: int, radius: int) -> np.ndarray:
-    """A Gaussian's derivatives are itself times Hermite's polynomials. These are flipped, as a convolution needs."""
-    distances = np.arange(-radius, radius + 1) * (1 / sigma)
-    bell = np.exp(-0.5 * distances**2)
-    return bell / bell.sum() * hermeval(distances, [0] * order + [sigma**-order])
+    """A Gaussian's derivative, flipped as a convolution needs. Each operation rounds as SciPy's does."""
+    variance, distances = sigma * sigma, np.arange(-radius, radius + 1.0)
+    bell = np.exp(np.square(distances) * (-0.5 / variance))
+    bell /= bell.sum()
+    if order:
+        # The derivative of p(x) times the bell is p'(x) - x p(x) / variance times the bell.
+        powers = np.arange(order + 1)
+        derivative = np.eye(order + 1, k=1) * powers - np.eye(order + 1, k=-1) / variance
+        coefficients = np.eye(order + 1)[0]
+        for _ in range(order):
+            coefficients = derivative @ coefficients
+        bell *= np.vander(distances, order + 1, increasing=True) @ coefficients
+    return bell[::-1]
+
+
+_short_bell = functools.lru_cache(16)(_bell)
 
 
 def gaussians(

@@ -22,7 +22,7 @@ def _mask(window: Window, axes: int) -> np.ndarray:
         raise RuntimeError("give a size or a footprint")
     sizes = list(map(operator.index, read.each_axis("size", window.size, axes)))
     read.check_taps(math.prod(sizes))
-    return np.ones(sizes, bool)
+    return np.broadcast_to(True, sizes)
 
 
 def _ranked(rank_among: Callable[[int], int], input: Any, window: Window, cval: float, output: Output) -> Array:
@@ -46,7 +46,8 @@ def _ranked(rank_among: Callable[[int], int], input: Any, window: Window, cval: 
         return extreme(x, None, mask, output, mode, cval, [origins[axis] for axis in sorted(axes)], axes=sorted(axes))
     sides = read.window("footprint", mask.shape, x, axes, window.origin, window.mode)
     cval = read.stored(cval, x.dtype) if x.ndim > 1 else cval
-    return filtered(x, [Stage("rank", sides, mask.tobytes(), rank=rank)], cval, target_of(output, x))
+    footprint = None if count == mask.size else mask.tobytes()
+    return filtered(x, [Stage("rank", sides, footprint, rank=rank)], cval, target_of(output, x))
 
 
 def median_filter(

@@ -14,8 +14,14 @@ from numkern.dispatch.registry import Op
 from numkern.fusion.composites import filters  # noqa: F401  (it gives the op its other kernels)
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.kernels.core.specs import quietly
-from numkern.kernels.filters.problem import CONSTANT, Stage
-from numkern.ndimage._arguments import Array, check_dtype, known, warn
+from numkern.kernels.filters.folding import folded, is_too_long
+from numkern.kernels.filters.precision import are_long_integers, ends_of, widened
+from numkern.kernels.filters.problem import CONSTANT, Side, Stage
+from numkern.ndimage._arguments import Array, check_dtype, known, real_cval, warn
+from numkern.ndimage._long_means import long_mean
+
+_DOUBLE = np.dtype(np.float64)
+_STORING = Stage("mean", (Side(0, 1, 0, 0, "replicate"),))  # it only gives a mean the result's dtype
 
 
 class Target(NamedTuple):
@@ -58,18 +64,52 @@ def op_for(stages: Sequence[Stage]) -> Op:
     return RANK_FILTER if stages[0].kind == "rank" else FILTER
 
 
+def _padding(cval: float, stages: Sequence[Stage], x: np.dtype, y: np.dtype) -> float:
+    """The number that stands for `cval`. Where it is only compared, a dtype's end can stand for all beyond it."""
+    stage = stages[0]
+    if not any(side.mode == CONSTANT for each in stages for side in each.sides):
+        return 0.0
+    if y.kind == "f":
+        return float(cval)
+    heights = stage.values() if stage.kind in ("max", "min") else np.zeros(0)
+    spoils = stage.is_sum or (heights.size and (cval > 0) == (stage.kind == "max"))
+    if math.isnan(cval) or (math.isinf(cval) and spoils):
+        raise ValueError(f"cval is {cval}, which a result of {y} cannot hold; pass a floating output")
+    if stage.is_sum or not (are_long_integers(x) or (math.isinf(cval) and not heights.size)):
+        return float(cval)
+    least, count = ends_of(y if x.kind == "f" or np.can_cast(x, y) else x)
+    if least <= cval < least + count:
+        return int(cval)
+    room = int(abs(heights).max(initial=0))  # so that adding a height does not wrap it
+    return least + room if cval < least else least + count - 1 - room
+
+
+def _with_long_means(x: Array, stages: Sequence[Stage], cval: float, target: Target) -> Array:
+    """One axis at a time. What lies between has the result's dtype, as in SciPy."""
+
+    def mean(values: Array, side: Side) -> Array:
+        return filtered(values, [Stage("mean", (side,))], cval, Target(_DOUBLE))
+
+    between = Target(widened(target.dtype))
+    for stage in stages:
+        to = target if stage is stages[-1] else between
+        if is_too_long(stage, x.shape):
+            x = filtered(long_mean(x, stage.sides[0], cval, mean), [_STORING], cval, to)
+        else:
+            x = filtered(x, [stage], cval, to)
+    return x
+
+
 def filtered(x: Array, stages: Sequence[Stage], cval: complex, target: Target, weights: Array = None) -> Array:
     if x.dtype.kind == "c":
         cval = check.number("cval", known("cval", cval))
         return joined(x, target, lambda part, to: filtered(part(x), stages, part(cval), to, weights))
     if not stages:
         return target.holding(x.copy() if target.array is None else x)
-    op, cval = op_for(stages), check.real("cval", known("cval", cval))
-    is_used = any(side.mode == CONSTANT for stage in stages for side in stage.sides)
-    is_added = stages[0].kind in ("sum", "mean")
-    if is_used and target.dtype.kind != "f" and (math.isnan(cval) or (is_added and math.isinf(cval))):
-        raise ValueError(f"cval is {cval}, which a result of {target.dtype} cannot hold; pass a floating output")
-    settings = FilterSettings(tuple(stages), cval if is_used else 0.0, target.dtype)
+    op, cval = op_for(stages), _padding(real_cval(cval), stages, x.dtype, target.dtype)
+    if stages[0].kind == "mean" and any(is_too_long(stage, x.shape) for stage in stages):
+        return _with_long_means(x, stages, cval, target)
+    settings = FilterSettings(tuple(folded(stage, x.shape) for stage in stages), cval, target.dtype)
     return dispatch(op, check.arrays(op.arrays, (x, weights), target.array, optional=1), settings, target.array)
 
 
@@ -93,7 +133,7 @@ def joined(x: Array, target: Target, compute: Callable[[Callable[[Any], Any], Ta
     """`compute` takes `real` or `imag`, and a target for that part of the result."""
     half = np.finfo(target.dtype).dtype
     if isinstance(x, np.ndarray) and not np.may_share_memory(x, x[:0] if target.array is None else target.array):
-        y = np.empty_like(x, target.dtype) if target.array is None else target.array
+        y = np.empty(x.shape, target.dtype) if target.array is None else target.array
         for part in (real, imag):
             compute(part, Target(half, part(y)))
         return y

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from numkern.dispatch.ops.rules import result_spec
-from numkern.dispatch.registry import Call, Op, Outcome
-from numkern.kernels.core.specs import Spec
+from numkern.dispatch.registry import GENERAL, Call, Kernel, Op, Outcome
+from numkern.kernels.core.specs import Prepared, Spec
 from numkern.kernels.filters import reference
 from numkern.kernels.filters.cpu import planning
 from numkern.kernels.filters.problem import Filter, Stage
@@ -22,15 +22,18 @@ class FilterSettings(NamedTuple):
 def _rule(x: Spec, weights: Spec | None, out: Spec | None, settings: FilterSettings) -> Outcome:
     """Weights that are traced or on a GPU come as an array, and others in their stage."""
     shape = functools.reduce(lambda shape, stage: stage.shape_from(shape), settings.stages, x.shape)
-    y = result_spec(shape, settings.dtype, out, like=x)
+    y = result_spec(shape, settings.dtype, out)
     return Outcome(y, Filter(x, y, settings.stages, settings.cval))
 
 
-def _weights_are_known(call: Call) -> str | None:
-    return "needs to know its weights beforehand" if "weights" in call.given else None
+def _prepare(call: Call) -> Prepared:
+    prepare = planning.prepare_for_any_weights if "weights" in call.given else planning.prepare
+    return prepare(call.problem, call.threads)
 
 
-FILTER, RANK_FILTER = (Op(name, ("input", "weights"), _rule, public=False) for name in ("filter", "rank_filter"))
+FILTER, RANK_FILTER = (
+    Op(name, ("input", "weights"), _rule, public=False, rigid_from=0) for name in ("filter", "rank_filter")
+)
 for _op in (FILTER, RANK_FILTER):
-    _op.add_tuned("simd", planning.prepare, requires=(_weights_are_known,))
+    _op.add(Kernel("simd", GENERAL, _prepare, device="cpu"))
 RANK_FILTER.add_reference(reference.prepare_rank)

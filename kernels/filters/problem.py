@@ -26,8 +26,9 @@ class Stage(NamedTuple):
     kind: str  # "sum", "mean", "max", "min" or "rank"
     sides: tuple[Side, ...]
     footprint: bytes | None = None  # a bool for each tap, if not all count
-    numbers: bytes | None = None  # a float64 for each that counts: a sum's weight, or what an extreme adds to it
+    numbers: bytes | None = None  # a float64 for each that counts: its weight, its height, or how often it is ranked
     rank: int = 0
+    is_line: bool = False  # a sum as `correlate1d` makes it, which counts weights of 0 and pairs equal ones
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -36,6 +37,10 @@ class Stage(NamedTuple):
     @property
     def terms(self) -> int:
         return math.prod(self.shape) if self.footprint is None else self.footprint.count(1)
+
+    @property
+    def is_sum(self) -> bool:
+        return self.kind in ("sum", "mean")
 
     @property
     def is_box(self) -> bool:
@@ -50,6 +55,12 @@ class Stage(NamedTuple):
     def values(self) -> np.ndarray:
         return np.frombuffer(self.numbers or b"")
 
+    def with_weights(self, weights: np.ndarray) -> "Stage":
+        weights = weights.astype(np.float64, copy=False)
+        if self.is_line or weights.all():
+            return self._replace(numbers=weights.tobytes())
+        return self._replace(footprint=(weights != 0).tobytes(), numbers=weights[weights != 0].tobytes())
+
     def shape_from(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         growth = {side.axis: side.before + side.after - side.taps + 1 for side in self.sides}
         return tuple(size + growth.get(axis, 0) for axis, size in enumerate(shape))
@@ -61,4 +72,4 @@ class Filter(NamedTuple):
     x: Spec
     y: Spec
     stages: tuple[Stage, ...]
-    cval: float
+    cval: float  # or an int, with digits that a float would lose

@@ -8,7 +8,7 @@ from numkern.kernels.core.conversions import assign, unflushed
 from numkern.kernels.core.padding import pad_with_copies
 from numkern.kernels.core.specs import Prepared, Spec, quietly, xp_of
 from numkern.kernels.filters.precision import lanes_of
-from numkern.kernels.filters.problem import CONSTANT, Filter
+from numkern.kernels.filters.problem import CONSTANT, Filter, Stage
 
 _MOST_VALUES = 1 << 22  # that are sorted at once
 
@@ -17,11 +17,23 @@ def _padded(problem: Filter, x: Any) -> Any:
     for axis, _, before, after, mode in problem.stages[0].sides:
         widths = [(before, after) if i == axis else (0, 0) for i in range(x.ndim)]
         x = (
-            xp_of(x).pad(x, widths, constant_values=problem.cval)
+            xp_of(x).pad(x, widths, constant_values=x.dtype.type(problem.cval))
             if mode == CONSTANT
             else pad_with_copies(x, widths, mode)
         )
     return x
+
+
+def _ranked(windows: Any, stage: Stage) -> Any:
+    """A NaN is looked for apart, since a GPU's sort may put one first if its sign is set."""
+    xp = xp_of(windows)
+    if stage.numbers is None:
+        values = xp.sort(windows)[:, stage.rank]
+    else:
+        order, rows = xp.argsort(windows), xp.arange(len(windows))
+        places = (xp.asarray(stage.values())[order].cumsum(axis=1) <= stage.rank).sum(axis=1)
+        values = windows[rows, order[rows, places]]
+    return xp.where((windows != windows).any(axis=1), np.nan, values) if windows.dtype.kind == "f" else values
 
 
 def prepare_rank(problem: Filter) -> Prepared:
@@ -38,9 +50,7 @@ def prepare_rank(problem: Filter) -> Prepared:
             corners = xp.zeros_like(rest)
             for size, pitch in zip(shape[::-1], pitches[::-1], strict=True):
                 rest, corners = rest // size, corners + rest % size * pitch
-            windows = xp.sort(flat[corners[:, None] + taps])  # with any NaN last
-            largest = windows[:, -1]
-            results[first : first + count] = xp.where(largest != largest, largest, windows[:, stage.rank])
+            results[first : first + count] = _ranked(flat[corners[:, None] + taps], stage)
         is_truncated = flat.dtype.kind == "f" and y.dtype.kind != "f"
         assign(y, (results.astype(np.int64) if is_truncated else results).reshape(shape))
 

@@ -1,5 +1,6 @@
 """Chooses a filter's method by its estimated cycles: a network or a running rank, and one pass or several."""
 
+import functools
 import math
 
 import numpy as np
@@ -9,13 +10,14 @@ from numkern.kernels.core.specs import Prepared, Spec
 from numkern.kernels.filters.cpu import running_rank
 from numkern.kernels.filters.cpu.tiling import MOST_BYTES, Tiling, tiling_of
 from numkern.kernels.filters.cpu.visits import FEW_TAPS, Planner
-from numkern.kernels.filters.precision import lanes_of
+from numkern.kernels.filters.folding import folded
+from numkern.kernels.filters.precision import lanes_of, widened
 from numkern.kernels.filters.problem import Filter, Stage
 
 _SMALL_NETWORK, _LARGEST_NETWORK = 27, 128
 _READING, _PASSING = 4, 8  # cycles for a vector: to come into a tile, and to go through memory once more
 _LAUNCH = 20_000
-_BETWEEN: dict[str, np.dtype] = {"?": np.dtype(np.uint8), "e": np.dtype(np.float32)}  # they hold more than y does
+_PLAN_BYTES, _TAP_BYTES = 4096, 32  # roughly what a plan holds, and what each weight adds
 
 
 def _cycles(stage: Stage) -> float:
@@ -39,7 +41,8 @@ def _sliding(problem: Filter, lanes: np.dtype) -> tuple[float, int]:
 def _prepare_rank(problem: Filter, lanes: np.dtype, threads: int) -> Prepared:
     """A network has to be compiled first, which a small array does not repay."""
     (cycles, axis), (stage,), size = _sliding(problem, lanes), problem.stages, problem.y.size
-    repays = stage.terms <= _LARGEST_NETWORK and size >= (1 << 12 if stage.terms <= _SMALL_NETWORK else 1 << 18)
+    has_network = stage.terms <= _LARGEST_NETWORK and stage.numbers is None
+    repays = has_network and size >= (1 << 12 if stage.terms <= _SMALL_NETWORK else 1 << 18)
     by_network = _cycles(stage) * lanes.itemsize / VECTOR_BYTES if repays else math.inf
     tiling = tiling_of(problem, lanes, sorted_along=axis if cycles < by_network else None)
     job = Planner(problem, lanes, tiling).job(min(cycles, by_network) * size, threads)
@@ -58,7 +61,7 @@ def _in_one_pass(stages: tuple[Stage, ...], tiling: Tiling) -> float:
 def _in_two_passes(problem: Filter, threads: int, in_place: bool) -> Prepared:
     """The first stage goes alone. The others then work in y itself, if they can."""
     x, y, (first, *others), cval = problem
-    between = Spec.dense(first.shape_from(x.shape), _BETWEEN.get(y.dtype.char, y.dtype), y.memory_order())
+    between = Spec.dense(first.shape_from(x.shape), widened(y.dtype), y.memory_order())
     fits = (between.shape, between.dtype) == (y.shape, y.dtype) and all(
         _can_span(Filter(y, y, (stage,), cval)) for stage in others
     )
@@ -89,3 +92,17 @@ def prepare(problem: Filter, threads: int, in_place: bool = False) -> Prepared:
         return _in_two_passes(problem, threads, in_place)
     job = Planner(problem, lanes, tiling).job(cycles * vectors, threads)
     return Prepared(job, job.nbytes)
+
+
+def prepare_for_any_weights(problem: Filter, threads: int) -> Prepared:
+    """Traced weights decide which taps count and in what order, so it plans again when they change."""
+
+    @functools.lru_cache(1)
+    def planned(weights: bytes) -> Prepared:
+        stage = folded(problem.stages[0].with_weights(np.frombuffer(weights)), problem.x.shape)
+        return prepare(problem._replace(stages=(stage,)), threads)
+
+    def run(y: np.ndarray, x: np.ndarray, weights: np.ndarray) -> None:
+        planned(weights.astype(np.float64).tobytes()).run(y, x)
+
+    return Prepared(run, _PLAN_BYTES + _TAP_BYTES * problem.stages[0].terms)

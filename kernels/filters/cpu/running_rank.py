@@ -39,14 +39,14 @@ class Sorted(NamedTuple):
 
 
 @inline
-def _sorted_in(step: Step, scratch: Floats) -> Sorted:
+def sorted_in(step: Step, scratch: Floats) -> Sorted:
     head, size = table_at(scratch, step.ranking.room), step.ranking.values
     return Sorted(head, head + _HEAD, head + (_HEAD + size), head + (_HEAD + 2 * size))
 
 
 def _sort(step: Step, places: Table, rows: Rows, scratch: Floats) -> None:
     """By the values' bytes, the lowest first."""
-    room, values, count = _sorted_in(step, scratch), rows.tile, rows.length
+    room, values, count = sorted_in(step, scratch), rows.tile, rows.length
     counts, old, new = room.head + _COUNTS, room.order, room.places
     if itemsize(values) == 1:  # so that the last pass fills `order`
         old, new = new, old
@@ -106,7 +106,7 @@ def _nth_one(word: int, n: int) -> int:
 
 
 def _slide(step: Step, _: Table, rows: Rows, scratch: Floats) -> None:
-    room, rank, flips = _sorted_in(step, scratch), step.ranking.rank, step.ranking.changes
+    room, rank, flips = sorted_in(step, scratch), step.ranking.rank, step.ranking.changes
     bits, pivot, numbers = room.bits, room.head[_PIVOT], room.head[_NUMBERS]
     places = room.places + (address(rows.source) - address(rows.tile)) // itemsize(scratch)
     under = _flip(bits, places, step.offsets, step.taps, 64 * pivot)

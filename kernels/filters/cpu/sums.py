@@ -1,83 +1,77 @@
-"""The step that makes weighted sums.
+"""The steps that make weighted sums in SciPy's order, and those that keep the digits of a float64 mean."""
 
-It keeps eight vectors of results in registers: eight rows of a strip, or a stretch of one row. Taps that lie as
-far apart as those vectors form *runs*, which share their loads.
-"""
-
+import math
+import sys
 from collections.abc import Callable
 
 import numpy as np
 
-from numkern.kernels.compiler.simd import Floats, Table, cast, inline, lanes, zero_tile
-from numkern.kernels.compiler.simd.tile import sliding_products, storing
-from numkern.kernels.compiler.simd.wide import REGISTERS, wide_lanes
-from numkern.kernels.filters.cpu.steps import Rows, Step, rounded
-from numkern.kernels.runtime.cpu.interrupts import is_interrupted
-from numkern.kernels.runtime.cpu.routines import Routine
+from numkern.kernels.compiler.simd import Floats, Table, Vector, any_lane, cast, copysign, inline, minimum, where
+from numkern.kernels.compiler.simd.last_bits import leading_half, product
+from numkern.kernels.compiler.simd.wide import load_wide, store_whole, wide_zeros
+from numkern.kernels.filters.cpu.steps import Step, mapping, rounded
+from numkern.kernels.runtime.cpu.routines import REALS, Routine
 
-_BLOCK, _LONGEST_RUN = 8, 4
+_DOUBLES = (np.dtype(np.float64),)
+_SHRINK = 2.0**-64
+_LARGEST_SHRUNK = sys.float_info.max * _SHRINK
+_LARGEST_BUT_FOR_ROUNDING = _LARGEST_SHRUNK * (1 + 2.0**-44)
 
-_four, _three, _two, _one = map(sliding_products, range(_LONGEST_RUN, 0, -1))
-_store_rounded, _store_scaled = storing(rounded), storing(inline(lambda total, scale: total * scale))
+Total = Callable[[Step, Table, Floats, float], Vector]  # the last argument is a factor for each value
 
 
-def _summing(rows: int, vectors: int) -> Callable[..., None]:
-    zeros = zero_tile(rows, vectors)
+@inline
+def _one_by_one(step: Step, places: Table, x: Floats, factor: float) -> Vector:
+    weights, total = cast(step.numbers, x), wide_zeros(x)
+    for tap in range(step.taps):
+        total += product(load_wide(x + places[tap]) * factor, weights[tap])
+    return total
 
+
+@inline
+def _in_pairs(step: Step, places: Table, x: Floats, factor: float) -> Vector:
+    """It starts with the middle, and then goes inwards from both ends."""
+    weights, middle = cast(step.numbers, x), step.taps >> 1
+    total = product(load_wide(x + places[middle]) * factor, weights[middle])
+    for tap in range(middle):
+        left, right = load_wide(x + places[tap]), load_wide(x + places[step.taps - 1 - tap])
+        total += product(left * factor + right * factor * step.symmetry, weights[tap])
+    return total
+
+
+def _weighted(name: str, total_of: Total) -> Routine:
     @inline
-    def block(step: Step, places: Table, x: Floats, y: Floats, pitch: int) -> None:
-        sums, weights, runs = zeros(x), cast(step.numbers, x), step.runs
-        for _ in range(runs[0]):
-            sums, places, weights = _four(sums, x + places[0], pitch, weights), places + 1, weights + 4
-        for _ in range(runs[1]):
-            sums, places, weights = _three(sums, x + places[0], pitch, weights), places + 1, weights + 3
-        for _ in range(runs[2]):
-            sums, places, weights = _two(sums, x + places[0], pitch, weights), places + 1, weights + 2
-        for i in range(runs[3]):
-            sums = _one(sums, x + places[i], pitch, weights + i)
-        if step.rounding.truncates:
-            _store_rounded(sums, y, pitch, step.rounding)
-        else:
-            _store_scaled(sums, y, pitch, step.rounding.scale)
+    def value(step: Step, places: Table, x: Floats) -> Vector:
+        total = total_of(step, places, x, 1.0)
+        if step.may_overflow and any_lane(total - total != 0):
+            # A part of a sum can overflow where the whole does not, as with the largest float64 for missing data.
+            small = total_of(step, places, x, _SHRINK)
+            clipped = copysign(minimum(abs(small), _LARGEST_SHRUNK), small)
+            small = where(abs(small) < _LARGEST_BUT_FOR_ROUNDING, clipped, small)
+            total = where(abs(total) < math.inf, total, small / _SHRINK)
+        return rounded(total, step.rounding)
 
-    return block
+    return mapping(name, value, REALS, module=__name__)
 
 
-_block, _wide_vector = _summing(_BLOCK, 1), _summing(1, REGISTERS)
+@inline
+def _split(step: Step, places: Table, x: Floats) -> Vector:
+    """Gives the values' leading halves, and puts the rest aside. Sums of either have room for every digit."""
+    values = product(load_wide(x), cast(step.numbers, x)[0])
+    store_whole(x + places[0], values - leading_half(values))
+    return leading_half(values)
 
 
-def _along_row(step: Step, places: Table, rows: Rows, scratch: Floats) -> None:
-    side, wide = lanes(scratch), wide_lanes(scratch)
-    whole = rows.length - rows.length % (_BLOCK * side)
-    for i in range(0, whole, _BLOCK * side):
-        if is_interrupted(scratch):
-            return
-        _block(step, places, rows.source + i, rows.target + i, side)
-    for start in range(whole, rows.length, wide):
-        i = start if rows.has_slack else min(start, rows.length - wide)
-        _wide_vector(step, places, rows.source + i, rows.target + i, side)
+@inline
+def _join(step: Step, places: Table, x: Floats) -> Vector:
+    """Divides the sum of both halves' sums. The guess is short, so that its product with the count is exact."""
+    leading, trailing, count = load_wide(x), load_wide(x + places[0]), cast(step.numbers, x)[0]
+    guess = leading_half(leading * cast(step.numbers, x)[1])
+    mean = guess + (leading - guess * count + trailing) / count
+    return rounded(where(abs(leading) < math.inf, mean, leading), step.rounding)
 
 
-def _down_rows(step: Step, places: Table, rows: Rows, scratch: Floats) -> None:
-    pitch, whole = step.pitch, rows.height - rows.height % _BLOCK
-    for row in range(0, whole, _BLOCK):
-        if is_interrupted(scratch):
-            return
-        for i in range(row * pitch, row * pitch + rows.length, lanes(scratch)):
-            _block(step, places, rows.source + i, rows.target + i, pitch)
-    for row in range(whole, rows.height):
-        for i in range(row * pitch, row * pitch + rows.length, wide_lanes(scratch)):
-            _wide_vector(step, places, rows.source + i, rows.target + i, pitch)
-
-
-ALONG_ROW, DOWN_ROWS = (Routine(each, rare=True) for each in (_along_row, _down_rows))
-
-
-def in_runs(offsets: np.ndarray, pitch: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The taps in their new order, the first tap of each run, and how many runs there are of each length."""
-    order = np.lexsort((offsets, offsets % pitch))
-    lines = np.split(order, np.flatnonzero(np.diff(offsets[order]) != pitch) + 1)
-    runs = [line[i : i + _LONGEST_RUN] for line in lines for i in range(0, len(line), _LONGEST_RUN)]
-    runs.sort(key=len, reverse=True)
-    counts = np.bincount([_LONGEST_RUN - len(run) for run in runs], minlength=_LONGEST_RUN)
-    return np.concatenate([order[:0], *runs]), np.array([run[0] for run in runs], np.int64), counts
+ONE_BY_ONE = _weighted("one_by_one", _one_by_one)
+IN_PAIRS = _weighted("in_pairs", _in_pairs)
+SPLIT = mapping("split", _split, _DOUBLES, module=__name__)
+JOIN = mapping("join", _join, _DOUBLES, module=__name__)

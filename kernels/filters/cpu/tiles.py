@@ -203,7 +203,8 @@ def _visit(plan: Plan, visit: Visit, tile: Tile, y: Bytes, scratch: Floats) -> N
         else:
             for number in range(len(visit.steps)):
                 step = visit.steps[number]
-                _run(step, step.offsets, Rows(row, row, values, tile.extent[visit.side], length, True), scratch)
+                top, height = row + step.shift, tile.extent[visit.side] + step.extra
+                _run(step, step.offsets, Rows(top, top, values, height, length, True), scratch)
         if not _moves_on(plan, tile, visit.side):
             return
 
@@ -217,16 +218,18 @@ def _along_row(plan: Plan, visit: Visit, tile: Tile, row: Floats, length: int, y
         step = visit.steps[number]
         places = step.offsets
         if step.in_row < step.taps and not step.pitch:
-            places, back = table_at(scratch, plan.places), _row_at(plan, tile)
+            places, back = table_at(scratch, plan.places), _row_at(plan, tile) + step.shift
             for tap in range(step.taps):
                 places[tap] = step.offsets[tap] - (back if tap >= step.in_row else 0)
-        target = row if step.target == IN_PLACE else tile.values + step.target
-        is_direct = visit.writes and plan.y_is_direct and step.target == IN_PLACE and length >= wide_lanes(row)
+        source = row + step.shift
+        target = source if step.target == IN_PLACE else tile.values + step.target
+        is_last = visit.writes and number == len(visit.steps) - 1
+        is_direct = is_last and plan.y_is_direct and step.target == IN_PLACE and length >= wide_lanes(row)
         count, width = ((length - 1) // step.pitch + 1, step.pitch) if step.pitch else (1, length + step.extra)
         _run(
             step,
             places,
-            Rows(row, cast(y, row) if is_direct else target, tile.values, count, width, not is_direct),
+            Rows(source, cast(y, row) if is_direct else target, tile.values, count, width, not is_direct),
             scratch,
         )
     if visit.writes and not is_direct:

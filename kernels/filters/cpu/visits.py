@@ -1,5 +1,6 @@
 """Writes a filter's stages down as steps on its tiles."""
 
+import functools
 import math
 
 import numpy as np
@@ -8,11 +9,19 @@ from numkern.kernels.blocks.cpu.patch import CONSTANT
 from numkern.kernels.blocks.cpu.walk import round_up
 from numkern.kernels.compiler.simd import VECTOR_BYTES
 from numkern.kernels.compiler.simd.wide import WIDE_BYTES
-from numkern.kernels.filters.cpu import moves, running_rank, sums
-from numkern.kernels.filters.cpu.steps import DIFFERENCES, FOLD, LIFT, RUN, Ranking, Step, network
+from numkern.kernels.filters.cpu import counted_rank, moves, running_rank, runs, sums
+from numkern.kernels.filters.cpu.steps import FOLD, LIFT, LIFT_INTEGERS, RUN, Ranking, Step, network
 from numkern.kernels.filters.cpu.tiles import FILTER, Plan, Visit
 from numkern.kernels.filters.cpu.tiling import Tiling
-from numkern.kernels.filters.precision import Rounding, lifts_of, rounding_of, share_of
+from numkern.kernels.filters.precision import (
+    Rounding,
+    allows_any_order,
+    has_long_values,
+    lifts_of,
+    rounding_of,
+    share_of,
+    terms_of,
+)
 from numkern.kernels.filters.problem import Filter, Stage
 from numkern.kernels.runtime.cpu.job import Job
 from numkern.kernels.runtime.cpu.routines import Routine
@@ -45,83 +54,107 @@ class Planner:
     def _step(self, routine: Routine, offsets: np.ndarray | list[int]) -> Step:
         return Step(routine.cell(self._lanes), len(offsets), np.asarray(offsets), len(offsets))
 
-    def _fold(self, stage: Stage, offsets: np.ndarray | list[int], side: int, in_row: int) -> Step:
+    @functools.cached_property
+    def _second_tile(self) -> int:
+        start = self._values
+        self._values += round_up(self._tiling.values, self._wide) + 2 * self._wide
+        return start
+
+    def _fold(self, kind: str, offsets: np.ndarray | list[int], in_row: int) -> Step:
         """The first `in_row` taps are inputs, and the others the results of earlier steps."""
-        if stage.kind == "mean":
-            return self._singles(offsets, [share_of(stage)] * in_row + [1.0] * (len(offsets) - in_row), side)._replace(
-                in_row=in_row
-            )
-        return self._step(FOLD[stage.kind], offsets)._replace(in_row=in_row)
+        return self._step(FOLD[kind], offsets)._replace(in_row=in_row)
 
-    def _singles(self, offsets: np.ndarray | list[int], weights: list[float], side: int) -> Step:
-        step = self._step(sums.ALONG_ROW if side == self._last else sums.DOWN_ROWS, offsets)
-        return step._replace(numbers=_packed(weights, self._lanes), runs=np.array([0, 0, 0, len(offsets)]))
+    def _running(self, stage: Stage, taps: int) -> Step:
+        return Step(RUN[stage.kind].cell(self._lanes), taps)
 
-    def _running(self, stage: Stage, taps: int, share: float) -> Step:
-        return Step(RUN[stage.kind].cell(self._lanes), taps, numbers=_packed([share], self._lanes))
-
-    def _sum(self, offsets: np.ndarray, weights: np.ndarray, side: int) -> Step:
-        if len(weights) % 2 and np.array_equal(weights, -weights[::-1]):
-            return self._step(DIFFERENCES, offsets)._replace(numbers=_packed(weights, self._lanes))
+    def _sum_in_runs(self, stage: Stage, offsets: np.ndarray, side: int) -> Step:
         is_row = side == self._last
         pitch = VECTOR_BYTES // self._lanes.itemsize if is_row else self._tiling.sides[side].pitch
-        order, firsts, runs = sums.in_runs(offsets, pitch)
-        step = self._step(sums.ALONG_ROW if is_row else sums.DOWN_ROWS, offsets[firsts])
-        return step._replace(numbers=_packed(weights[order], self._lanes), runs=runs)
+        order, firsts, counts = runs.in_runs(offsets, pitch)
+        step = self._step(runs.ALONG_ROW if is_row else runs.DOWN_ROWS, offsets[firsts])
+        return step._replace(numbers=_packed(stage.values()[order], self._lanes), runs=counts)
+
+    def _sum(self, stage: Stage, offsets: np.ndarray, side: int) -> Step:
+        if allows_any_order(self._problem, stage):
+            return self._sum_in_runs(stage, offsets, side)
+        symmetry, order = terms_of(stage)
+        return self._step(sums.IN_PAIRS if symmetry else sums.ONE_BY_ONE, offsets[order])._replace(
+            numbers=_packed(stage.values()[order], self._lanes),
+            symmetry=float(symmetry),
+            may_overflow=has_long_values(self._problem),
+        )
+
+    def _in_halves(self, stage: Stage, side: int, adding: list[Step]) -> list[Step]:
+        """A mean that takes those steps for each half of the values' digits, so that its sums are exact."""
+        second, share = self._second_tile, share_of(stage)
+        count, halo = stage.terms * share, (stage.terms - 1) * (self._tiling.members if side == self._last else 1)
+        split = self._step(sums.SPLIT, [second])._replace(numbers=_packed([share], self._lanes), extra=halo)
+        join = self._step(sums.JOIN, [second])._replace(numbers=_packed([count, 1 / count], self._lanes))
+        return [split, *adding, *(step._replace(shift=second) for step in adding), join]
 
     def _box_in_row(self, stage: Stage) -> list[Step]:
         """Groups of four taps become one, until those lie whole vectors apart. Then a running fold will do."""
         steps, left_over, taps, pitch, start = list[Step](), list[int](), stage.terms, self._tiling.members, 0
         while taps > FEW_TAPS and (not steps or pitch % self._wide):
             left_over += [start + tap * pitch for tap in range(taps - taps % _GROUP, taps)]
-            step = self._fold(stage, [start + tap * pitch for tap in range(_GROUP)], self._last, 0 if steps else _GROUP)
+            step = self._fold(stage.kind, [start + tap * pitch for tap in range(_GROUP)], 0 if steps else _GROUP)
             taps, pitch, start = taps // _GROUP, pitch * _GROUP, self._spare_row()
             steps.append(step._replace(extra=(taps - 1) * pitch, target=start))
         if taps > FEW_TAPS:
-            steps.append(self._running(stage, taps, 1)._replace(pitch=pitch, target=start))
+            steps.append(self._running(stage, taps)._replace(pitch=pitch, target=start))
             taps = 1
         offsets = left_over + [start + tap * pitch for tap in range(taps)]
-        return [*steps, self._fold(stage, offsets, self._last, stage.terms % _GROUP)]
+        return [*steps, self._fold(stage.kind, offsets, stage.terms % _GROUP)]
 
     def _sliding(self, stage: Stage, offsets: np.ndarray, pitches: np.ndarray) -> tuple[Step, Step]:
         along, values = [side.axis for side in stage.sides].index(self._tiling.axes[-1] or 0), self._tiling.values
-        leaving, entering = (taps @ pitches for taps in running_rank.changes(stage.mask(), along))
         room = self._layout.table(running_rank.words_for(values))
-        ranking = Ranking(stage.rank, len(leaving), leaving, entering, values, room)
-        slide = self._step(running_rank.SLIDE, offsets)._replace(target=self._spare_row(), ranking=ranking)
+        if stage.numbers is None:
+            leaving, entering = (taps @ pitches for taps in running_rank.changes(stage.mask(), along))
+            ranking, routine = Ranking(stage.rank, len(leaving), leaving, entering, values, room), running_rank.SLIDE
+        else:
+            taps, gains = counted_rank.changes(stage, along)
+            tallies = self._layout.table(counted_rank.words_for(values))
+            ranking = Ranking(stage.rank, len(taps), entering=taps @ pitches, values=values, room=room)
+            ranking = ranking._replace(counts=stage.values().astype(np.int64), gains=gains, tallies=tallies)
+            routine = counted_rank.SLIDE
+        slide = self._step(routine, offsets)._replace(target=self._spare_row(), ranking=ranking)
         return Step(running_rank.SORT.cell(self._lanes), 0, ranking=ranking), slide
 
     def _steps(self, stage: Stage, side: int, pitches: np.ndarray) -> list[Step]:
         if stage.is_box and stage.terms > FEW_TAPS:
             if side == self._last:
                 return self._box_in_row(stage)
-            return [self._running(stage, stage.terms, share_of(stage))]
+            return [self._running(stage, stage.terms)]
         offsets = np.argwhere(stage.mask()) @ pitches
         if stage.kind == "rank":
             if self._tiling.is_sorted:
                 return list(self._sliding(stage, offsets, pitches))
             return [self._step(network(stage.terms, stage.rank), offsets)]
         if stage.kind == "sum":
-            return [self._sum(offsets, stage.values(), side)]
+            return [self._sum(stage, offsets, side)]
         if stage.numbers is None:
-            return [self._fold(stage, offsets, side, len(offsets))]
-        heights, wrapping = lifts_of(self._problem, stage)
-        return [
-            self._step(LIFT[stage.kind], offsets)._replace(numbers=_packed(heights, self._lanes), rounding=wrapping)
-        ]
+            return [self._fold(stage.kind, offsets, len(offsets))]
+        heights, wrapping = lifts_of(self._problem, stage, self._lanes)
+        step = self._step((LIFT if self._lanes.kind == "f" else LIFT_INTEGERS)[stage.kind], offsets)
+        return [step._replace(numbers=_packed(heights, self._lanes), rounding=wrapping)]
 
     def _side_for(self, stage: Stage, own: list[int]) -> int:
         if len(own) == 1 and stage.kind != "rank":
             return own[0]
-        outer = [side for side in own if side != self._last and stage.kind == "sum" and stage.terms > _FEW_WEIGHTS]
-        return max(outer, default=self._last)
+        if stage.kind == "sum" and stage.terms > _FEW_WEIGHTS and allows_any_order(self._problem, stage):
+            return max((side for side in own if side != self._last), default=self._last)
+        return self._last
 
     def _visit(self, stage: Stage) -> Visit:
         own, sides = [self._tiling.axes.index(side.axis) for side in stage.sides], self._tiling.sides
-        side, rounding = self._side_for(stage, own), rounding_of(self._problem, stage, self._lanes)
+        side = self._side_for(stage, own)
         steps = self._steps(stage, side, np.array([sides[i].pitch for i in own], np.int64))
+        rounding = rounding_of(self._problem, stage, self._lanes)
+        if stage.kind == "mean" and has_long_values(self._problem):
+            steps, rounding = self._in_halves(stage, side, steps), rounding._replace(divisor=1.0)
         if rounding != Rounding():
-            total = steps.pop() if stage.kind in ("sum", "mean") else self._singles([0], [1.0], side)
+            total = steps.pop() if stage.is_sum else self._fold("mean", [0], 1)
             steps.append(total._replace(rounding=rounding))
         if side != self._last:
             steps = [step._replace(pitch=sides[side].pitch) for step in steps]
