@@ -50,7 +50,7 @@ def _weighted(x: Array, w: Array, stage: Stage, cval: complex, target: Target) -
         return to.holding(first - second if part is real else first + second)
 
     if w.dtype.kind == "c":
-        return joined(x, target, one_part)
+        return joined(x, [stage], target, one_part)
     if isinstance(w, np.ndarray):
         return filtered(x, [stage.with_weights(w)], cval, target)
     return filtered(x, [stage], cval, target, w)

@@ -16,7 +16,7 @@ from numkern.fusion.tracing.tracer import Tracer
 from numkern.kernels.core.specs import quietly
 from numkern.kernels.filters.folding import folded, is_too_long
 from numkern.kernels.filters.precision import are_long_integers, ends_of, widened
-from numkern.kernels.filters.problem import CONSTANT, Side, Stage
+from numkern.kernels.filters.problem import CONSTANT, Side, Stage, shape_after
 from numkern.ndimage._arguments import Array, check_dtype, known, real_cval, warn
 from numkern.ndimage._long_means import long_mean
 
@@ -103,7 +103,9 @@ def _with_long_means(x: Array, stages: Sequence[Stage], cval: float, target: Tar
 def filtered(x: Array, stages: Sequence[Stage], cval: complex, target: Target, weights: Array = None) -> Array:
     if x.dtype.kind == "c":
         cval = check.number("cval", known("cval", cval))
-        return joined(x, target, lambda part, to: filtered(part(x), stages, part(cval), to, weights))
+        return joined(x, stages, target, lambda part, to: filtered(part(x), stages, part(cval), to, weights))
+    if not stages and isinstance(x, Tracer):  # its copy would not be in C order
+        return target.holding(x.flatten().reshape(x.shape))
     if not stages:
         return target.holding(x.copy() if target.array is None else x)
     op, cval = op_for(stages), _padding(real_cval(cval), stages, x.dtype, target.dtype)
@@ -128,18 +130,28 @@ def _complex(first: Array, second: Array) -> Array:
     return both
 
 
+def _traced_complex(first: Array, second: Array) -> Array:
+    """Multiplying an infinity by 1j would give NaN in the real part."""
+    rises, falls, unknown = (complex(0, each) for each in (math.inf, -math.inf, math.nan))
+    special = np.where(second > 0, rises, np.where(second < 0, falls, unknown))
+    imaginary = np.where(np.isfinite(second), second, 0) * 1j
+    return first + np.where(np.isfinite(second), imaginary, special.astype(imaginary.dtype))
+
+
 @quietly
-def joined(x: Array, target: Target, compute: Callable[[Callable[[Any], Any], Target], Array]) -> Array:
+def joined(
+    x: Array, stages: Sequence[Stage], target: Target, compute: Callable[[Callable[[Any], Any], Target], Array]
+) -> Array:
     """`compute` takes `real` or `imag`, and a target for that part of the result."""
     half = np.finfo(target.dtype).dtype
     if isinstance(x, np.ndarray) and not np.may_share_memory(x, x[:0] if target.array is None else target.array):
-        y = np.empty(x.shape, target.dtype) if target.array is None else target.array
+        y = np.empty(shape_after(stages, x.shape), target.dtype) if target.array is None else target.array
         for part in (real, imag):
             compute(part, Target(half, part(y)))
         return y
     first, second = (compute(part, Target(half)) for part in (real, imag))
     if isinstance(first, Tracer):
-        return target.holding(first + second * 1j)
+        return target.holding(_traced_complex(first, second))
     return (
         first.map_blocks(_complex, second, dtype=target.dtype)
         if is_dask_array(first)

@@ -1,6 +1,5 @@
 """The ops under `numkern.ndimage`, which checks their arguments. `fusion/composites/` has the body of the first."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from numkern.dispatch.registry import GENERAL, Call, Kernel, Op, Outcome
 from numkern.kernels.core.specs import Prepared, Spec
 from numkern.kernels.filters import reference
 from numkern.kernels.filters.cpu import planning
-from numkern.kernels.filters.problem import Filter, Stage
+from numkern.kernels.filters.problem import Filter, Stage, shape_after
 
 
 class FilterSettings(NamedTuple):
@@ -21,8 +20,7 @@ class FilterSettings(NamedTuple):
 
 def _rule(x: Spec, weights: Spec | None, out: Spec | None, settings: FilterSettings) -> Outcome:
     """Weights that are traced or on a GPU come as an array, and others in their stage."""
-    shape = functools.reduce(lambda shape, stage: stage.shape_from(shape), settings.stages, x.shape)
-    y = result_spec(shape, settings.dtype, out)
+    y = result_spec(shape_after(settings.stages, x.shape), settings.dtype, out)
     return Outcome(y, Filter(x, y, settings.stages, settings.cval))
 
 

@@ -33,10 +33,15 @@ def _folded_outwards(taps: np.ndarray, reach: int, is_periodic: bool, fold: np.u
     """For the taps on one side of the centre, along the last axis."""
     if taps.shape[-1] <= reach:
         return taps
-    starts = range(reach) if is_periodic else [reach - 1]
     folded = taps[..., :reach].copy()
-    for start in starts:
-        folded[..., start] = fold.reduce(taps[..., start :: reach if is_periodic else 1], axis=-1)
+    if not is_periodic:
+        folded[..., -1] = fold.reduce(taps[..., reach - 1 :], axis=-1)
+    elif reach * reach < taps.shape[-1]:  # with many periods this loop is the shorter one, and NumPy sums in pairs
+        for start in range(reach):
+            folded[..., start] = fold.reduce(taps[..., start::reach], axis=-1)
+    else:
+        for period in np.split(taps, range(reach, taps.shape[-1], reach), axis=-1)[1:]:
+            fold(folded[..., : period.shape[-1]], period, out=folded[..., : period.shape[-1]])
     return folded
 
 
@@ -44,22 +49,23 @@ def _folded_along(taps: np.ndarray, position: int, side: Side, size: int, fold: 
     """Both halves are folded alike, so symmetric weights stay symmetric."""
     period, taps = period_of(side, size), np.moveaxis(taps, position, -1)
     earlier, centre, later = np.split(taps, [side.before, side.before + 1], axis=-1)
-    earlier = _folded_outwards(np.flip(earlier, -1).copy(), period or size, period is not None, fold)
-    later = _folded_outwards(later.copy(), period or size, period is not None, fold)
+    earlier = _folded_outwards(np.flip(earlier, -1), period or size, period is not None, fold)
+    later = _folded_outwards(later, period or size, period is not None, fold)
     return np.moveaxis(np.concatenate([np.flip(earlier, -1), centre, later], axis=-1), -1, position)
 
 
 def _folded_array(taps: np.ndarray, stage: Stage, shape: tuple[int, ...], fold: np.ufunc) -> np.ndarray:
     for position, side in enumerate(stage.sides):
-        if clipped(side, shape[side.axis]) != side:
-            taps = _folded_along(taps, position, side, shape[side.axis], fold)
+        taps = _folded_along(taps, position, side, shape[side.axis], fold)
     return taps
 
 
 def _numbers(stage: Stage, shape: tuple[int, ...]) -> np.ndarray:
     """The folded window's weights or heights, or how many of a rank's taps each of its own stands for."""
     if stage.kind == "rank" and stage.footprint is None:
-        lines = (_folded_array(np.ones(side.taps), Stage("rank", (side,)), shape, np.add) for side in stage.sides)
+        lines = (
+            _folded_along(np.broadcast_to(1.0, side.taps), 0, side, shape[side.axis], np.add) for side in stage.sides
+        )
         return functools.reduce(np.multiply.outer, lines)
     fold, absent = {"max": (np.maximum, -np.inf), "min": (np.minimum, np.inf)}.get(stage.kind, (np.add, 0.0))
     if stage.footprint is None:

@@ -1,6 +1,7 @@
 """What an image filter is asked to compute."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -64,6 +65,12 @@ class Stage(NamedTuple):
     def shape_from(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         growth = {side.axis: side.before + side.after - side.taps + 1 for side in self.sides}
         return tuple(size + growth.get(axis, 0) for axis, size in enumerate(shape))
+
+
+def shape_after(stages: Sequence[Stage], shape: tuple[int, ...]) -> tuple[int, ...]:
+    for stage in stages:
+        shape = stage.shape_from(shape)
+    return shape
 
 
 class Filter(NamedTuple):

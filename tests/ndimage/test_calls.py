@@ -4,6 +4,7 @@ import pickle
 import re
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import dask
 import dask.array as da
@@ -79,16 +80,25 @@ def test_warnings_name_the_callers_line():
 
 
 def test_scipys_own_tests_pass(tmp_path):
-    """But for those that docs/ndimage.md explains."""
+    """But for the one that expects float16 to be refused."""
     modules = [f"scipy.ndimage.tests.test_{name}" for name in ("filters", "morphology")]
-    options = ["-q", "--tb=no", "-o", f"pythonpath={ROOT / 'tests'}", "-p", "support.scipy_patch"]
+    options = [
+        "-q",
+        "--tb=no",
+        "--junitxml=results.xml",
+        "-o",
+        f"pythonpath={ROOT / 'tests'}",
+        "-p",
+        "support.scipy_patch",
+    ]
     chosen = ["-k", "not Vectorized and not binary and not distance", "--pyargs", *modules]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", *options, *chosen], cwd=tmp_path, capture_output=True, text=True
     )
     assert int(re.search(r"(\d+) tests called numkern", done.stdout)[1]) > 2000, done.stdout
-    failed = set(re.findall(r"^(?:FAILED|ERROR) \S*?(\w+)\[", done.stdout, re.MULTILINE))
-    assert failed <= {"test_gaussian_filter_float16", "test_gauss03", "test_multiple_modes_sequentially"}
+    cases = ElementTree.parse(tmp_path / "results.xml").iter("testcase")
+    failed = {case.get("name") for case in cases if {"failure", "error"} & {child.tag for child in case}}
+    assert {name.partition("[")[0] for name in failed} == {"test_gaussian_filter_float16"}
 
 
 @pytest.mark.parametrize(

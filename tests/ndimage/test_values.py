@@ -1,5 +1,6 @@
 """The filters beside SciPy's, and beside the right value where SciPy has none."""
 
+import functools
 import inspect
 
 import numpy as np
@@ -57,6 +58,18 @@ def test_memory_forms(form):
         out = FORMS[form](np.zeros(x.shape, x.dtype.newbyteorder("=")))
         assert getattr(ndimage, name)(x, output=out, **settings) is out
         assert_like(out.astype("uint16"), expected(name, x, **settings), name)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_new_results_are_in_c_order(dtype, monkeypatch):
+    x = np.asfortranarray(image((30, 40), dtype))
+    for name, settings in [*calls(2), *FLOATING_CALLS, ("gaussian_filter", {"sigma": 0})]:
+        if dtype == "float32" or name.startswith(SUMS):
+            function = functools.partial(getattr(ndimage, name), **settings)
+            assert function(x).flags.c_contiguous and nk.fuse(function)(x).flags.c_contiguous, name
+    assert ndimage.uniform_filter(x, 1000).flags.c_contiguous
+    monkeypatch.setattr("numkern.ndimage._blocks._BLOCK_BYTES", 1000)
+    assert ndimage.laplace(x).flags.c_contiguous
 
 
 @each_mode
@@ -248,3 +261,4 @@ def test_blocks_that_are_hardly_longer_than_their_halos(mode, monkeypatch):
     check("grey_opening", x, size=(4, 7), origin=(1, -3), mode=mode)
     check("grey_closing", x, footprint=np.eye(4), origin=-2, mode=mode)
     check("gaussian_laplace", x, sigma=1, mode=[mode, "wrap"])
+    check("laplace", image((37, 50), "complex64"), mode=mode)

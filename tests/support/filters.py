@@ -2,11 +2,13 @@
 
 import numpy as np
 import scipy.ndimage
+from numpy.lib.stride_tricks import sliding_window_view
 
 from numkern import ndimage
 
 MODES = ["reflect", "mirror", "nearest", "wrap", "constant"]
 SUMS = ("co", "gaussian", "uniform", "sobel", "prewitt", "laplace")
+_NUMPY_MODES = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge"}
 
 
 def image(shape, dtype="float32", seed=0):
@@ -17,6 +19,12 @@ def image(shape, dtype="float32", seed=0):
         return np.asarray(values[0] + 1j * values[1] if dtype.kind == "c" else values[0], dtype)
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return np.asarray(rng.integers(max(low, -(2**20)), min(high, 2**20), shape, endpoint=True), dtype)
+
+
+def windows(x, size, mode="reflect", **more):
+    """Each pixel's window along a further axis."""
+    padded = np.pad(x, (size // 2, (size - 1) // 2), _NUMPY_MODES.get(mode, mode), **more)
+    return sliding_window_view(padded, (size,) * x.ndim).reshape(*x.shape, -1)
 
 
 def calls(rank):
@@ -59,7 +67,7 @@ def assert_like(ours, theirs, name):
     assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
     if ours.dtype.kind in "fc":
         is_exact = not name.startswith((*SUMS, "grey_erosion"))
-        tolerance = 0 if is_exact else 1e-5 if ours.real.itemsize == 4 else 1e-13
+        tolerance = 0 if is_exact else 5e-7 if ours.real.itemsize == 4 else 1e-13
         np.testing.assert_allclose(
             ours, theirs, rtol=0, atol=tolerance * np.nanmax(abs(theirs), initial=0), err_msg=name
         )
