@@ -19,8 +19,8 @@ from numkern.ndimage._running import filtered, target_of
 def _slope(smoothing: list[int], input: Any, axis: int, output: Output, mode: Modes, cval: complex) -> Array:
     x = read.image(input)
     axis, modes = read.axis_of(axis, x), read.each_axis("mode", mode, x.ndim)
-    across = [line(other, smoothing, modes[other]) for other in range(x.ndim) if other != axis]
-    return filtered(x, [line(axis, [-1, 0, 1], modes[axis]), *across], cval, target_of(output, x))
+    across = [line(x, other, smoothing, modes[other]) for other in range(x.ndim) if other != axis]
+    return filtered(x, [line(x, axis, [-1, 0, 1], modes[axis]), *across], cval, target_of(output, x))
 
 
 def sobel(
@@ -58,7 +58,7 @@ def laplace(
 ) -> Array:
     """The sum of the second differences `[1, -2, 1]` along the axes."""
     x = read.image(input)
-    terms = [[line(axis, [1, -2, 1], own)] for axis, own in _with_modes(x, axes, mode)]
+    terms = [[line(x, axis, [1, -2, 1], own)] for axis, own in _with_modes(x, axes, mode)]
     return combined(x, terms, _total, cval, target_of(output, x))
 
 
@@ -68,7 +68,7 @@ def _derivatives(x: Array, order: int, sigma: Any, axes: Ints | None, mode: Mode
         raise TypeError(f"{min(unknown)!r} is no argument of this function, or of gaussian_filter")
     every = range(x.ndim)
     return [
-        gaussians(every, sigma, [order * (i == axis) for i in every], own, **more)
+        gaussians(x, every, sigma, [order * (i == axis) for i in every], own, **more)
         for axis, own in _with_modes(x, axes, mode)
     ]
 

@@ -12,18 +12,20 @@ from numpy.typing import ArrayLike
 
 from numkern import _arguments as check
 from numkern.dispatch.arrays import StandIn, as_array
+from numkern.kernels.filters.folding import folded_line
 from numkern.kernels.filters.problem import Side, Stage
 from numkern.ndimage import _arguments as read
 from numkern.ndimage._arguments import Array, Ints, Modes, Output
 from numkern.ndimage._running import Target, filtered, imag, joined, real, target_of
 
 _LEAST_SIGMA = 1e-15
-_LONGEST_CACHED = 4096
+_LONGEST_CACHED = 4096  # of a Gaussian's radii
+_STRETCH = 1 << 16  # of its weights, whose powers are held at once
 
 
-def line(axis: int, weights: ArrayLike, mode: str) -> Stage:
+def line(x: Array, axis: int, weights: ArrayLike, mode: str) -> Stage:
     weights = np.asarray(weights, np.float64)
-    return Stage("sum", (read.side(axis, len(weights), 0, mode),), numbers=weights.tobytes(), is_line=True)
+    return folded_line(read.side(axis, len(weights), 0, mode), weights, x.shape)
 
 
 def _operands(input: Any, weights: Any, cval: complex) -> tuple[Array, Array]:
@@ -141,7 +143,7 @@ def convolve1d(
     return _along_one("convolve1d", input, weights, axis, output, mode, cval, origin)
 
 
-def _gaussian(axis: int, sigma: float, order: int, mode: str, truncate: float, radius: int | None) -> Stage:
+def _gaussian(x: Array, axis: int, sigma: float, order: int, mode: str, truncate: float, radius: int | None) -> Stage:
     sigma = float(read.known("sigma", sigma))
     if not math.isfinite(sigma):
         raise ValueError(f"sigma is {sigma}, but must be finite")
@@ -154,13 +156,16 @@ def _gaussian(axis: int, sigma: float, order: int, mode: str, truncate: float, r
         raise ValueError(f"order is {order}, but must not be negative")
     read.check_taps(2 * int(radius) + 1)
     bell = _short_bell if radius <= _LONGEST_CACHED else _bell
-    return line(axis, bell(sigma, operator.index(order), int(radius)), mode)
+    return line(x, axis, bell(sigma, operator.index(order), int(radius)), mode)
 
 
 def _bell(sigma: float, order: int, radius: int) -> np.ndarray:
     """A Gaussian's derivative, flipped as a convolution needs. Each operation rounds as SciPy's does."""
-    variance, distances = sigma * sigma, np.arange(-radius, radius + 1.0)
-    bell = np.exp(np.square(distances) * (-0.5 / variance))
+    variance = sigma * sigma
+    bell = np.arange(-radius, radius + 1.0)  # it may be long, so the next steps work in place
+    bell *= bell
+    bell *= -0.5 / variance
+    np.exp(bell, out=bell)
     bell /= bell.sum()
     if order:
         # The derivative of p(x) times the bell is p'(x) - x p(x) / variance times the bell.
@@ -169,7 +174,9 @@ def _bell(sigma: float, order: int, radius: int) -> np.ndarray:
         coefficients = np.eye(order + 1)[0]
         for _ in range(order):
             coefficients = derivative @ coefficients
-        bell *= np.vander(distances, order + 1, increasing=True) @ coefficients
+        for first in range(0, len(bell), _STRETCH):
+            part = bell[first : first + _STRETCH]
+            part *= np.vander(np.arange(len(part), dtype=float) + (first - radius), order + 1, True) @ coefficients
     return bell[::-1]
 
 
@@ -177,12 +184,12 @@ _short_bell = functools.lru_cache(16)(_bell)
 
 
 def gaussians(
-    axes: Sequence[int], sigma: Any, order: Ints, mode: Modes, truncate: float = 4.0, radius: Any = None
+    x: Array, axes: Sequence[int], sigma: Any, order: Ints, mode: Modes, truncate: float = 4.0, radius: Any = None
 ) -> list[Stage]:
     named = {"sigma": sigma, "order": order, "mode": mode, "radius": radius}
     each = zip(axes, *(read.each_axis(name, value, len(axes)) for name, value in named.items()), strict=True)
     return [
-        _gaussian(axis, sigma, order, mode, truncate, radius)
+        _gaussian(x, axis, sigma, order, mode, truncate, radius)
         for axis, sigma, order, mode, radius in each
         if not sigma <= _LEAST_SIGMA
     ]
@@ -206,7 +213,7 @@ def gaussian_filter(
     """
     x = read.image(input)
     return filtered(
-        x, gaussians(read.axes_of(axes, x.ndim), sigma, order, mode, truncate, radius), cval, target_of(output, x)
+        x, gaussians(x, read.axes_of(axes, x.ndim), sigma, order, mode, truncate, radius), cval, target_of(output, x)
     )
 
 
@@ -225,7 +232,7 @@ def gaussian_filter1d(
     """`gaussian_filter` along one axis."""
     x = read.image(input)
     return filtered(
-        x, [_gaussian(read.axis_of(axis, x), sigma, order, mode, truncate, radius)], cval, target_of(output, x)
+        x, [_gaussian(x, read.axis_of(axis, x), sigma, order, mode, truncate, radius)], cval, target_of(output, x)
     )
 
 

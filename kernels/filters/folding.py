@@ -75,6 +75,14 @@ def _numbers(stage: Stage, shape: tuple[int, ...]) -> np.ndarray:
     return _folded_array(numbers, stage, shape, fold)
 
 
+def folded_line(side: Side, weights: np.ndarray, shape: tuple[int, ...]) -> Stage:
+    """A sum along one axis. Weights that are too many are not even copied."""
+    if is_too_long(Stage("sum", (side,)), shape):
+        size = shape[side.axis]
+        side, weights = clipped(side, size), _folded_along(weights, 0, side, size, np.add)
+    return Stage("sum", (side,), numbers=weights.tobytes(), is_line=True)
+
+
 def folded(stage: Stage, shape: tuple[int, ...]) -> Stage:
     """For any stage but a mean. One that is not too long, or whose weights are not known, comes back as it is."""
     if not is_too_long(stage, shape) or (stage.kind == "sum" and stage.numbers is None):

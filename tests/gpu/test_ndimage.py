@@ -31,6 +31,20 @@ def test_weights_footprints_and_outputs_on_the_gpu(cp):
     assert_like(ndimage.sobel(to_device(cp, both)).get(), expected("sobel", both), "sobel")
 
 
+def test_weights_of_zero_are_left_out(cp):
+    x, cross = image((6, 9)), np.float32([[0, 1, 0], [1, 1, 1], [0, 1, 0]])
+    x[0, 0], x[3, 5] = np.nan, np.inf
+    result = ndimage.correlate(*to_device(cp, (x, cross)))
+    np.testing.assert_allclose(result.get(), expected("correlate", x, weights=cross), rtol=1e-6)
+
+
+def test_windows_far_longer_than_the_array(cp):
+    x = image((3, 4))
+    for name, size in (("uniform_filter", 1000), ("median_filter", 70)):
+        result = getattr(ndimage, name)(to_device(cp, x), size, mode="nearest")
+        assert_like(result.get(), getattr(ndimage, name)(x, size, mode="nearest"), name)
+
+
 def test_devices_do_not_mix(cp):
     x = image((4, 4))
     for call in (lambda: ndimage.correlate(x, cp.asarray(x)), lambda: ndimage.sobel(cp.asarray(x), output=x)):

@@ -89,7 +89,8 @@ def test_on_dask_and_with_a_gradient(mode):
     [
         ("uniform_filter", 10**7),
         ("grey_opening", 10**7),
-        ("gaussian_filter", 30_000),
+        ("gaussian_filter", 200_000),
+        ("gaussian_laplace", 150_000),
         ("median_filter", 3000),
         ("median_filter", (10**7, 1)),
     ],

@@ -18,6 +18,7 @@ MOST_BYTES = 8 << 20
 _ENOUGH = ((96 << 10, 1.1), (256 << 10, 1.2), (2 << 20, 1.6), (MOST_BYTES, math.inf))
 _SHORT_ROW, _LONG_WINDOW = 24, 4096
 _ROW_COST = 16 << 10  # in bytes of halo. Memory is far quicker to stream in whole rows than in parts of them
+_STRIDED_ROW_COST = 128  # a row across the input's memory stays short, so that the next finds its lines in the cache
 
 
 class Tiling(NamedTuple):
@@ -75,7 +76,8 @@ def _arranged(problem: Filter, itemsize: int, row_axis: int | None) -> Tiling:
 def _lengths(sides: list[Side], sizes: list[int], whole: list[int]) -> list[int]:
     """The side whose halo costs most is the one to grow. `sizes` are the bytes of a position and of a row's slack."""
     position, slack = sizes
-    costs = [side.halo + 0.25 for side in sides[:-1]] + [sides[-1].halo + _ROW_COST / position]
+    row_cost = _STRIDED_ROW_COST if abs(sides[-1].x) > max(LINE, position) else _ROW_COST
+    costs = [side.halo + 0.25 for side in sides[:-1]] + [sides[-1].halo + row_cost / position]
     lengths = [side.outputs if i in whole else 1 for i, side in enumerate(sides)]
     while growing := [i for i, side in enumerate(sides) if lengths[i] < side.outputs]:
         *outer, row = (length + side.halo for length, side in zip(lengths, sides, strict=True))
