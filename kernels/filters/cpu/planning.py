@@ -99,9 +99,7 @@ def prepare_for_any_weights(problem: Filter, threads: int) -> Prepared:
 
     @functools.lru_cache(1)
     def planned(weights: bytes) -> Prepared:
-        stage = problem.stages[0].with_weights(np.frombuffer(weights))
-        if problem.x.shape == problem.y.shape:  # or else x is a block with halos
-            stage = folded(stage, problem.x.shape)
+        stage = folded(problem.stages[0].with_weights(np.frombuffer(weights)), problem.x.shape)
         return prepare(problem._replace(stages=(stage,)), threads)
 
     def run(y: np.ndarray, x: np.ndarray, weights: np.ndarray) -> None:
