@@ -99,7 +99,7 @@ def _prepare(body: Body, on_reference: bool, call: Call) -> Prepared:
     return Prepared(run, _STEP_BYTES + sum(program.holdings().values()))
 
 
-def _gradient(body: Body, f: Forward) -> list[Any]:
+def gradient_by_body(body: Body, f: Forward) -> list[Any]:
     """The body is traced again, so the backward pass keeps nothing of it but its inputs."""
     trace, inputs = f.y.tracing, [each and views.identity(each) for each in f.node.inputs]
     results = _results(body, trace, inputs, working_dtype(f.y.dtype), f.settings)
@@ -121,7 +121,7 @@ def body_of(op: Op, *, differentiable: bool = False, inlined: bool = False) -> C
         op.add(Kernel("cuda", GENERAL + 100, tuned, requires=CAN_RUN_PRIMITIVES, device="cuda"))
         op.add(Kernel("reference", LAST_RESORT, plain))
         if differentiable:
-            op.gradient = functools.partial(_gradient, body)
+            op.gradient = functools.partial(gradient_by_body, body)
         if inlined:
             BODIES[op] = functools.partial(_expanded, body)
         return body

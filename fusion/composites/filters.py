@@ -13,7 +13,7 @@ import numpy as np
 from numkern.dispatch.ops.conv import CONV, ConvSettings
 from numkern.dispatch.ops.conv_geometry import GeometrySettings
 from numkern.dispatch.ops.filters import FILTER, RANK_FILTER, FilterSettings
-from numkern.fusion.composites.composite import Array, AsGiven, _gradient, body_of
+from numkern.fusion.composites.composite import Array, AsGiven, body_of, gradient_by_body
 from numkern.fusion.gradients.rules import Forward, apply, gradient_of
 from numkern.fusion.graph.nodes import refusal
 from numkern.fusion.tracing.tracer import on_device
@@ -195,7 +195,7 @@ def _quick_filter(x: AsGiven, weights: AsGiven, settings: FilterSettings) -> Arr
     return _through_stages(_problem(x, settings), x.astype(lanes), weights, _quick_sum)
 
 
-FILTER.gradient = functools.partial(_gradient, _quick_filter)
+FILTER.gradient = functools.partial(gradient_by_body, _quick_filter)
 
 
 @gradient_of(RANK_FILTER)

@@ -148,6 +148,7 @@ def find_softmax(node: Node, graph: Graph) -> Replacement | None:
     pair = [given[0], *operands(given[1], "log")] if is_log else [*operands(given[0], "exp"), given[1]]
     if len(pair) < 2 or not (found := _less_its_peak(*pair)):
         return None
+    need(found.x.dtype == node.result.dtype, "integers may wrap around as their peak is subtracted")
     need(len(graph.readers(given[0])) == 2 and graph.is_read_once(pair[1]), "its terms are needed elsewhere too")
     return {
         node.result: operations.call(LOG_SOFTMAX if is_log else SOFTMAX, [found.x], SoftmaxSettings(*found.axes)).result

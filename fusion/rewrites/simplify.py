@@ -6,6 +6,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from numkern.dispatch.ops.pieces import SPLIT
+from numkern.dispatch.registry import Op
 from numkern.fusion.graph import operations, views
 from numkern.fusion.graph.graph import Graph
 from numkern.fusion.graph.nodes import Node, constant
@@ -49,6 +50,8 @@ def _what_it_computes(node: Node) -> Hashable:
 @rewrite("fusion", "simplify")
 def common_nodes(node: Node, graph: Graph) -> Replacement | None:
     if all(value.number is not None for value in node.given):
+        return None
+    if isinstance(node.op, Op) and node.op.from_user:  # it may draw random numbers, or count its calls
         return None
     other = graph.alike.setdefault(key := _what_it_computes(node), node)
     if other is not node and other in graph and other.number <= node.number and _what_it_computes(other) == key:

@@ -211,6 +211,18 @@ def test_a_batch_norm_that_divides_by_zero_keeps_its_infinities():
     assert_same(nk.fuse(f, freeze=True)(IMAGES[0]), f(IMAGES[0]), "")
 
 
+def test_a_users_op_runs_as_often_as_it_is_called():
+    rng = np.random.default_rng(0)
+    noisy = nk.define_op("noisy", lambda x: x + rng.random(x.shape))
+    assert nk.fuse(lambda x: noisy(x) - noisy(x))(np.ones(9)).all()
+
+
+def test_a_softmax_of_integers_that_wrap_stays_spelt_out():
+    x = np.arange(40, dtype=np.uint32).reshape(2, 20)
+    with np.errstate(all="ignore"):
+        assert_same(nk.fuse(softmax)(x), softmax(x), "")
+
+
 LOSSES = {
     "index": lambda w, i: w[i].sum(),
     "two_indices": lambda w, i: w[i, i].sum(),

@@ -45,7 +45,7 @@ def test_kernels(environment, selection):
     files = [
         *(f"tests/ops/test_{name}.py" for name in names),
         "tests/fusion/test_fused_kernels.py",
-        "tests/ndimage/test_values.py",
+        *(f"tests/ndimage/test_{name}.py" for name in ("values", "digits", "long_windows")),
     ]
     command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "-k", selection, *files]
     environment = os.environ | environment | {"EXHAUSTIVE": ""}  # the host's own target has had every case
