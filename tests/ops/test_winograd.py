@@ -91,12 +91,12 @@ def test_edges_on_any_level(sides, taps, settings, gap):
         assert_close(winograd(nk.conv, x, w, **settings), exact("conv", x, w, **settings))
 
 
-@pytest.mark.parametrize("taps", [16, 31])
+@pytest.mark.parametrize("taps", [3, 7, 16, 31])
 def test_tones_that_a_long_filter_stops(taps):
     w = abs(random((64, 64, taps)))
-    for frequency in np.arange(1, 1.5, 0.01):
+    for frequency in np.arange(1, 2.2, 0.02):
         x = np.tile(np.sin(frequency * np.arange(600, dtype=np.float32)).astype(np.float32), (1, 64, 1))
-        assert_close(winograd(nk.conv, x, w), exact("conv", x, w), 2e-5)
+        assert_close(winograd(nk.conv, x, w), exact("conv", x, w))
 
 
 def padded(taps, settings):

@@ -36,7 +36,7 @@ from numkern.kernels.conv.cpu.winograd_tiling import Tilings, start_of
 
 # In the units of `Noise.error`, of which F(4x4, 3x3) has 9 on random data. That is an error of about 1e-6.
 _MOST_ERROR, _MOST_GRADIENT_ERROR = 30, 68
-_MOST_GROWTH = 4.5, 10  # of the products over those of random data, in a convolution and in a weight gradient
+_MOST_GROWTH = 2.4, 10  # of the products over those of random data, in a convolution and in a weight gradient
 
 # These are fractions of a tile's largest result. One result in 1,300 is faint by chance, so it takes several to fail.
 _FAINT = 2.0**-11
