@@ -13,8 +13,10 @@ from numkern.kernels.core.devices import CPU, Device
 from numkern.kernels.core.specs import compact
 from numkern.onnx._graph import Node
 from numkern.onnx._limits import as_text, checked_shape
+from numkern.onnx._operators.table import SEQUENCES, Operator
 
 Upload = Callable[[np.ndarray, Device], Any]
+IS_TAKEN = ""  # no value has this name. Under it a branch keeps its condition, if that is traced
 _FAULTS = (
     ArithmeticError,
     AssertionError,
@@ -29,13 +31,13 @@ _FAULTS = (
 
 def each_array(function: Callable[[Any], Any], value: Any) -> Any:
     """A value is an array, a sequence of them, or None for an empty optional."""
-    if isinstance(value, list):
+    if isinstance(value, SEQUENCES):
         return [each_array(function, each) for each in value]
     return function(value) if hasattr(value, "dtype") else value
 
 
 def is_traced(value: Any) -> bool:
-    return any(map(is_traced, value)) if isinstance(value, list) else isinstance(value, Tracer)
+    return any(map(is_traced, value)) if isinstance(value, SEQUENCES) else isinstance(value, Tracer)
 
 
 def lifted(trace: Trace, upload: Upload, array: Any) -> Tracer:
@@ -49,9 +51,12 @@ def lifted(trace: Trace, upload: Upload, array: Any) -> Tracer:
     return Tracer(trace, constant(array if trace.device is CPU else upload(array, trace.device)))
 
 
-def _checked(array: Any) -> Any:
-    checked_shape(array.shape, array.dtype)
-    return np.asarray(array) if isinstance(array, np.generic) else array
+def _checked(result: Any) -> Any:
+    """A sequence's items were checked when they were made."""
+    if not hasattr(result, "dtype"):
+        return result
+    checked_shape(result.shape, result.dtype)
+    return np.asarray(result) if isinstance(result, np.generic) else result
 
 
 def named_error(source: object, error: Exception) -> Exception:
@@ -60,28 +65,40 @@ def named_error(source: object, error: Exception) -> Exception:
     return kind(message if message.startswith("node ") else f"{source}: {as_text(message)}")
 
 
+def _in_trace(operator: Operator, inputs: list[Any], trace: Trace, upload: Upload, is_taken: Any) -> list[Any]:
+    """Returns the inputs as the operator takes them: if one of its arrays is traced, all are."""
+    if not operator.may_trace_known and any(
+        is_traced(inputs[place]) for place in operator.known if place < len(inputs)
+    ):
+        raise TypeError(
+            "a size or a choice here depends on traced values, so the model cannot be fused or "
+            "differentiated through it; load it with outputs= that come before this node"
+        )
+    if operator.only_hands_on or not (operator.is_always_traced or any(map(is_traced, inputs))):
+        return inputs
+    entered = []
+    for place, value in enumerate(inputs):
+        if place not in operator.known and place not in operator.as_given:
+            value = each_array(lambda array: lifted(trace, upload, array), value)
+        if place in operator.indices and is_taken is not None and value is not None:
+            value = np.where(is_taken, value, value.dtype.type(0))  # a branch that runs in vain must not fail
+        entered.append(value)
+    return entered
+
+
 def evaluate(
     node: Node, values: dict[str, Any], trace: Trace | None, upload: Upload, bodies: Mapping[str, Any]
 ) -> None:
     """Adds its results to the values. Without a trace, it runs on arrays."""
     operator, inputs = node.operator, [values[name] if name else None for name in node.inputs]
     try:
-        if trace and (operator.is_always_traced or any(map(is_traced, inputs))):
-            for place, value in enumerate(inputs):
-                if place in operator.known and is_traced(value) and not operator.may_trace_known:
-                    raise TypeError(
-                        "a size or a choice here depends on traced values, so the model cannot be fused or "
-                        "differentiated through it; load it with outputs= that come before this node"
-                    )
-                if place not in operator.known and place not in operator.as_given and not node.subgraphs:
-                    inputs[place] = each_array(lambda array: lifted(trace, upload, array), value)
+        if trace:
+            inputs = _in_trace(operator, inputs, trace, upload, values.get(IS_TAKEN))
         with on_behalf_of(node.source), np.errstate(all="ignore"):
             results = operator.function(*inputs, **node.attributes | dict(bodies))
         results = results if type(results) is tuple else (results,)
         if any(node.outputs[len(results) :]):
             raise ValueError(f"it has {len(node.outputs)} outputs, but gives only {len(results)}")
-        values.update(
-            (name, each_array(_checked, result)) for name, result in zip(node.outputs, results, strict=False) if name
-        )
+        values.update((name, _checked(result)) for name, result in zip(node.outputs, results, strict=False) if name)
     except _FAULTS as error:
         raise named_error(node.source, error) from error

@@ -1,9 +1,7 @@
-"""Reads and writes ONNX files. In between, a model is a small skeleton, with its large tensors apart as arrays."""
+"""Reads ONNX files. A model is then a small skeleton, with its large tensors apart as arrays."""
 
 import os
-import uuid
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,8 +36,13 @@ def subgraphs_of(node: Any) -> list[Any]:
 def _tensors_in(*wholes: Any) -> Iterator[Any]:
     for graph in (each for whole in wholes for each in graphs_in(whole)):
         yield from getattr(graph, "initializer", ())
-        for attribute in (each for node in graph.node for each in node.attribute):
+        defaults = getattr(graph, "attribute_proto", ())
+        for attribute in (*defaults, *(each for node in graph.node for each in node.attribute)):
             yield from (*[attribute.t] * attribute.HasField("t"), *attribute.tensors)
+
+
+def tensors_of(model: Any) -> Iterator[Any]:
+    return _tensors_in(model.graph, *model.functions)
 
 
 def _parsed(source: Source) -> Any:
@@ -62,16 +65,29 @@ def _parsed(source: Source) -> Any:
     return model
 
 
-def _array_of(tensor: Any, folder: str | None) -> np.ndarray:
+def _data_folder(tensor: Any, path: str) -> str:
+    """If the path is a link, the data lies beside the link or else beside the file."""
+    folder = os.path.dirname(os.path.abspath(path))
+    location = next((each.value for each in tensor.external_data if each.key == "location"), "")
+    return folder if os.path.lexists(os.path.join(folder, location)) else os.path.dirname(os.path.realpath(path))
+
+
+def _array_of(tensor: Any, path: str | None) -> np.ndarray:
     try:
         checked_shape(tensor.dims, np.uint8)
         if external_data_helper.uses_external_data(tensor):
-            if folder is None:
+            if path is None:
                 raise ValueError("its data is in another file, so the model must be loaded from its path")
-            external_data_helper.load_external_data_for_tensor(tensor, folder)
+            external_data_helper.load_external_data_for_tensor(tensor, _data_folder(tensor, path))
         return read_only(numpy_helper.to_array(tensor))
     except (KeyError, OSError, TypeError, ValueError, onnx.checker.ValidationError) as error:
         raise ValueError(f"the tensor {quoted(tensor.name)} cannot be read: {as_text(error)}") from None
+
+
+def _set_values(tensor: Any, array: np.ndarray) -> None:
+    new = numpy_helper.from_array(array, tensor.name)
+    new.metadata_props.extend(tensor.metadata_props)
+    tensor.CopyFrom(new)
 
 
 class Skeleton(NamedTuple):
@@ -81,10 +97,11 @@ class Skeleton(NamedTuple):
     @classmethod
     def read(cls, source: Source) -> "Skeleton":
         model, arrays = _parsed(source), list[np.ndarray]()
-        folder = os.path.dirname(os.path.abspath(source)) if isinstance(source, str | os.PathLike) else None
-        for tensor in _tensors_in(model.graph, *model.functions):
-            if (array := _array_of(tensor, folder)).size > _SMALL:
+        path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
+        for tensor in tensors_of(model):
+            if (array := _array_of(tensor, path)).size > _SMALL:
                 empty = onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
+                empty.metadata_props.extend(tensor.metadata_props)
                 empty.data_location = onnx.TensorProto.EXTERNAL
                 empty.external_data.add(key="location", value=f"{_APART}{len(arrays)}")
                 tensor.CopyFrom(empty)
@@ -104,40 +121,33 @@ class Skeleton(NamedTuple):
     def fill(self, *wholes: Any) -> None:
         """Puts the data back into copies of its graphs or functions."""
         for tensor in filter(external_data_helper.uses_external_data, _tensors_in(*wholes)):
-            tensor.CopyFrom(numpy_helper.from_array(self.array_of(tensor), tensor.name))
+            _set_values(tensor, self.array_of(tensor))
 
-    def whole(self, weights: Mapping[str, np.ndarray]) -> Any:
+    @property
+    def is_huge(self) -> bool:
+        """Whether it is too large for one file."""
+        return sum(array.nbytes for array in self.arrays) > _MOST_FILE_BYTES
+
+    def whole(self, replaced: Mapping[int, np.ndarray]) -> Any:
+        """Returns the model with its data. The arrays replace the tensors at those places of `named_tensors`."""
         (model := onnx.ModelProto()).CopyFrom(self.model)
-        for name, tensor in named_tensors(model.graph):
-            if name in weights:
-                tensor.CopyFrom(numpy_helper.from_array(weights[name], tensor.name))
+        for place, each in enumerate(named_tensors(model.graph)):
+            if place in replaced:
+                _set_values(each.tensor, replaced[place])
         self.fill(model.graph, *model.functions)
         return model
 
-    def save(self, path: Path, weights: Mapping[str, np.ndarray]) -> None:
-        """The file appears whole or not at all. A huge one's data has a new name, so the old file keeps its own."""
-        model, path, mark = self.whole(weights), path.resolve(), uuid.uuid4().hex[:8]
-        if not path.parent.is_dir():
-            raise FileNotFoundError(f"cannot save the model in {path.parent}, which is no folder")
-        draft, data = (path.with_name(f"{path.name}.{mark}.{end}") for end in ("part", "data"))
-        is_huge = sum(array.nbytes for array in self.arrays) > _MOST_FILE_BYTES
-        try:
-            onnx.save(
-                model, draft, "protobuf", save_as_external_data=is_huge, location=data.name, convert_attribute=True
-            )
-            for written in (draft, *[data] * is_huge):
-                with written.open("r+b") as file:
-                    os.fsync(file.fileno())
-            draft.replace(path)
-        except BaseException:
-            draft.unlink(missing_ok=True)
-            data.unlink(missing_ok=True)
-            raise
+
+class NamedTensor(NamedTuple):
+    name: str
+    tensor: Any
+    is_initializer: bool
 
 
-def named_tensors(graph: Any) -> Iterator[tuple[str, Any]]:
-    """Its initializers, and the tensors of its Constant nodes."""
-    yield from ((tensor.name, tensor) for tensor in graph.initializer)
-    for node in graph.node:
-        if node.op_type == "Constant" and node.output and node.attribute and node.attribute[0].HasField("t"):
-            yield node.output[0], node.attribute[0].t
+def named_tensors(main: Any) -> Iterator[NamedTensor]:
+    """Yields the initializers and the tensors of Constant nodes, also from the subgraphs."""
+    for graph in graphs_in(main):
+        yield from (NamedTensor(tensor.name, tensor, True) for tensor in graph.initializer)
+        for node in graph.node:
+            if node.op_type == "Constant" and node.output and node.attribute and node.attribute[0].HasField("t"):
+                yield NamedTensor(node.output[0], node.attribute[0].t, False)

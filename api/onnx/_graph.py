@@ -1,7 +1,7 @@
 """A model's graph in plain objects, with an operator chosen for each node."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from numkern.onnx._limits import as_text
 from numkern.onnx._normalising import described, opsets_of, reads_of
 from numkern.onnx._operators import OPERATORS
 from numkern.onnx._operators.table import DTYPES, Operator
+
+_SEQUENCE_READERS = ("ConcatFromSequence", "SequenceAt", "SequenceErase", "SequenceLength")
 
 
 @dataclass(eq=False)
@@ -37,7 +39,8 @@ class Graph:
     inputs: list[str]
     outputs: list[str]
     nodes: list[Node]
-    constants: dict[str, np.ndarray]
+    constants: dict[str, np.ndarray]  # the main graph has those of its subgraphs too
+    input_types: list[Any]
     output_types: list[Any]
 
 
@@ -92,7 +95,25 @@ class Reader:
             except (IndexError, TypeError, ValueError) as error:
                 raise ValueError(f"{described(node)}: {as_text(error)}") from None
         inputs, outputs = ([each.name for each in values] for values in (proto.input, proto.output))
-        return Graph(inputs, outputs, nodes, constants, [each.type for each in proto.output])
+        input_types, output_types = ([each.type for each in values] for values in (proto.input, proto.output))
+        self._keep_sequences_out_of_programs(nodes)
+        return Graph(inputs, outputs, nodes, constants, input_types, output_types)
+
+    def _keep_sequences_out_of_programs(self, nodes: list[Node]) -> None:
+        """A program takes each item as an input of its own, so a loop would compile one for each length and index."""
+        compiled: set[str] = set()
+        for node in nodes:
+            name = node.operator.name
+            source = node.inputs[0] if node.inputs else ""
+            takes_sequence = name in _SEQUENCE_READERS or (node.operator.only_hands_on and self._is_sequence(source))
+            if takes_sequence and source not in compiled:
+                node.operator = replace(node.operator, is_eager=True)
+            if not node.operator.is_eager:
+                compiled.update(node.outputs)
+
+    def _is_sequence(self, name: str) -> bool:
+        kind = self._types.get(name, onnx.TypeProto())
+        return (kind.optional_type.elem_type if kind.HasField("optional_type") else kind).HasField("sequence_type")
 
     def _value(self, attribute: Any) -> Any:
         def plain(value: Any) -> Any:

@@ -5,9 +5,10 @@ import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 
 from numkern.dispatch.arrays import device_of, is_on_gpu, mixed_devices
 from numkern.dispatch.explain import Attempt, Explainable, Explanation, Step
@@ -17,7 +18,7 @@ from numkern.fusion.tracing.context import Trace
 from numkern.fusion.tracing.recording import enclosing_trace
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.kernels.core.devices import CPU, Device
-from numkern.onnx import _reference
+from numkern.onnx import _reference, _saving
 from numkern.onnx._evaluating import each_array, lifted
 from numkern.onnx._file import Skeleton, Source, named_tensors
 from numkern.onnx._graph import graph_of, needed_by_value
@@ -25,10 +26,13 @@ from numkern.onnx._limits import quoted
 from numkern.onnx._normalising import normalised
 from numkern.onnx._operators.table import on_host
 from numkern.onnx._running import Runner, Store, observer
+from numkern.onnx._scopes import make_names_unique
 from numkern.onnx._signature import ValueInfo, fitted, fitted_input, info_of, refuse_unknown
 from numkern.onnx._stages import static_nodes
+from numkern.onnx._weights import trainable
 
 _MOST_VARIANTS = 16  # choices of the weights that `apply` replaces, and of the inner values that `run` gives
+_FLOATING_TYPES = {code for name, code in onnx.TensorProto.DataType.items() if "FLOAT" in name or name == "DOUBLE"}
 
 
 def load(source: Source, *, outputs: Sequence[str] | None = None) -> "Model":
@@ -47,6 +51,26 @@ def explanation_of(part: Any) -> Explanation:
         return part.explanation()
     kernel = _reference.TAG if part.operator.is_reference else "numpy"
     return Explanation([Step(part.operator.name, kernel, frozenset({kernel}), {}, "", str(part.source))])
+
+
+class _Float(NamedTuple):
+    """A floating tensor of the file, which a call or `save` may replace."""
+
+    array: np.ndarray
+    place: int  # among the file's named tensors
+    is_initializer: bool
+
+
+def _floating_tensors(skeleton: Skeleton) -> dict[str, _Float]:
+    """Returns them by the names that they have once each name is unique."""
+    graph = onnx.GraphProto()
+    graph.CopyFrom(skeleton.model.graph)
+    make_names_unique(graph)
+    return {
+        name: _Float(skeleton.array_of(tensor), place, is_initializer)
+        for place, (name, tensor, is_initializer) in enumerate(named_tensors(graph))
+        if tensor.data_type in _FLOATING_TYPES
+    }
 
 
 class Model(Explainable):
@@ -69,27 +93,24 @@ class Model(Explainable):
         self.outputs: list[ValueInfo] = [info_of(each.name, each.type) for each in proto.graph.output]
         self._read = {*graph.outputs, *(name for node in graph.nodes for name in node.reads)}
         self._deciding = needed_by_value(graph.nodes, lambda node: True)
-        self._weights = self._floating_tensors(original)
+        self._settings = needed_by_value(graph.nodes, static_nodes(graph.nodes, graph.constants).__contains__)
+        self._floats = _floating_tensors(skeleton)
         self._runner = functools.lru_cache(_MOST_VARIANTS)(functools.partial(_runner, self._store, graph))
         self._variant = functools.lru_cache(_MOST_VARIANTS)(functools.partial(Model, skeleton))
 
-    def _floating_tensors(self, original: Any) -> dict[str, np.ndarray]:
-        """Some exporters, such as Paddle's, write the weights as Constant nodes in place of initializers."""
-        graph, initializers = self._graph, {each.name for each in original.initializer}
-        settings = needed_by_value(graph.nodes, static_nodes(graph.nodes, graph.constants).__contains__)
-        arrays = {
-            name: self._skeleton.array_of(tensor) for name, tensor in named_tensors(original) if name not in settings
-        }
+    @functools.cached_property
+    def _weights(self) -> dict[str, np.ndarray]:
         floats = {
-            name: array for name, array in arrays.items() if array.dtype.kind == "f" and array.dtype.isbuiltin == 1
+            name: each.array
+            for name, each in self._floats.items()
+            if each.array.dtype.isbuiltin == 1 and name not in self._settings
         }
-        own = {name: array for name, array in floats.items() if name in initializers}
-        are_most = 2 * sum(each.size for each in own.values()) >= sum(each.size for each in floats.values())
-        return own if are_most else {name: array for name, array in floats.items() if array.ndim or name in own}
+        initializers = {name for name, each in self._floats.items() if each.is_initializer}
+        return {name: floats[name] for name in trainable(self._skeleton.model, self._graph, floats, initializers)}
 
     @property
     def weights(self) -> dict[str, np.ndarray]:
-        """A new dict of its floating-point weights, which are read-only. `apply` and `save` take changed ones."""
+        """A new dict of the read-only arrays that training should change. `apply` and `save` take changed ones."""
         return dict(self._weights)
 
     def __repr__(self) -> str:
@@ -126,17 +147,18 @@ class Model(Explainable):
 
     def save(self, path: str | os.PathLike[str], weights: Mapping[str, Any] | None = None) -> None:
         """Writes the whole model as it was loaded, but with these weights. A failure leaves any old file as it was."""
-        self._skeleton.save(
-            Path(path), {name: on_host(each) for name, each in self._fitted_weights(weights or {}).items()}
-        )
+        given = self._fitted_weights(weights or {})
+        model = self._skeleton.whole({self._floats[name].place: on_host(each) for name, each in given.items()})
+        _saving.save(model, Path(path), self._skeleton.is_huge)
 
     def _fitted_weights(self, weights: Mapping[str, Any]) -> dict[str, Any]:
         if type(weights) is not dict and not isinstance(weights, Mapping):
             raise TypeError(f"weights is a {type(weights).__name__}, but must be a dict such as model.weights")
         found = {}
         for name, given in weights.items():
-            refuse_unknown("weight", name, self._weights)
-            found[name] = fitted("weight", ValueInfo(name, self._weights[name].dtype, self._weights[name].shape), given)
+            refuse_unknown("weight", name, self._floats)
+            own = self._floats[name].array
+            found[name] = fitted("weight", ValueInfo(name, own.dtype, own.shape), given)
         return found
 
     def _results(self, weights: dict[str, Any], feeds: Mapping[str, Any]) -> list[Any]:
@@ -145,7 +167,9 @@ class Model(Explainable):
         trace = enclosing_trace()
         if key and not trace and (shortcut := self._store.programs.get(key)):
             return shortcut(feeds, self._store.workspace)
-        given = {name: each for name, each in weights.items() if each is not self._weights[name] and name in self._read}
+        given = {
+            name: each for name, each in weights.items() if each is not self._floats[name].array and name in self._read
+        }
         for name, value in feeds.items():
             if name not in self._inputs:
                 refuse_unknown("input", name, [each.name for each in self.inputs])
@@ -158,9 +182,9 @@ class Model(Explainable):
         runner = self._runner(frozenset(given.keys() & self._graph.constants.keys()))
         if trace:
             return self._traced(trace, runner, given)
-        device, arrays = _device_of(given), list[Any]()
-        each_array(arrays.append, list(given.values()))
-        results = each_array(functools.partial(_owned, device, arrays), runner(given, device, None))
+        device, taken = _device_of(given), dict[int, Any]()
+        each_array(lambda array: taken.setdefault(id(array), array), list(given.values()))
+        results = each_array(functools.partial(_owned, device, taken), runner(given, device, None))
         if key and all(given[name] is feeds.get(name, ...) for name in given) and (shortcut := runner.shortcut(given)):
             self._store.programs.put(key, shortcut)
         return results
@@ -171,7 +195,8 @@ class Model(Explainable):
         def entered(name: str, array: Any) -> Any:
             if isinstance(array, Tracer):
                 return array
-            if (name in self._deciding and name not in self._weights) or array.dtype.kind not in "biufc":
+            is_deciding = name in (self._settings if name in self._floats else self._deciding)
+            if is_deciding or array.dtype.kind not in "biufc":
                 return np.array(on_host(array))
             return Tracer(trace, trace.capture(array, in_place=id(array) in trace.given))
 
@@ -212,13 +237,12 @@ def _device_of(given: Mapping[str, Any]) -> Device:
     return places[0][1] if places else CPU
 
 
-def _owned(device: Device, others: list[Any], array: Any) -> Any:
-    """A result that the caller may keep and change."""
+def _owned(device: Device, taken: dict[int, Any], array: Any) -> Any:
+    """Returns a result that the caller may keep and change. `taken` holds the inputs and the other results by their ids."""
     if device is not CPU and array.dtype.kind in "biufc":
         with device.selected():
             return device.xp.asarray(np.array(array, order="C")) if isinstance(array, np.ndarray) else array.copy()
     is_new = array.flags.owndata and array.flags.writeable and array.flags.c_contiguous
-    others.append(
-        result := array if is_new and all(array is not each for each in others) else np.array(array, order="C")
-    )
+    result = array if is_new and id(array) not in taken else np.array(array, order="C")
+    taken[id(result)] = result
     return result

@@ -1,7 +1,6 @@
 """Checks a model's nodes, puts them in order, and has the onnx package write out its functions."""
 
 import contextlib
-import functools
 import graphlib
 from collections.abc import Sequence
 from typing import Any
@@ -10,8 +9,9 @@ import onnx
 import onnx.inliner
 import onnx.version_converter
 
+from numkern.onnx import _functions, _scopes
 from numkern.onnx._file import graphs_in, subgraphs_of
-from numkern.onnx._limits import MOST_NESTING, MOST_NODES, as_text, quoted
+from numkern.onnx._limits import as_text, quoted
 from numkern.onnx._operators import OPERATORS
 
 _OLDEST_OPSET = 7
@@ -27,8 +27,7 @@ def opsets_of(model: Any) -> dict[str, int]:
 
 
 def _given(graph: Any) -> set[str]:
-    tensors = (*graph.initializer, *(each.values for each in graph.sparse_initializer))
-    return {"", *(each.name for each in (*graph.input, *tensors))}
+    return {"", *(each.name for each in (*graph.input, *_scopes.initializers_of(graph)))}
 
 
 def reads_of(node: Any) -> list[str]:
@@ -72,38 +71,25 @@ def _arrange(graph: Any, outer: set[str]) -> None:
         _arrange(subgraph, outer | given | makers.keys())
 
 
-def _check_functions(model: Any) -> None:
-    """A few that each call the next twice would unfold into billions of nodes."""
-    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
-
-    def size_of(whole: Any, depth: int) -> int:
-        keys = [(node.domain, node.op_type, node.overload) for graph in graphs_in(whole) for node in graph.node]
-        return sum(function_size(key, depth + 1) if key in functions else 1 for key in keys)
-
-    @functools.cache
-    def function_size(key: tuple[str, str, str], depth: int) -> int:
-        if depth > MOST_NESTING:
-            raise ValueError(f"the function {quoted(key[1])} calls itself, or is nested more than {MOST_NESTING} deep")
-        if any(
-            each.ref_attr_name and each.type == each.GRAPH
-            for g in graphs_in(functions[key])
-            for node in g.node
-            for each in node.attribute
-        ):
-            raise ValueError(f"the function {quoted(key[1])} takes a graph, so its size cannot be checked")
-        return 1 + size_of(functions[key], depth)
-
-    if size_of(model.graph, 0) > MOST_NODES:
-        raise ValueError(f"the model has more than {MOST_NODES:,} nodes, counting those of its functions at each call")
+def _drop_omitted_outputs(node: Any) -> None:
+    """How many outputs are asked for can change what a node computes. Only a list of outputs keeps its length."""
+    formal = onnx.defs.get_schema(node.op_type, node.domain).outputs
+    if formal[-1].option != onnx.defs.OpSchema.FormalParameterOption.Variadic:
+        while len(node.output) > 1 and not node.output[-1]:
+            node.output.pop()
 
 
 def _check_nodes(model: Any) -> None:
     """Against their schemas. A node without one is left for the list of unknown operators."""
     context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, (opsets := opsets_of(model))
+    context.ir_version, opsets = onnx.IR_VERSION, opsets_of(model)
     for node in (node for graph in graphs_in(model.graph) for node in graph.node):
         if isinstance(node.op_type, str) and node.domain in opsets and onnx.defs.has(node.op_type, node.domain):
+            _drop_omitted_outputs(node)
             (alone := onnx.NodeProto()).CopyFrom(node)
+            # The checker refuses what is deprecated. This one came back in opset 21, with the same inputs.
+            is_revived = (node.domain, node.op_type) == ("", "GroupNormalization") and 18 <= opsets[""] < 21
+            context.opset_imports = opsets | {"": 21} if is_revived else opsets
             for subgraph in subgraphs_of(alone):
                 subgraph.CopyFrom(onnx.GraphProto(name="body"))
             try:
@@ -137,22 +123,29 @@ def normalised(original: Any, outputs: Sequence[str] | None) -> Any:
         }
         model.graph.ClearField("output")
         model.graph.output.extend(known.get(name, onnx.ValueInfoProto(name=name)) for name in outputs)
-    for each in (*model.opset_import, *(node for graph in graphs_in(model.graph) for node in graph.node)):
-        each.domain = "" if each.domain == "ai.onnx" else each.domain
+    for whole in (model, *model.functions):
+        nodes = (node for graph in graphs_in(getattr(whole, "graph", whole)) for node in graph.node)
+        for each in (*whole.opset_import, *nodes):
+            each.domain = "" if each.domain == "ai.onnx" else each.domain
+    _functions.import_their_domains(model)
     opset, newest = opsets_of(model).get("", _OLDEST_OPSET), onnx.defs.onnx_opset_version()
     if not 0 < opset <= newest:
         raise ValueError(f"the model has opset {opset}, but the installed onnx package knows those from 1 to {newest}")
-    _check_functions(model)
+    _functions.check_size(model)
+    _scopes.make_names_unique(model.graph)
     _arrange(model.graph, set())
     try:
-        model = onnx.inliner.inline_local_functions(model, convert_version=True) if model.functions else model
+        model = _functions.written_out(model) if model.functions else model
     except _FAILURES as error:
         raise ValueError(f"the model's functions cannot be written out: {as_text(error)}") from None
+    _scopes.drop_initializers_from_inputs(model.graph)
     _check_nodes(model)
     try:
         model = onnx.version_converter.convert_version(model, _OLDEST_OPSET) if opset < _OLDEST_OPSET else model
     except (*_FAILURES, onnx.version_converter.ConvertError) as error:
         raise ValueError(f"the model has opset {opset}, and cannot be converted to 7: {as_text(error)}") from None
     model = _without_functions(_with_types(model))
+    _scopes.make_names_unique(model.graph)  # again, for the subgraphs that came from functions
+    _scopes.hoist_constants(model.graph)
     _arrange(model.graph, set())
     return model

@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -18,11 +19,11 @@ from numkern.fusion.running.workspace import Workspace
 from numkern.fusion.tracing.context import Trace
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.kernels.core.devices import CPU, Device
-from numkern.kernels.core.sharing import holdings_of, made_once
+from numkern.kernels.core.sharing import holdings_of
 from numkern.kernels.core.specs import Spec, read_only
-from numkern.onnx._evaluating import each_array, evaluate, is_traced, lifted, named_error
+from numkern.onnx._evaluating import IS_TAKEN, each_array, evaluate, is_traced, lifted, named_error
 from numkern.onnx._graph import Graph, Node
-from numkern.onnx._operators.table import on_host
+from numkern.onnx._operators.table import SEQUENCES, on_host
 from numkern.onnx._stages import Stage, stages_of
 
 _STEP_BYTES = 2 << 10  # what a node leaves in a program, roughly
@@ -34,22 +35,33 @@ observer: contextvars.ContextVar[Callable[[Any, Any], None] | None] = contextvar
 )
 
 
+class _Copies(NamedTuple):
+    original: weakref.ref[np.ndarray]
+    on_gpus: dict[Device, Any]
+
+
 class Store:
     """What all the runs of one model share."""
 
     def __init__(self) -> None:
         self.programs, self.workspace = ByteCache(MOST_BYTES), Workspace()
-        self.lasting: dict[int, dict[Device, Any]] = {}  # for each constant, by its id: its copies on GPUs
+        self._constants: dict[int, _Copies] = {}  # by the array's id. An entry goes when its array does
+
+    def keep(self, array: np.ndarray) -> np.ndarray:
+        """Makes it a constant, which is copied to each GPU only once."""
+        constants, key = self._constants, id(array)
+        constants.setdefault(key, _Copies(weakref.ref(array, lambda _: constants.pop(key, None)), {}))
+        return read_only(array)
 
     def upload(self, array: Any, device: Device) -> Any:
         if not isinstance(array, np.ndarray) or device is CPU:
             return array
-        with device.selected():
-            copy = made_once(
-                (device, id(array)), array, lambda: device.xp.asarray(np.array(array, array.dtype.newbyteorder("=")))
-            )
-        self.lasting.get(id(array), {})[device] = copy
-        return copy
+        kept = self._constants.get(id(array))
+        copies = kept.on_gpus if kept and kept.original() is array else {}
+        if device not in copies:
+            with device.selected():
+                copies.setdefault(device, device.xp.asarray(np.array(array, array.dtype.newbyteorder("="))))
+        return copies[device]
 
 
 class _Compiled(NamedTuple):
@@ -62,15 +74,17 @@ class _Compiled(NamedTuple):
 
 
 def _key_of(value: Any, by_value: bool) -> Hashable:
-    if isinstance(value, list):
+    if isinstance(value, SEQUENCES):
         return tuple([_key_of(each, by_value) for each in value])
     if value is None:
         return None
+    if by_value and value.dtype.hasobject:  # its bytes are the strings' addresses
+        return value.shape, tuple(value.flat)
     return value.shape, value.dtype, value.tobytes() if by_value else value.strides
 
 
 def _program_key(stage: Stage, device: Device, given: list[Any], known: list[Any]) -> Hashable:
-    return id(stage), device, circumstances(), _key_of(given, False), _key_of(known, True)
+    return stage, device, circumstances(), _key_of(given, False), _key_of(known, True)
 
 
 class Shortcut(NamedTuple):
@@ -116,10 +130,7 @@ class Runner:
             else:
                 contextvars.Context().run(evaluate, node, values, None, store.upload, {})
         read = {*graph.outputs, *(name for node in self._nodes for name in node.reads)}
-        self._constants = {name: value for name, value in values.items() if name in read}
-        for value in self._constants.values():
-            each_array(read_only, value)
-            store.lasting.setdefault(id(value), {})
+        self._constants = {name: each_array(store.keep, value) for name, value in values.items() if name in read}
         self._stages, self._bodies = stages_of(self._nodes, self._constants, graph.outputs), dict[Graph, Runner]()
 
     def __call__(self, given: Mapping[str, Any], device: Device, trace: Trace | None) -> list[Any]:
@@ -145,23 +156,25 @@ class Runner:
         are_own = all(type(each) is int for each in outputs) and len(set(outputs)) == len(outputs)
         return Shortcut(ready, stage.arrays, outputs) if are_own and given.keys() >= set(stage.arrays) else None
 
-    def _body(self, graph: Graph, outer: Mapping[str, Any], device: Device, trace: Trace | None) -> "Body":
+    def of_body(self, graph: Graph) -> "Runner":
+        """It is made when the subgraph first runs, since computing its constants may fail."""
         if graph not in self._bodies:
-            constants = {
-                name: each for name, each in (self._constants | graph.constants).items() if name not in graph.inputs
-            }
-            self._bodies[graph] = Runner(self._store, graph, constants)
-        return Body(self._bodies[graph], outer, device, trace)
+            self._bodies.setdefault(graph, Runner(self._store, graph, self._constants))
+        return self._bodies[graph]
 
     def _evaluate(self, node: Node, values: dict[str, Any], device: Device, trace: Trace | None) -> None:
-        outer = {name: values[name] for name in node.reads if name not in self._constants} if node.subgraphs else {}
-        bodies = {name: self._body(graph, outer, device, trace) for name, graph in node.subgraphs.items()}
+        bodies = {}
+        if node.subgraphs:
+            outer = {name: values[name] for name in node.reads if name not in self._constants}
+            outer[IS_TAKEN] = values.get(IS_TAKEN)
+            bodies = {name: Body(self, graph, outer, device, trace) for name, graph in node.subgraphs.items()}
         evaluate(node, values, trace, self._store.upload, bodies)
 
     def _run_eagerly(self, stage: Stage, values: dict[str, Any], device: Device) -> None:
         (node,) = stage.nodes
         own = {name: values[name] if name in values else self._constants[name] for name in node.reads}
-        own = own if node.subgraphs else {name: on_host(value) for name, value in own.items()}
+        if not node.operator.only_hands_on:
+            own = {name: on_host(value) for name, value in own.items()}
         contextvars.copy_context().run(self._evaluate, node, own, device, None)
         if not node.subgraphs and (observe := observer.get()):
             observe(node, functools.partial(self._evaluate, node, own, device, None))
@@ -224,28 +237,38 @@ class Runner:
 class Body(NamedTuple):
     """A subgraph, as a function of its own inputs."""
 
-    runner: Runner
+    parent: Runner
+    graph: Graph
     outer: Mapping[str, Any]
     device: Device
     trace: Trace | None
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        names = self.runner.graph.inputs
+        names = self.graph.inputs
         if len(inputs) != len(names):
             raise ValueError(f"its body takes {len(names)} inputs, but gets {len(inputs)}")
-        return self.runner({**self.outer, **dict(zip(names, inputs, strict=True))}, self.device, self.trace)
+        return self.parent.of_body(self.graph)(
+            {**self.outer, **dict(zip(names, inputs, strict=True))}, self.device, self.trace
+        )
 
-    def only_if(self, is_taken: Any) -> "Body":
-        """A branch that runs in vain gets zeros. They are in range as indices, and keep its NaN out of the gradient."""
+    @property
+    def is_taken(self) -> Any:
+        """Inside a branch whose condition is traced, whether its results count. Otherwise it is None."""
+        return self.outer[IS_TAKEN]
+
+    def only_if(self, condition: Any) -> "Body":
+        """A branch that runs in vain gets zeros, which keep its NaN out of the gradient."""
+        is_taken = condition.reshape(()) if self.is_taken is None else condition.reshape(()) & self.is_taken
 
         def masked(array: Any) -> Any:
-            return np.where(is_taken.reshape(()), array, array.dtype.type(0)) if is_traced(array) else array
+            return np.where(is_taken, array, array.dtype.type(0)) if is_traced(array) else array
 
-        return self._replace(outer={name: each_array(masked, value) for name, value in self.outer.items()})
+        outer = {name: each_array(masked, value) for name, value in self.outer.items()}
+        return self._replace(outer=outer | {IS_TAKEN: is_taken})
 
     def together(self, arrays: Sequence[Any]) -> list[Any]:
         """All in the trace if one of them is, or else on the device."""
-        trace, upload = self.trace, self.runner._store.upload
+        trace, upload = self.trace, self.parent._store.upload
         if trace:
             return [lifted(trace, upload, each) for each in arrays] if any(map(is_traced, arrays)) else list(arrays)
         return [upload(each, self.device) for each in arrays]

@@ -11,6 +11,7 @@ from numkern.dispatch.arrays import as_array
 from numkern.fusion.tracing.filled import Filled
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.onnx._limits import quoted
+from numkern.onnx._operators.checks import raising_if
 
 
 class ValueInfo(NamedTuple):
@@ -48,8 +49,14 @@ def _converted(name: str, array: Any, dtype: np.dtype) -> Any:
     if array.dtype == dtype:
         return array
     if array.dtype.kind in "biu" and dtype.kind in "biu" and not np.can_cast(array.dtype, dtype):
-        if not isinstance(array, Tracer) and (array.astype(dtype) != array).any():
-            raise ValueError(f"{name} holds values that do not fit its dtype, {dtype}")
+        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        own = np.iinfo(array.dtype)
+        is_outside = ((array < max(low, own.min)) | (array > min(high, own.max))).any()
+        error = ValueError(f"{name} holds values that do not fit its dtype, {dtype}")
+        if isinstance(array, Tracer):
+            array = np.where(raising_if(is_outside, error), 0, array)
+        elif is_outside:
+            raise error
     elif array.size and dtype.kind != "V" and not np.can_cast(array.dtype, dtype, "same_kind"):
         raise TypeError(f"{name} has dtype {array.dtype}, but must be {dtype}")
     return array.astype(dtype)

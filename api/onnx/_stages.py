@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from numkern.onnx._graph import Node, needed_by_value
 
 
-class Stage(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Its programs' keys hold it, so it is equal only to itself."""
+
     nodes: list[Node]
     is_eager: bool  # it is one node, which runs as it is. The others are compiled
     arrays: list[str]  # the values from earlier stages that are inputs of its program

@@ -3,7 +3,7 @@
 import numpy as np
 
 import numkern as nk
-from numkern.onnx._operators.table import Array, like, operator, positions, wide
+from numkern.onnx._operators.table import Array, Indices, like, operator, positions, wide
 
 
 def _in_heads(x: Array, heads: int | None) -> Array:
@@ -91,7 +91,7 @@ def _rotary_embedding(
     x: Array,
     cos: Array,
     sin: Array,
-    position_ids: Array = None,
+    position_ids: Indices = None,
     *,
     interleaved: int,
     rotary_embedding_dim: int,

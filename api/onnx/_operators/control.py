@@ -9,6 +9,7 @@ import numpy as np
 
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.onnx._limits import MOST_TRACED_ITERATIONS, checked_shape
+from numkern.onnx._operators.checks import raising_if
 from numkern.onnx._operators.table import (
     Array,
     Known,
@@ -22,7 +23,7 @@ from numkern.onnx._operators.table import (
 Body = Any  # a subgraph, as a function of its inputs
 
 _ROW_BYTES = 400  # of Python's objects for one step's output, and of its copy
-_control = functools.partial(operator, is_eager=True, takes_any_type=True)
+_control = functools.partial(operator, is_eager=True, takes_any_type=True, only_hands_on=True)
 
 
 def _truth(condition: Any) -> bool:
@@ -30,7 +31,7 @@ def _truth(condition: Any) -> bool:
         raise TypeError(
             "its condition depends on traced values, so the model cannot be fused or differentiated through it"
         )
-    return bool(number(on_host(condition)))
+    return bool(number(condition))
 
 
 @_control("If", may_trace_known=True)
@@ -38,12 +39,31 @@ def _if(condition: Known, *, then_branch: Body, else_branch: Body) -> tuple[Any,
     """With a traced condition both branches run."""
     if not isinstance(condition, Tracer):
         return tuple((then_branch if _truth(condition) else else_branch)())
-    pairs = list(zip(then_branch.only_if(condition)(), else_branch.only_if(~condition)(), strict=True))
-    if any(isinstance(a, list) or np.shape(a) != np.shape(b) for a, b in pairs):
+    branches = then_branch.only_if(condition), else_branch.only_if(~condition)
+    outcomes = list(map(_attempted, branches))
+    if all(isinstance(each, Exception) for each in outcomes):
+        raise outcomes[0]
+    for branch, outcome, other in zip(branches, outcomes, outcomes[::-1], strict=True):
+        if isinstance(outcome, Exception):  # it counts only in a call that takes this branch
+            has_failed = raising_if(branch.is_taken, outcome)
+            return tuple(_chosen(branch, has_failed, each, each) for each in other)
+    return tuple(_chosen(then_branch, condition.reshape(()), *pair) for pair in zip(*outcomes, strict=True))
+
+
+def _attempted(branch: Body) -> Any:
+    """Returns its results, or the error that a plain call would raise there."""
+    try:
+        return branch()
+    except (IndexError, ValueError) as error:
+        return error
+
+
+def _chosen(body: Body, condition: Array, a: Any, b: Any) -> Array:
+    if not (hasattr(a, "dtype") and hasattr(b, "dtype") and a.shape == b.shape):
         raise TypeError(
             "its branches give different shapes, so it cannot be fused or differentiated with a traced condition"
         )
-    return tuple(np.where(*then_branch.together([condition.reshape(()), *pair])) for pair in pairs)
+    return np.where(*body.together([condition, a, b]))
 
 
 def _steps(body: Body, count: int | None) -> Any:
@@ -57,7 +77,7 @@ def _stacked(body: Body, rows: Sequence[Sequence[Array]], first: int) -> list[Ar
     """The body's outputs from that one on. Without any step, they have the shapes that the file declares."""
     if rows:
         return [np.stack(body.together(column)) for column in zip(*rows, strict=True)]
-    types = [each.tensor_type for each in body.runner.graph.output_types[first:]]
+    types = [each.tensor_type for each in body.graph.output_types[first:]]
     return [
         np.empty(checked_shape([0, *(d.dim_value for d in each.shape.dim)]), dtype_of(each.elem_type or 1))
         for each in types
@@ -67,10 +87,13 @@ def _stacked(body: Body, rows: Sequence[Sequence[Array]], first: int) -> list[Ar
 @_control("Loop", body_conditions=1)
 def _loop(count: Known = None, condition: Known = None, *carried: Any, body: Body) -> tuple[Any, ...]:
     goes_on, state, rows = condition is None or _truth(condition), list(carried), list[Any]()
-    for step in _steps(body, None if count is None else number(on_host(count))):
+    ranks = [len(each.tensor_type.shape.dim) for each in body.graph.input_types[:2]]
+    for step in _steps(body, None if count is None else number(count)):
         if not goes_on:
             break
-        again, *results = body(np.array(step), np.array(True), *state)
+        again, *results = body(
+            *(np.array(each, ndmin=rank) for each, rank in zip((step, True), ranks, strict=True)), *state
+        )
         goes_on, state = _truth(again), results[: len(carried)]
         if row := results[len(carried) :]:
             rows.append(row)

@@ -13,7 +13,7 @@ from numkern.dispatch.ops.rules import resized
 from numkern.fusion.gradients.rules import apply
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.onnx._limits import checked_shape
-from numkern.onnx._operators.table import Array, Known, along, beside, like, number, operator, positions, wide
+from numkern.onnx._operators.table import Array, Indices, Known, along, beside, like, number, operator, positions, wide
 
 
 def checked_indices(indices: Array, size: int) -> Array:
@@ -34,7 +34,7 @@ def _grid(indices: Array, count: int) -> list[Array]:
 
 
 @operator("Gather")
-def _gather(x: Array, indices: Array, *, axis: int) -> Array:
+def _gather(x: Array, indices: Indices, *, axis: int) -> Array:
     axis = normalize_axis_index(axis, x.ndim)
     checked_shape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
     if isinstance(indices, Tracer) and not indices.ndim and (index := indices.constant) is not None:
@@ -43,7 +43,7 @@ def _gather(x: Array, indices: Array, *, axis: int) -> Array:
 
 
 @operator("GatherElements")
-def _gather_elements(x: Array, indices: Array, *, axis: int) -> Array:
+def _gather_elements(x: Array, indices: Indices, *, axis: int) -> Array:
     axis = normalize_axis_index(axis, x.ndim)
     if indices.ndim != x.ndim or any(a > b for a, b in zip(resized(indices.shape, axis, 0), x.shape, strict=True)):
         raise ValueError(f"indices has shape {indices.shape}, which does not fit in {x.shape}")
@@ -53,7 +53,7 @@ def _gather_elements(x: Array, indices: Array, *, axis: int) -> Array:
 
 
 @operator("GatherND")
-def _gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
+def _gather_nd(x: Array, indices: Indices, *, batch_dims: int = 0) -> Array:
     columns, depth = [indices[..., i] for i in range(indices.shape[-1])], batch_dims + indices.shape[-1]
     flat = _flat([*_grid(columns[0], batch_dims), *columns], x.shape[:depth])
     return x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:]).take(flat, 0)
@@ -84,21 +84,21 @@ def _is_rare(attributes: Mapping[str, Any]) -> bool:
 
 
 @operator("Scatter", "ScatterElements", declines=_is_rare)
-def _scatter_elements(x: Array, indices: Array, updates: Array, *, axis: int, reduction: str = "none") -> Array:
+def _scatter_elements(x: Array, indices: Indices, updates: Array, *, axis: int, reduction: str = "none") -> Array:
     places = _grid(indices, indices.ndim)
     places[normalize_axis_index(axis, x.ndim)] = indices
     return scattered(x.ravel(), _flat(places, x.shape), updates, reduction).reshape(x.shape)
 
 
 @operator("ScatterND", declines=_is_rare)
-def _scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
+def _scatter_nd(x: Array, indices: Indices, updates: Array, *, reduction: str = "none") -> Array:
     depth = indices.shape[-1]
     flat = _flat([indices[..., i] for i in range(depth)], x.shape[:depth])
     return scattered(x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:]), flat, updates, reduction).reshape(x.shape)
 
 
 @operator("TensorScatter")
-def _tensor_scatter(cache: Array, update: Array, starts: Array = None, *, axis: int, mode: str) -> Array:
+def _tensor_scatter(cache: Array, update: Array, starts: Indices = None, *, axis: int, mode: str) -> Array:
     rows, update = (np.moveaxis(each, axis, 1) for each in (cache, update))
     batch, room = rows.shape[:2]
     places = positions(rows, update.shape[1]) + (0 if starts is None else starts[:, None])
@@ -118,7 +118,7 @@ def _one_hot(indices: Array, depth: Known, values: Array, *, axis: int) -> Array
 
 
 @operator("ReverseSequence")
-def _reverse_sequence(x: Array, lengths: Array, *, batch_axis: int, time_axis: int) -> Array:
+def _reverse_sequence(x: Array, lengths: Indices, *, batch_axis: int, time_axis: int) -> Array:
     steps = positions(x, x.shape[time_axis], x.ndim - 1 - time_axis)
     lengths = lengths.reshape(-1, *[1] * (x.ndim - 1 - batch_axis))
     sources = np.where(steps < lengths, lengths - 1 - steps, steps)

@@ -7,7 +7,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from numkern.onnx._limits import MOST_NODES
 from numkern.onnx._operators.shapes import concatenated, pieces
-from numkern.onnx._operators.table import Array, Known, define, ints, number, operator
+from numkern.onnx._operators.table import Appended, Array, Known, define, ints, number, operator
 
 
 def _place(sequence: list[Array], position: Any, room: int = 0) -> int:
@@ -20,27 +20,32 @@ def _place(sequence: list[Array], position: Any, room: int = 0) -> int:
 define(SequenceEmpty=lambda *, dtype=None: [], SequenceConstruct=lambda *arrays: list(arrays))
 
 
-@operator("SequenceLength", reads_only_shapes=True)
+@operator("SequenceLength", reads_only_shapes=True, only_hands_on=True)
 def _length(sequence: list[Array]) -> Array:
     return np.array(len(sequence), np.int64)
 
 
-@operator("SequenceAt")
+@operator("SequenceAt", only_hands_on=True)
 def _at(sequence: list[Array], position: Known) -> Array:
     return sequence[_place(sequence, position)]
 
 
-@operator("SequenceInsert", is_eager=True)
-def _insert(sequence: list[Array], array: Array, position: Known = None) -> list[Array]:
+@operator("SequenceInsert", is_eager=True, only_hands_on=True)
+def _insert(sequence: Any, array: Array, position: Known = None) -> Any:
     """In a loop, a program would be compiled for each length."""
     place = len(sequence) if position is None else _place(sequence, position, 1)
-    return [*sequence[:place], array, *sequence[place:]]
+    if isinstance(sequence, Appended) and place == len(sequence):
+        return sequence.followed_by(array)
+    items = list(sequence)
+    items.insert(place, array)
+    return Appended(items, len(items))
 
 
-@operator("SequenceErase")
+@operator("SequenceErase", only_hands_on=True)
 def _erase(sequence: list[Array], position: Known = None) -> list[Array]:
-    place = _place(sequence, -1 if position is None else position)
-    return sequence[:place] + sequence[place + 1 :]
+    items = list(sequence)
+    del items[_place(sequence, -1 if position is None else position)]
+    return items
 
 
 @operator("SplitToSequence")
@@ -60,17 +65,17 @@ def _concat(sequence: list[Array], *, axis: int, new_axis: int) -> Array:
     return concatenated(*(np.expand_dims(each, axis) if new_axis else each for each in sequence), axis=axis)
 
 
-@operator("Optional")
+@operator("Optional", only_hands_on=True)
 def _optional(value: Any = None, *, type: Any = None) -> Any:
     return value
 
 
-@operator("OptionalHasElement", reads_only_shapes=True)
+@operator("OptionalHasElement", reads_only_shapes=True, only_hands_on=True)
 def _has_element(value: Any = None) -> Array:
     return np.array(value is not None)
 
 
-@operator("OptionalGetElement")
+@operator("OptionalGetElement", only_hands_on=True)
 def _element(value: Any) -> Any:
     if value is None:
         raise ValueError("the optional value is empty")

@@ -13,7 +13,7 @@ from numkern.onnx._limits import checked_shape
 from numkern.onnx._operators.table import Array, Known, along, dtype_of, ints, number, operator
 
 
-@operator("Identity")
+@operator("Identity", only_hands_on=True)
 def _identity(x: Array) -> Array:
     return x
 

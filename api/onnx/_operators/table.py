@@ -6,7 +6,7 @@ opset and is an input in a new one is then one parameter. It may also ask for `o
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, TypeVar
 
@@ -19,12 +19,37 @@ from numkern.kernels.runtime.cuda.launch import is_cupy
 Array = Any  # plain or traced. If one input is traced, all are
 Known = Annotated[Any, "a plain array, since sizes or choices depend on its values"]
 AsGiven = Annotated[Any, "it stays plain if it is, so that the function can look at it"]
+Indices = Annotated[Any, "an array whose values can be out of range"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 DTYPES: dict[int, np.dtype] = {
     helper.np_dtype_to_tensor_dtype(np.dtype(code)): np.dtype(code)
     for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16")
 }
+
+
+class Appended:
+    """A sequence that is the start of a list. Longer ones share the list, so a loop appends without copying."""
+
+    def __init__(self, items: list[Array], length: int) -> None:
+        self._items, self._length = items, length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(self._items[: self._length])
+
+    def __getitem__(self, place: int) -> Array:
+        return self._items[range(self._length)[place]]
+
+    def followed_by(self, array: Array) -> "Appended":
+        items = self._items if len(self._items) == self._length else list(self)
+        items.append(array)
+        return Appended(items, self._length + 1)
+
+
+SEQUENCES = (list, Appended)  # constants and results are lists, so only one call ever sees an `Appended`
 
 
 @dataclass(eq=False)
@@ -40,6 +65,7 @@ class Operator:
     is_always_traced: bool = False  # its results are never plain arrays, or constant
     is_reference: bool = False
     reads_only_shapes: bool = False
+    only_hands_on: bool = False  # it computes nothing with its arrays, so they may be traced or plain, on any device
     takes_any_type: bool = False  # strings and the narrow numbers too
     may_trace_known: bool = False
     body_conditions: int = 0  # the first outputs of its body, which it must know
@@ -58,6 +84,10 @@ class Operator:
     @functools.cached_property
     def as_given(self) -> frozenset[int]:
         return self._places_of(AsGiven)
+
+    @functools.cached_property
+    def indices(self) -> frozenset[int]:
+        return self._places_of(Indices)
 
     def takes(self, inputs: int, attributes: Collection[str]) -> bool:
         """A later opset may add some, which must not be ignored."""
@@ -104,7 +134,7 @@ def dtype_of(code: int) -> np.dtype:
 
 
 def on_host(value: Any) -> Any:
-    return list(map(on_host, value)) if isinstance(value, list) else value.get() if is_cupy(value) else value
+    return list(map(on_host, value)) if isinstance(value, SEQUENCES) else value.get() if is_cupy(value) else value
 
 
 def ints(known: Any) -> list[int]:
@@ -112,7 +142,7 @@ def ints(known: Any) -> list[int]:
 
 
 def number(known: Any) -> Any:
-    return np.asarray(known).item()
+    return np.asarray(on_host(known)).item()
 
 
 def beside(x: Array, table: Any, dtype: Any = None) -> Array:

@@ -13,6 +13,7 @@ from numkern.onnx._limits import checked_shape
 from numkern.onnx._operators.indexing import checked_indices, scattered
 from numkern.onnx._operators.table import (
     Array,
+    Indices,
     Known,
     beside,
     define,
@@ -229,7 +230,7 @@ define(
 @operator("MaxUnpool")
 def _max_unpool(
     x: Array,
-    indices: Array,
+    indices: Indices,
     output_shape: Known = None,
     *,
     kernel_shape: list[int],
