@@ -92,7 +92,7 @@ class Reader:
                     )
                 elif made := self._node(node):
                     nodes.append(made)
-            except (IndexError, TypeError, ValueError) as error:
+            except (LookupError, TypeError, ValueError) as error:
                 raise ValueError(f"{described(node)}: {as_text(error)}") from None
         inputs, outputs = ([each.name for each in values] for values in (proto.input, proto.output))
         input_types, output_types = ([each.type for each in values] for values in (proto.input, proto.output))
@@ -125,17 +125,17 @@ class Reader:
         return list(map(plain, value)) if isinstance(value, list) else plain(value)
 
     def _native(self, node: Any, inputs: list[str], given: Mapping[str, Any]) -> tuple[Operator, dict[str, Any]] | None:
-        operator = None if node.domain or "" not in self._opsets else OPERATORS.get(node.op_type)
-        if operator is None or not operator.takes(len(inputs), given):
+        operator = OPERATORS.get(node.op_type) if node.domain in self._opsets else None
+        if operator is None or operator.domain != node.domain or not operator.takes(len(inputs), given):
             return None
         types = (self._types[name] for name in (*inputs, *node.output) if name in self._types)
         if not (operator.takes_any_type or all(map(_is_numeric, types))):
             return None
-        schema = onnx.defs.get_schema(node.op_type, self._opsets[""])
+        schema = onnx.defs.get_schema(node.op_type, self._opsets[node.domain], node.domain)
         defaults = {
             name: self._value(each.default_value) for name, each in schema.attributes.items() if each.default_value.name
         }
-        offered = defaults | {"opset": self._opsets[""], "outputs": len(node.output)} | dict(given)
+        offered = defaults | {"opset": self._opsets[node.domain], "outputs": len(node.output)} | dict(given)
         attributes = {name: value for name, value in offered.items() if name in operator.parameters}
         attributes |= {"state": operator.state(attributes)} if operator.state else {}
         return None if operator.declines(attributes) else (operator, attributes)
@@ -146,6 +146,9 @@ class Reader:
             inputs.pop()
         if native := self._native(node, inputs, {each.name: self._value(each) for each in node.attribute}):
             operator, attributes = native
+            if operator.is_opaque:
+                step = _reference.as_step(operator, attributes, node, self._opsets)
+                return Node(source, step, tuple(inputs), tuple(node.output), {}, {}, reads)
             subgraphs = {
                 name: self.graph(each) for name, each in attributes.items() if isinstance(each, onnx.GraphProto)
             }

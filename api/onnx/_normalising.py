@@ -107,10 +107,10 @@ def _with_types(model: Any) -> Any:
 def _without_functions(model: Any) -> Any:
     """A standard operator that numkern lacks is often a function of some that it has."""
     nodes = (node for graph in graphs_in(model.graph) for node in graph.node)
-    lacking = {(node.domain, node.op_type) for node in nodes if node.domain or node.op_type not in OPERATORS}
+    lacking = {(node.domain, node.op_type) for node in nodes if node.op_type not in OPERATORS}
     if lacking - {("", "Constant")}:
         with contextlib.suppress(*_FAILURES):  # then onnx.reference runs them
-            kept = [("", name) for name in OPERATORS]
+            kept = [(each.domain, name) for name, each in OPERATORS.items()]
             return _with_types(onnx.inliner.inline_selected_functions(model, kept, True, True))
     return model
 

@@ -1,7 +1,7 @@
 """A model's inputs and outputs, and how a call's arguments are fitted to them."""
 
 import difflib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from numkern.fusion.tracing.filled import Filled
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.onnx._limits import quoted
 from numkern.onnx._operators.checks import raising_if
+from numkern.onnx._operators.table import Map
 
 
 class ValueInfo(NamedTuple):
@@ -85,8 +86,13 @@ def fitted(role: str, info: ValueInfo, given: Any) -> Any:
 
 
 def fitted_input(info: ValueInfo, kind: Any, given: Any) -> Any:
-    """It may also be a sequence, or optional."""
+    """It may also be a sequence or a map, or optional."""
     which = kind.WhichOneof("value")
+    if which == "map_type":
+        if not isinstance(given, Mapping):
+            raise TypeError(f"the input {quoted(info.name)} is a {type(given).__name__}, but must be a dict")
+        values = fitted("input", info_of(info.name, kind.map_type.value_type)._replace(shape=None), [*given.values()])
+        return Map(dict(zip(given, values.tolist(), strict=True)), values.dtype)
     if which not in ("optional_type", "sequence_type"):
         return fitted("input", info, given)
     inner = getattr(kind, which).elem_type

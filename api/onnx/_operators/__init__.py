@@ -5,8 +5,11 @@ from numkern.onnx._operators import (  # noqa: F401  (they fill the table)
     control,
     draws,
     elementwise,
+    features,
     indexing,
+    losses,
     norms,
+    predictors,
     products,
     quantised,
     recurrent,
@@ -15,6 +18,7 @@ from numkern.onnx._operators import (  # noqa: F401  (they fill the table)
     sequences,
     shapes,
     signals,
+    trees,
     windows,
 )
 from numkern.onnx._operators.table import OPERATORS

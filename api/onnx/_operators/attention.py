@@ -46,6 +46,7 @@ def _attention(
     lengths: Array = None,
     *,
     is_causal: int,
+    opset: int,
     outputs: int,
     qk_matmul_output_mode: int,
     softcap: float,
@@ -61,10 +62,9 @@ def _attention(
     if past_k is not None:
         earlier, k, v = past_k.shape[2], np.concatenate([past_k, k], 2), np.concatenate([past_v, v], 2)
     if mask is not None:
-        mask, missing = (
-            np.atleast_1d(mask if mask.dtype.kind in "bf" else like(mask, q)),
-            k.shape[2] - np.shape(mask)[-1],
-        )
+        is_shared = mask.ndim == 0 or (opset < 24 and mask.shape[-1] == 1)  # by all keys. Later opsets pad it
+        missing = 0 if is_shared else k.shape[2] - mask.shape[-1]
+        mask = np.atleast_1d(mask if mask.dtype.kind in "bf" else like(mask, q))
         widths, hidden = [(0, 0)] * (mask.ndim - 1) + [(0, missing)], False if mask.dtype == bool else -np.inf
         mask = np.pad(mask, widths, constant_values=hidden) if missing else mask
     keys = positions(q, k.shape[2])
@@ -76,7 +76,7 @@ def _attention(
     own, ahead = positions(q, q.shape[2], 1) + earlier, -1 if causal else 0 if is_causal else right_window_size
     mask = _both(mask, keys <= own + ahead) if ahead >= 0 else mask
     mask = _both(mask, keys >= own - left_window_size) if left_window_size >= 0 else mask
-    scale = q.shape[3] ** -0.5 if scale is None else scale
+    scale = max(q.shape[3], 1) ** -0.5 if scale is None else scale
     y, scores = (
         (nk.attention(q, k, v, mask, causal=causal, scale=scale), [])
         if is_plain

@@ -10,12 +10,12 @@ import numpy as np
 import numkern as nk
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.onnx._limits import checked_shape
+from numkern.onnx._operators.straight_through import to_floats
 from numkern.onnx._operators.table import (
     Array,
     AsGiven,
     define,
     dtype_of,
-    floating,
     like,
     number,
     operator,
@@ -86,6 +86,14 @@ def _folded(function: Callable[..., Any], *arrays: Array) -> Array:
     return functools.reduce(function, arrays)
 
 
+def _plus(x: Array, term: float) -> Array:
+    """Integers keep all their digits, and round towards zero."""
+    if x.dtype.kind == "f":
+        return x + term
+    below = x + np.array(math.floor(term)).astype(x.dtype)
+    return below + ((x + term < 0) & (not term.is_integer())).astype(x.dtype)
+
+
 define(**{name: functools.partial(_unary, each) for name, each in _UNARY.items()})
 define(**{name: functools.partial(_folded, each) for name, each in _BINARY.items()})
 define(
@@ -106,7 +114,7 @@ define(
     Swish=lambda x, *, alpha: nk.silu(x) if alpha == 1 else x * nk.sigmoid(alpha * x),
     Softplus=lambda x: np.logaddexp(x, 0),
     Softsign=lambda x: x / (1 + abs(x)),
-    Shrink=lambda x, *, bias, lambd: like(np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0)), x),
+    Shrink=lambda x, *, bias, lambd: np.where(x < -lambd, _plus(x, bias), np.where(x > lambd, _plus(x, -bias), 0)),
 )
 
 
@@ -118,12 +126,33 @@ def _div(a: Array, b: Array) -> Array:
     return _folded(np.floor_divide, a, b) + ((a % b != 0) & ((a < 0) != (b < 0))).astype(a.dtype)
 
 
+def _fits(y: Array, dtype: np.dtype) -> bool:
+    """Whether the dtype holds all its values exactly."""
+    known = y.constant if isinstance(y, Tracer) else None
+    if known is not None:
+        return bool(dtype.type(known).item() == known)
+    return y.dtype.itemsize < dtype.itemsize or y.dtype == dtype
+
+
+def _real_power(x: Array, y: Array) -> Array:
+    if _fits(y, x.dtype):
+        return np.power(x, like(y, x))
+    powers = np.power(x.astype(np.float64), y.astype(np.float64))
+    if y.dtype.kind == "f":
+        return powers
+    # Beyond 2**53 the exponent has become even.
+    return np.where((x < 0) & (y % 2 == 1) & (powers > 0), -powers, powers)
+
+
 @operator("Pow")
 def _pow(x: Array, y: Array) -> Array:
+    """An integer's whole power is computed in integers, which keep all its digits."""
+    real = like(_real_power(wide(x), y), x)
     if x.dtype.kind == "f":
-        return like(np.power(x, like(y, x)) if x.dtype != np.float16 else np.power(wide(x), y.astype(np.float32)), x)
-    rounded = like(np.power(floating(x), y.astype(np.float64)), x)
-    return rounded if y.dtype.kind == "f" else np.where(y < 0, rounded, np.power(x, like(np.maximum(y, 0), x)))
+        return real
+    exponent = y.astype(np.int64)
+    is_whole = (exponent >= 0) & (exponent == y)
+    return np.where(is_whole, like(np.power(x.astype(np.int64), np.where(is_whole, exponent, 0)), x), real)
 
 
 @operator("IsInf")
@@ -149,9 +178,9 @@ def _clip(x: Array, min: AsGiven = None, max: AsGiven = None) -> Array:
 
 @operator("Cast")
 def _cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
-    return x.astype(dtype_of(to), copy=False)
+    return to_floats(x, dtype_of(to))
 
 
 @operator("CastLike")
 def _cast_like(x: Array, other: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
-    return like(x, other)
+    return to_floats(x, other.dtype)

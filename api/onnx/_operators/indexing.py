@@ -21,8 +21,13 @@ def checked_indices(indices: Array, size: int) -> Array:
     return positions(indices, size).take(indices)
 
 
-def _flat(indices: Sequence[Array], sizes: Sequence[int]) -> Array:
-    flat: Array = 0
+def _columns(indices: Array) -> tuple[list[Array], Array]:
+    """Returns the indices for each axis, and zeros of their shape."""
+    zeros = np.broadcast_to(beside(indices, 0), indices.shape[:-1])
+    return [indices[..., i] for i in range(indices.shape[-1])], zeros
+
+
+def _flat(indices: Sequence[Array], sizes: Sequence[int], flat: Array = 0) -> Array:
     for each, size in zip(indices, sizes, strict=True):
         flat = flat * size + checked_indices(each, size)
     return flat
@@ -54,8 +59,8 @@ def _gather_elements(x: Array, indices: Indices, *, axis: int) -> Array:
 
 @operator("GatherND")
 def _gather_nd(x: Array, indices: Indices, *, batch_dims: int = 0) -> Array:
-    columns, depth = [indices[..., i] for i in range(indices.shape[-1])], batch_dims + indices.shape[-1]
-    flat = _flat([*_grid(columns[0], batch_dims), *columns], x.shape[:depth])
+    (columns, zeros), depth = _columns(indices), batch_dims + indices.shape[-1]
+    flat = _flat([*_grid(zeros, batch_dims), *columns], x.shape[:depth], 0 if columns else zeros)
     return x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:]).take(flat, 0)
 
 
@@ -93,7 +98,8 @@ def _scatter_elements(x: Array, indices: Indices, updates: Array, *, axis: int, 
 @operator("ScatterND", declines=_is_rare)
 def _scatter_nd(x: Array, indices: Indices, updates: Array, *, reduction: str = "none") -> Array:
     depth = indices.shape[-1]
-    flat = _flat([indices[..., i] for i in range(depth)], x.shape[:depth])
+    columns, zeros = _columns(indices)
+    flat = _flat(columns, x.shape[:depth], 0 if columns else zeros)
     return scattered(x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:]), flat, updates, reduction).reshape(x.shape)
 
 

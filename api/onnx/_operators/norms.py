@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 import numkern as nk
+from numkern.onnx._operators.reductions import root
 from numkern.onnx._operators.table import Array, dtype_of, like, operator, wide
 
 
@@ -73,6 +74,16 @@ def _layer_norm(
 @operator("RMSNormalization")
 def _rms_norm(x: Array, scale: Array, *, axis: int, epsilon: float, stash_type: int) -> Array:
     return like(_over_last_axes(nk.rms_norm, x, axis, epsilon, scale), scale)
+
+
+@operator("MeanVarianceNormalization")
+def _standardise(x: Array, *, axes: list[int], epsilon: float = 1e-9) -> Array:
+    """ONNX's older functions for it subtract two large squares, which leaves no digits."""
+    if not x.size:
+        return x
+    chosen = tuple(axes or range(x.ndim))
+    centred = wide(x) - wide(x).mean(chosen, keepdims=True)
+    return like(centred / (root(np.square(centred).mean(chosen, keepdims=True)) + epsilon), x)
 
 
 @operator("LpNormalization")

@@ -18,8 +18,12 @@ def matmul(a: Array, b: Array) -> Array:
 def _gemm(a: Array, b: Array, c: Array = None, *, alpha: float, beta: float, transA: int, transB: int) -> Array:
     if b.ndim != 2:
         raise ValueError(f"B has shape {b.shape}, but must be a matrix")
+    a, b = a.mT if transA and a.ndim > 1 else a, b.T if transB else b
+    if a.dtype.kind != "f" and alpha.is_integer() and beta.is_integer():  # so no digit is lost
+        y = matmul(a, b) * np.array(int(alpha)).astype(a.dtype)
+        return y if c is None else y + c * np.array(int(beta)).astype(a.dtype)
     bias = None if c is None or not beta else c if beta == 1 else c * beta
-    return like(nk.gemm(floating(a.mT if transA and a.ndim > 1 else a), b.T if transB else b, bias, alpha=alpha), a)
+    return like(nk.gemm(floating(a), b, bias, alpha=alpha), a)
 
 
 @operator("Einsum")

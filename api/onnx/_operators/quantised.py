@@ -6,7 +6,18 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 import numkern as nk
-from numkern.onnx._operators.table import Array, beside, dtype_of, floating, like, operator, wide, with_attributes_of
+from numkern.onnx._operators.straight_through import rounded, to_floats, to_integers
+from numkern.onnx._operators.table import (
+    Array,
+    beside,
+    dtype_of,
+    filled,
+    floating,
+    like,
+    operator,
+    wide,
+    with_attributes_of,
+)
 from numkern.onnx._operators.windows import conv
 
 
@@ -21,7 +32,7 @@ def _spread(factor: Array, x: Array, axis: int, block_size: int = 0) -> Array:
 
 
 def _saturated(values: Array, dtype: np.dtype) -> Array:
-    return np.clip(values, float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)).astype(dtype)
+    return to_integers(np.clip(values, float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)), dtype)
 
 
 @operator("QuantizeLinear")
@@ -38,7 +49,7 @@ def _quantize(
 ) -> Array:
     dtype = zero.dtype if zero is not None else dtype_of(output_dtype) if output_dtype else np.dtype(np.uint8)
     real = dtype_of(precision) if precision else floating(scale).dtype
-    steps = wide(np.rint((x.astype(real) / _spread(scale, x, axis, block_size).astype(real)).astype(real)))
+    steps = wide(rounded((to_floats(x, real) / _spread(scale, x, axis, block_size).astype(real)).astype(real)))
     return _saturated(steps if zero is None else steps + like(_spread(zero, x, axis, block_size), steps), dtype)
 
 
@@ -46,33 +57,34 @@ def _quantize(
 def _dequantize(
     x: Array, scale: Array, zero: Array = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Array:
-    steps = (
-        x.astype(np.float32)
-        if zero is None
-        else x.astype(np.float32) - _spread(zero, x, axis, block_size).astype(np.float32)
-    )
+    steps = to_floats(x, np.float32)
+    if zero is not None:
+        steps = steps - _spread(zero, x, axis, block_size).astype(np.float32)
     return (steps * _spread(scale, x, axis, block_size)).astype(dtype_of(output_dtype) if output_dtype else scale.dtype)
 
 
 @operator("DynamicQuantizeLinear")
 def _dynamic_quantize(x: Array) -> tuple[Array, Array, Array]:
-    low, high = np.minimum(x.min(), 0), np.maximum(x.max(), 0)
+    """The range counts as a constant in the gradient."""
+    values = nk.stop_gradient(x) if x.size else filled(x, ())
+    low, high = np.minimum(values.min(), 0), np.maximum(values.max(), 0)
     scale = np.where(high == low, 1, (high - low) / 255)
     zero = _saturated(np.rint(0 - low / scale), np.dtype(np.uint8))
     return _quantize(x, scale, zero), scale, zero
 
 
 def _centred(x: Array, zero: Array, axis: int) -> Array:
-    return floating(x) if zero is None else floating(x) - floating(_spread(zero, x, axis) if zero.ndim < 2 else zero)
+    steps = to_floats(x, np.float64)
+    return steps if zero is None else steps - floating(_spread(zero, x, axis) if zero.ndim < 2 else zero)
 
 
 @operator("MatMulInteger")
 def _matmul_integer(a: Array, b: Array, a_zero: Array = None, b_zero: Array = None) -> Array:
-    return nk.gemm(_centred(a, a_zero, -2), _centred(b, b_zero, -1)).astype(np.int32)
+    return to_integers(nk.gemm(_centred(a, a_zero, -2), _centred(b, b_zero, -1)), np.int32)
 
 
 def _requantised(sums: Array, factor: Array, zero: Array) -> Array:
-    return _saturated(np.rint(sums * floating(factor).astype(np.float64)) + zero, zero.dtype)
+    return _saturated(rounded(sums * floating(factor).astype(np.float64)) + zero, zero.dtype)
 
 
 @operator("QLinearMatMul")
@@ -80,13 +92,13 @@ def _qlinear_matmul(
     a: Array, a_scale: Array, a_zero: Array, b: Array, b_scale: Array, b_zero: Array, scale: Array, zero: Array
 ) -> Array:
     factor = wide(_spread(a_scale, a, -2) if a_scale.ndim < 2 else a_scale) * wide(b_scale) / wide(scale)
-    return _requantised(_matmul_integer(a, b, a_zero, b_zero), factor, zero)
+    return _requantised(to_floats(_matmul_integer(a, b, a_zero, b_zero), np.float64), factor, zero)
 
 
 @operator("ConvInteger")
 @with_attributes_of(conv)
 def _conv_integer(x: Array, w: Array, x_zero: Array = None, w_zero: Array = None, **geometry: Any) -> Array:
-    return np.rint(conv(_centred(x, x_zero, 1), _centred(w, w_zero, 0), **geometry)).astype(np.int32)
+    return to_integers(rounded(conv(_centred(x, x_zero, 1), _centred(w, w_zero, 0), **geometry)), np.int32)
 
 
 @operator("QLinearConv")
@@ -103,6 +115,6 @@ def _qlinear_conv(
     b: Array = None,
     **geometry: Any,
 ) -> Array:
-    sums = _conv_integer(x, w, x_zero, w_zero, **geometry)
-    sums = sums if b is None else sums + _spread(b, sums, 1)
+    sums = to_floats(_conv_integer(x, w, x_zero, w_zero, **geometry), np.float64)
+    sums = sums if b is None else sums + _spread(to_floats(b, np.float64), sums, 1)
     return _requantised(sums, x_scale * _spread(w_scale, sums, 1) / scale, zero)

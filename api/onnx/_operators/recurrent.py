@@ -13,6 +13,7 @@ from numkern.fusion.loops.scanning import scanned
 from numkern.onnx._operators.table import (
     Array,
     beside,
+    filled,
     operator,
     positions,
     with_attributes_of,
@@ -90,7 +91,7 @@ class _Layer:
         """`cell(direction, projected x, *states)` gives the new states."""
         (steps, batch, _), runs = self.x.shape, []
         lengths = beside(self.x, np.full(batch, steps)) if self.lengths is None else self.lengths
-        zeros = np.broadcast_to(beside(self.x, 0, self.x.dtype), (batch, self.r.shape[2]))
+        zeros = filled(self.x, (batch, self.r.shape[2]))
 
         def step(direction: int, *arrays: Array) -> list[Array]:
             *old, projected, is_real = arrays

@@ -42,13 +42,24 @@ def _sum(x: Array, axes: tuple[int, ...]) -> Array:
     return (x if isinstance(x, Tracer) or x.dtype.kind != "f" else wide(x)).sum(axes, keepdims=True)
 
 
+def _mean(x: Array, axes: tuple[int, ...]) -> Array:
+    if x.dtype.kind == "f":
+        return x.mean(axes, keepdims=True) if x.size else _sum(x, axes) * np.nan
+    # Quotients and remainders are summed apart, so that integers neither overflow nor lose digits.
+    count = max(math.prod(x.shape[axis] for axis in axes), 1)
+    x = x.astype(np.int64 if x.dtype.kind == "i" else np.uint64)
+    remainders = _sum(x % count, axes)
+    below = _sum(x // count, axes) + remainders // count
+    return below + like((below < 0) & (remainders % count != 0), below)
+
+
 def _square(x: Array) -> Array:
     return np.square(wide(x) if x.dtype.kind == "f" else x)
 
 
-_REDUCTIONS: dict[str, Callable[[Array, tuple[int, ...]], Array]] = {
+REDUCTIONS: dict[str, Callable[[Array, tuple[int, ...]], Array]] = {
     "ReduceSum": _sum,
-    "ReduceMean": lambda x, axes: x.mean(axes, keepdims=True) if x.size else _sum(x, axes) * np.nan,
+    "ReduceMean": _mean,
     "ReduceProd": lambda x, axes: x.prod(axes, keepdims=True),
     "ReduceMax": lambda x, axes: _extreme(x, axes, True),
     "ReduceMin": lambda x, axes: _extreme(x, axes, False),
@@ -103,6 +114,8 @@ def _running(identity: int, x: Array, axis: Known, *, exclusive: int, reverse: i
 
 def _hardmax(x: Array, axis: int) -> Array:
     axis = normalize_axis_index(axis, x.ndim)
+    if not x.size:
+        return x
     return like(x.argmax(axis, keepdims=True) == positions(x, x.shape[axis], x.ndim - 1 - axis), x)
 
 
@@ -114,7 +127,7 @@ def _normalised(function: Callable[[Array, int], Array], x: Array, *, axis: int,
     return function(x.reshape(*x.shape[:axis], math.prod(x.shape[axis:])), axis).reshape(x.shape)
 
 
-define(**{name: functools.partial(_reduced, each) for name, each in _REDUCTIONS.items()})
+define(**{name: functools.partial(_reduced, each) for name, each in REDUCTIONS.items()})
 define(
     ArgMax=functools.partial(_located, "argmax"),
     ArgMin=functools.partial(_located, "argmin"),

@@ -18,6 +18,7 @@ from numkern.onnx._operators.table import (
     Array,
     Known,
     beside,
+    filled,
     ints,
     like,
     operator,
@@ -49,9 +50,10 @@ class _Axis(NamedTuple):
                 if self.after > 1
                 else j + (start + end) / 2 * last
             )
+        offset = real(self.before) / 2 * (1 - real(self.after) / (scale * real(self.before)))
         return {
             "half_pixel": lambda: (j + 0.5) / scale - 0.5,
-            "half_pixel_symmetric": lambda: (self.before - self.after / scale) / 2 + (j + 0.5) / scale - 0.5,
+            "half_pixel_symmetric": lambda: (offset + (j.astype(np.float64) + 0.5) / scale - 0.5).astype(real),
             "pytorch_half_pixel": lambda: (j + 0.5) / scale - 0.5 if self.after > 1 else j,
             "tf_half_pixel_for_nn": lambda: (j + 0.5) / scale,
             "align_corners": lambda: j * last / max(self.after - 1, 1),
@@ -90,6 +92,14 @@ def _axes_of(x: Array, roi: Any, scales: Any, sizes: Any, axes: Any, policy: str
     return dict(zip(axes, map(_Axis, before, after, factors, ends), strict=True))
 
 
+def _nearest_integers(y: Array, dtype: np.dtype) -> Array:
+    if y.dtype == dtype:
+        return y
+    info = np.iinfo(dtype)
+    highest = np.nextafter(info.max + 1.0, 0)  # as a float, the largest of 64 bits would round up and out of range
+    return np.clip(np.rint(y), info.min, math.floor(highest))
+
+
 @operator("Resize", "Upsample", is_always_traced=True)
 def _resize(
     x: Array,
@@ -112,10 +122,14 @@ def _resize(
     check_choice("mode", mode := mode.removeprefix("bi"), _MODES)
     roi, scales = (None, roi) if opset < 11 and scales is None else (roi, scales)
     stretches, is_outside, is_crop = [], np.zeros((), bool), coordinate_transformation_mode == "tf_crop_and_resize"
-    for position, axis in _axes_of(x, roi, scales, sizes, axes, keep_aspect_ratio_policy).items():
+    resized = _axes_of(x, roi, scales, sizes, axes, keep_aspect_ratio_policy)
+    shape = [resized[position].after if position in resized else size for position, size in enumerate(x.shape)]
+    if 0 in shape:
+        return filled(x, shape)
+    for position, axis in resized.items():
         if axis.before == axis.after and axis.scale == 1 and not (is_crop and tuple(axis.roi) != (0, 1)):
             continue
-        if not axis.before or not axis.after:
+        if not axis.before:
             raise ValueError(f"it cannot resize an axis from {axis.before} to {axis.after}")
         # The runtimes find the nearest pixel in float32, whose rounding decides ties.
         places = axis.places(coordinate_transformation_mode, np.float32 if mode == "nearest" else np.float64)[:, None]
@@ -143,18 +157,22 @@ def _resize(
         y = x
     else:
         y = apply(RESAMPLE, [x], ResampleSettings(tuple(stretches))) if stretches else x
-        y = y if x.dtype.kind == "f" else np.clip(np.rint(y), np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    return like(np.where(beside(x, is_outside), extrapolation_value, y) if is_outside.any() else y, x)
+        y = y if x.dtype.kind == "f" else _nearest_integers(y, x.dtype)
+    y = like(y, x)
+    return np.where(beside(x, is_outside), np.array(extrapolation_value).astype(x.dtype), y) if is_outside.any() else y
 
 
 def _reflected(places: Array, low: float, high: float) -> Array:
     return low + abs((places - low + (high - low)) % (2 * (high - low)) - (high - low)) if high > low else places * 0
 
 
-def _taps_at(
-    coordinates: Array, size: int, mode: str, padding_mode: str, align_corners: int
-) -> list[tuple[Array, Array]]:
-    """The index and the weight of each."""
+class _Tap(NamedTuple):
+    place: Array
+    weight: Array
+    is_inside: Array
+
+
+def _taps_at(coordinates: Array, size: int, mode: str, padding_mode: str, align_corners: int) -> list[_Tap]:
     places = (coordinates + 1) / 2 * (size - 1) if align_corners else ((coordinates + 1) * size - 1) / 2
     bounds = (0, size - 1) if align_corners else (-0.5, size - 0.5)
     if mode != "cubic" and padding_mode != "zeros":
@@ -170,13 +188,20 @@ def _taps_at(
             else 1
         )
         source = np.rint(_reflected(source, *bounds)) if padding_mode == "reflection" else source
-        weight = (
-            np.where((source < 0) | (source >= size), np.zeros((), places.dtype), weight)
-            if padding_mode == "zeros"
-            else weight
-        )
-        taps.append((np.nan_to_num(np.clip(source, 0, size - 1)).astype(np.int64), weight))
+        is_inside = (source >= 0) & (source < size) if padding_mode == "zeros" else True
+        taps.append(_Tap(np.nan_to_num(np.clip(source, 0, size - 1)).astype(np.int64), weight, is_inside))
     return taps
+
+
+@operator("AffineGrid")
+def _affine_grid(theta: Array, size: Known, *, align_corners: int) -> Array:
+    batch, _, *sizes = ints(size)
+    if theta.shape != (batch, len(sizes), len(sizes) + 1):
+        raise ValueError(f"theta has shape {theta.shape}, which does not fit the size {ints(size)}")
+    shape = checked_shape((batch, *sizes, len(sizes)))
+    lines = [np.linspace(-1, 1, n) if align_corners else (2 * np.arange(n) + 1) / n - 1 for n in sizes]
+    points = np.stack([*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(sizes)], -1).reshape(-1, len(sizes) + 1)
+    return like(beside(theta, points, wide(theta).dtype) @ wide(theta).mT, theta).reshape(shape)
 
 
 @operator("GridSample")
@@ -194,6 +219,9 @@ def _grid_sample(x: Array, grid: Array, *, align_corners: int, mode: str, paddin
     ]
     pixels, terms = x.reshape(batch, channels, math.prod(sizes)), []
     for corner in itertools.product(*axes):
-        flat: Array = sum(index * math.prod(sizes[axis + 1 :]) for axis, (index, _) in enumerate(corner))
-        terms.append(np.take_along_axis(pixels, flat, 2) * math.prod(weight for _, weight in corner))
+        flat: Array = sum(tap.place * math.prod(sizes[axis + 1 :]) for axis, tap in enumerate(corner))
+        term = np.take_along_axis(pixels, flat, 2)
+        if padding_mode == "zeros":  # a weight of 0 would not hide the edge's NaN
+            term = np.where(functools.reduce(np.logical_and, (tap.is_inside for tap in corner)), term, 0)
+        terms.append(term * math.prod(tap.weight for tap in corner))
     return like(functools.reduce(np.add, terms), x).reshape(batch, channels, *grid.shape[1:-1])

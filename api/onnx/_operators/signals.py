@@ -1,4 +1,4 @@
-"""Fourier transforms, on NumPy's or CuPy's own. A complex number is a last axis of two."""
+"""Windows, and Fourier transforms on NumPy's or CuPy's own. A complex number is a last axis of two."""
 
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from numkern.dispatch.registry import Op, Outcome
 from numkern.fusion.gradients.rules import apply
 from numkern.kernels.core.specs import Prepared, xp_of
 from numkern.onnx._limits import checked_shape
-from numkern.onnx._operators.table import Array, Known, beside, like, number, operator, wide
+from numkern.onnx._operators.table import Array, Known, beside, dtype_of, like, number, operator, wide
 
 
 class _Settings(NamedTuple):
@@ -63,6 +63,30 @@ def _dft(x: Array, length: Known = None, axis: Known = None, *, inverse: int, on
     z = _with_length(z, length)
     z = np.moveaxis(apply(_FFT, [z], _Settings(True)) if inverse else _spectrum(z, onesided), -1, axis)
     return like(np.stack([z.real] if is_to_real else [z.real, z.imag], -1), x)
+
+
+def _cosine_window(factors: tuple[float, ...], size: Any, periodic: int, code: int) -> Array:
+    (count,) = checked_shape([number(size)])
+    angles = 2 * np.pi * np.arange(count) / (count if periodic else count - 1)
+    return np.sum([factor * np.cos(k * angles) for k, factor in enumerate(factors)], 0).astype(dtype_of(code))
+
+
+@operator("HannWindow")
+def _hann(size: Known, *, output_datatype: int, periodic: int) -> Array:
+    return _cosine_window((0.5, -0.5), size, periodic, output_datatype)
+
+
+@operator("HammingWindow")
+def _hamming(
+    size: Known, *, output_datatype: int, periodic: int, alpha: float = 25 / 46, beta: float = 21 / 46
+) -> Array:
+    """The defaults are the constants of the opsets before 29."""
+    return _cosine_window((alpha, -beta), size, periodic, output_datatype)
+
+
+@operator("BlackmanWindow")
+def _blackman(size: Known, *, output_datatype: int, periodic: int) -> Array:
+    return _cosine_window((0.42, -0.5, 0.08), size, periodic, output_datatype)
 
 
 @operator("STFT", is_always_traced=True)

@@ -15,6 +15,7 @@ from onnx import helper
 
 from numkern.fusion.tracing.tracer import Tracer, on_device
 from numkern.kernels.runtime.cuda.launch import is_cupy
+from numkern.onnx._limits import checked_shape
 
 Array = Any  # plain or traced. If one input is traced, all are
 Known = Annotated[Any, "a plain array, since sizes or choices depend on its values"]
@@ -26,6 +27,14 @@ DTYPES: dict[int, np.dtype] = {
     helper.np_dtype_to_tensor_dtype(np.dtype(code)): np.dtype(code)
     for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16")
 }
+
+
+@dataclass(frozen=True)
+class Map:
+    """An input that is a dict. Its values keep their dtype even if there are none."""
+
+    entries: dict[Any, Any]
+    kind: np.dtype
 
 
 class Appended:
@@ -57,12 +66,14 @@ class Operator:
     function: Callable[..., Any]
     _: KW_ONLY
     name: str
+    domain: str = ""
     declines: Callable[[Mapping[str, Any]], bool] = lambda attributes: False  # for onnx.reference to run those
     state: Callable[[Mapping[str, Any]], Any] | None = (
         None  # makes what a node keeps between calls, from its attributes
     )
     is_eager: bool = False  # outside a trace it runs as it is, between two programs
     is_always_traced: bool = False  # its results are never plain arrays, or constant
+    is_opaque: bool = False  # it takes only NumPy's arrays, so in a trace it is one step that has no gradient
     is_reference: bool = False
     reads_only_shapes: bool = False
     only_hands_on: bool = False  # it computes nothing with its arrays, so they may be traced or plain, on any device
@@ -154,6 +165,11 @@ def beside(x: Array, table: Any, dtype: Any = None) -> Array:
 def positions(x: Array, size: int, after: int = 0) -> Array:
     """`np.arange(size)`, with so many axes of length 1 after it."""
     return beside(x, np.arange(size).reshape(size, *[1] * after))
+
+
+def filled(x: Array, shape: Any, value: Any = 0) -> Array:
+    """Returns one value in x's dtype, and in its trace if it has one."""
+    return np.broadcast_to(beside(x, value, x.dtype), checked_shape(shape, x.dtype))
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:

@@ -11,12 +11,14 @@ import numkern as nk
 from numkern.dispatch.ops.rules import check_choice, layout_of, resized
 from numkern.onnx._limits import checked_shape
 from numkern.onnx._operators.indexing import checked_indices, scattered
+from numkern.onnx._operators.reductions import REDUCTIONS
 from numkern.onnx._operators.table import (
     Array,
     Indices,
     Known,
     beside,
     define,
+    filled,
     ints,
     like,
     operator,
@@ -36,6 +38,27 @@ class Windows(NamedTuple):
     @property
     def extents(self) -> list[int]:
         return [(taps - 1) * dilation + 1 for taps, dilation in zip(self.taps, self.dilations, strict=True)]
+
+    def counts(self, sizes: Sequence[int]) -> list[int]:
+        """Returns how many fit along each axis, by the specification's formula."""
+        axes = zip(sizes, self.padding, self.extents, self.strides, strict=True)
+        return [(size + sum(pair) - extent) // stride + 1 for size, pair, extent, stride in axes]
+
+    def empty_result(self, x: Array, channels: int, ceil_mode: int = 0) -> Array:
+        """Returns it if there is no window along an axis, and otherwise None.
+
+        ONNX's inference counts one where the formula gives 0 by rounding down. That is left to the op to refuse.
+        """
+        sizes = x.shape[2:]
+        if min(self.strides, default=0) < 1:
+            return None
+        rounded_up = self.counts([size + stride - 1 for size, stride in zip(sizes, self.strides, strict=True)])
+        counts = rounded_up if ceil_mode else self.counts(sizes)
+        if not any(
+            most == 0 or (count <= 0 and not size) for size, count, most in zip(sizes, counts, rounded_up, strict=True)
+        ):
+            return None
+        return filled(x, (len(x), channels, *np.maximum(counts, 0)))
 
     @property
     def geometry(self) -> dict[str, Any]:
@@ -79,9 +102,9 @@ def conv(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Array:
-    return nk.conv(
-        x, w, b, groups=group, **_windows(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad).geometry
-    )
+    windows = _windows(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+    empty = windows.empty_result(x, len(w))
+    return nk.conv(x, w, b, groups=group, **windows.geometry) if empty is None else empty
 
 
 @operator("ConvTranspose")
@@ -107,6 +130,9 @@ def _conv_transpose(
         windows = windows._replace(padding=tuple(_shared(a - b, auto_pad) for a, b in zip(whole, wanted, strict=True)))
     else:
         wanted = [size - sum(pair) for size, pair in zip(whole, windows.padding, strict=True)]
+    if 0 in (*sizes, *wanted):
+        zeros = filled(x, (len(x), w.shape[1] * group, *wanted))
+        return zeros if b is None else zeros + b.reshape(-1, *[1] * len(sizes))
     return nk.conv_transpose(x, w, b, groups=group, output_size=tuple(wanted), **windows.geometry)
 
 
@@ -121,6 +147,8 @@ def _lowest(dtype: np.dtype) -> Any:
 
 
 def _pooled(x: Array, windows: Windows, mode: str, ceil_mode: int, count_include_pad: int = 1) -> Array:
+    if (empty := windows.empty_result(x, x.shape[1], ceil_mode)) is not None:
+        return empty
     more: dict[str, Any] = {"mode": mode, "ceil_mode": bool(ceil_mode), "layout": layout_of(x.shape, None).letters}
     if all(max(pair) < taps for pair, taps in zip(windows.padding, windows.taps, strict=True)):
         return nk.pool(x, windows.taps, count_include_pad=bool(count_include_pad), **windows.geometry, **more)
@@ -146,6 +174,8 @@ def _places_under(sizes: Sequence[int], counts: Sequence[int], windows: Windows)
 
 def _winners(x: Array, y: Array, windows: Windows, order: Any) -> Array:
     """The flat index of each window's first maximum. A tap in the padding counts as the window's first real one."""
+    if not y.size:
+        return y.astype(np.int64)
     (batch, channels, *sizes), pixels = x.shape, math.prod(x.shape[2:])
     places = _places_under(sizes, y.shape[2:], windows)
     first = np.all([(each >= 0) & (each < size) for each, size in zip(places, sizes, strict=True)], 0)
@@ -215,8 +245,8 @@ def _lp_pool(
 
 
 def _globally(mode: str, x: Array) -> Array:
-    if x.ndim not in (3, 4, 5):
-        return getattr(x, mode)(tuple(range(2, x.ndim)), keepdims=True)
+    if x.ndim not in (3, 4, 5) or not x.size:
+        return like(REDUCTIONS[f"Reduce{mode.title()}"](x, tuple(range(2, x.ndim))), x)
     return nk.global_pool(x, mode=mode).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
 
 
@@ -241,7 +271,7 @@ def _max_unpool(
     axes = zip(x.shape[2:], windows.strides, windows.taps, windows.padding, strict=True)
     natural = (*x.shape[:2], *((size - 1) * stride + taps - sum(pair) for size, stride, taps, pair in axes))
     shape = checked_shape(natural if output_shape is None else ints(output_shape))
-    zeros = np.broadcast_to(beside(x, 0, x.dtype), math.prod(shape))
+    zeros = filled(x, [math.prod(shape)])
     return scattered(zeros, checked_indices(indices, len(zeros)), x).reshape(shape)
 
 
@@ -251,12 +281,12 @@ def _col_2_im(
 ) -> Array:
     sizes, taps = checked_shape(ints(image_shape)), checked_shape(ints(block_shape))
     windows, pixels = _windows(sizes, taps, strides, dilations, pads, "NOTSET"), math.prod(sizes)
-    axes = zip(sizes, windows.padding, windows.extents, windows.strides, strict=True)
-    places = _places_under(
-        sizes, [(size + sum(pair) - extent) // stride + 1 for size, pair, extent, stride in axes], windows
-    )
+    shape = len(x), x.shape[1] // math.prod(taps), *sizes
+    if not x.size:
+        return filled(x, shape)
+    places = _places_under(sizes, windows.counts(sizes), windows)
     is_inside = np.all([(each >= 0) & (each < size) for each, size in zip(places, sizes, strict=True)], 0)
     flat = np.where(is_inside, np.ravel_multi_index(places, sizes, "clip"), pixels).T  # the padding's go to a spare row
     terms = x.reshape(-1, flat.size).T
-    zeros = np.broadcast_to(beside(x, 0, x.dtype), (pixels + 1, terms.shape[1]))
-    return scattered(zeros, beside(x, flat), terms, "add")[:-1].T.reshape(len(x), -1, *sizes)
+    zeros = filled(x, (pixels + 1, terms.shape[1]))
+    return scattered(zeros, beside(x, flat), terms, "add")[:-1].T.reshape(shape)
