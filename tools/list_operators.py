@@ -4,10 +4,16 @@ from collections import defaultdict
 from pathlib import Path
 
 import onnx
-from onnx.reference.ops import load_op
+from onnx.reference import ops
+from onnx.reference.ops import aionnx_preview, aionnx_preview_training
 
 from numkern.onnx._operators import OPERATORS
 
+LOADERS = {
+    "": ops.load_op,
+    "ai.onnx.preview": aionnx_preview.load_op,
+    "ai.onnx.preview.training": aionnx_preview_training.load_op,
+}
 KINDS = {
     "elementwise": "Elementwise",
     "shapes": "Shapes",
@@ -15,6 +21,7 @@ KINDS = {
     "reductions": "Reductions",
     "windows": "Convolutions and pools",
     "norms": "Norms",
+    "losses": "Losses",
     "products": "Products",
     "attention": "Attention",
     "recurrent": "Recurrent layers",
@@ -24,6 +31,10 @@ KINDS = {
     "draws": "Random draws",
     "sequences": "Sequences",
     "control": "Control flow",
+    "strings": "Text",
+    "features": "Features, of `ai.onnx.ml`",
+    "predictors": "Linear models and support vectors, of `ai.onnx.ml`",
+    "trees": "Trees, of `ai.onnx.ml`",
 }
 PAGE = """\
 # ONNX operators
@@ -37,16 +48,20 @@ PAGE = """\
 | Otherwise | Operators |
 |---|---|
 | Written out as ONNX's functions of those | {functions} |
-| Through `onnx.reference` | {others}, and those of `ai.onnx.ml` and the preview domains |
+| Through `onnx.reference` | {others} |
+| Refused by `load` | {missing} |
 
 These also run through `onnx.reference`:
 
-- any node on strings, bfloat16 or a narrower type;
-- a scatter with the reduction `mul`, `max` or `min`;
-- a dilated `AveragePool` with `ceil_mode` and `count_include_pad`, where ONNX's tests and ONNX Runtime disagree;
+- any other node on strings, bfloat16 or a narrower type;
+- a scatter with a reduction other than `add`;
+- a function whose inputs' types cannot be inferred;
 - a node with an attribute or an input that a later opset has added.
 
-Convolutions and pools have one to three spatial axes.
+MaxRoiPool and the operators of text and of `ai.onnx.ml` run in NumPy on the CPU, and have no gradient.
+
+Convolutions and pools have one to three spatial axes. An opset that has deprecated an operator refuses it, as ONNX's checker does:
+Upsample from 10, Scatter from 11, and TreeEnsembleClassifier and TreeEnsembleRegressor from version 5 of `ai.onnx.ml`.
 """
 
 
@@ -57,22 +72,30 @@ def native_rows() -> str:
     return "\n".join(f"| {title} | {', '.join(sorted(names[module]))} |" for module, title in KINDS.items())
 
 
-def is_in_reference(name: str) -> bool:
+def is_in_reference(schema: onnx.defs.OpSchema) -> bool:
     try:
-        load_op("", name)
+        LOADERS[schema.domain](schema.domain, schema.name, None)
     except NotImplementedError:
         return False
     return True
 
 
+def other_operators() -> dict[str, list[str]]:
+    """Returns the names of those that are not numkern's own, by how they run."""
+    names: dict[str, list[str]] = {"functions": [], "others": [], "missing": []}
+    for schema in sorted(onnx.defs.get_all_schemas(), key=lambda each: each.name):
+        if schema.name in (*OPERATORS, "Constant"):
+            continue
+        if schema.has_function or schema.has_context_dependent_function:
+            names["functions"].append(schema.name)
+        else:
+            names["others" if is_in_reference(schema) else "missing"].append(schema.name)
+    return names
+
+
 def main() -> None:
-    rest = [
-        each for each in onnx.defs.get_all_schemas() if not each.domain and each.name not in {*OPERATORS, "Constant"}
-    ]
-    functions = sorted(each.name for each in rest if each.has_function or each.has_context_dependent_function)
-    others = sorted(filter(is_in_reference, {each.name for each in rest} - {*functions}))
     facts = {"version": onnx.__version__, "opset": onnx.defs.onnx_opset_version(), "rows": native_rows()}
-    page = PAGE.format(**facts, functions=", ".join(functions), others=", ".join(others))
+    page = PAGE.format(**facts, **{kind: ", ".join(names) for kind, names in other_operators().items()})
     (Path(__file__).parents[1] / "docs/onnx-operators.md").write_text(page, "utf-8")
 
 

@@ -95,6 +95,7 @@ class Model(Explainable):
         self._deciding = needed_by_value(graph.nodes, lambda node: True)
         self._settings = needed_by_value(graph.nodes, static_nodes(graph.nodes, graph.constants).__contains__)
         self._floats = _floating_tensors(skeleton)
+        self._built_in = {each.name for each in named_tensors(proto.graph)} - graph.constants.keys()
         self._runner = functools.lru_cache(_MOST_VARIANTS)(functools.partial(_runner, self._store, graph))
         self._variant = functools.lru_cache(_MOST_VARIANTS)(functools.partial(Model, skeleton))
 
@@ -167,6 +168,10 @@ class Model(Explainable):
         trace = enclosing_trace()
         if key and not trace and (shortcut := self._store.programs.get(key)):
             return shortcut(feeds, self._store.workspace)
+        if fixed := self._built_in.intersection(weights):
+            raise ValueError(
+                f"{quoted(min(fixed))} lies inside a node that onnx.reference runs, so only save can change it"
+            )
         given = {
             name: each for name, each in weights.items() if each is not self._floats[name].array and name in self._read
         }
@@ -238,7 +243,7 @@ def _device_of(given: Mapping[str, Any]) -> Device:
 
 
 def _owned(device: Device, taken: dict[int, Any], array: Any) -> Any:
-    """Returns a result that the caller may keep and change. `taken` holds the inputs and the other results by their ids."""
+    """Returns a result that the caller may keep and change. `taken` holds the inputs and earlier results by id."""
     if device is not CPU and array.dtype.kind in "biufc":
         with device.selected():
             return device.xp.asarray(np.array(array, order="C")) if isinstance(array, np.ndarray) else array.copy()

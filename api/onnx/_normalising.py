@@ -109,6 +109,13 @@ def _without_functions(model: Any) -> Any:
     nodes = (node for graph in graphs_in(model.graph) for node in graph.node)
     lacking = {(node.domain, node.op_type) for node in nodes if node.op_type not in OPERATORS}
     if lacking - {("", "Constant")}:
+        for graph in graphs_in(model.graph):  # the inliner needs the inputs' types, and overlooks the initializers'
+            typed = {each.name for each in (*graph.input, *graph.value_info)}
+            graph.value_info.extend(
+                onnx.helper.make_tensor_value_info(each.name, each.data_type, each.dims)
+                for each in graph.initializer
+                if each.name not in typed
+            )
         with contextlib.suppress(*_FAILURES):  # then onnx.reference runs them
             kept = [(each.domain, name) for name, each in OPERATORS.items()]
             return _with_types(onnx.inliner.inline_selected_functions(model, kept, True, True))

@@ -15,6 +15,8 @@ from numkern.fusion.graph.nodes import refusal
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.kernels.core.specs import Prepared, Spec, xp_of
 from numkern.onnx._file import Skeleton, subgraphs_of
+from numkern.onnx._limits import checked_shape
+from numkern.onnx._operators.strings import cast_text
 from numkern.onnx._operators.table import DTYPES, Operator, on_host
 
 TAG = "onnx_reference"
@@ -97,13 +99,31 @@ def _by_reference(evaluator: Any, node: Any, reads: Sequence[str], kinds: Sequen
         images, indices = len(feeds[node.input[0]]), feeds[node.input[2]]
         if ((indices < 0) | (indices >= images)).any():
             raise IndexError(f"its batch indices must be from 0 to {images - 1}")
+    if node.op_type in ("Cast", "CastLike"):
+        to = next((helper.tensor_dtype_to_np_dtype(each.i) for each in node.attribute if each.name == "to"), None)
+        dtype = inputs[1].dtype if to is None else to
+        if dtype.hasobject or inputs[0].dtype.hasobject:
+            return [cast_text(inputs[0], dtype)]
     if not all(kinds) or set(kinds).isdisjoint(_HALVES) or node.op_type in _CONVERSIONS or subgraphs_of(node):
-        return evaluator.run(None, feeds)
+        return [
+            y.astype(object) if isinstance(y, np.ndarray) and y.dtype.kind == "U" else y
+            for y in evaluator.run(None, feeds)
+        ]
     # It would sum in 16 bits, where 256 + 1 can be 256.
     halves = list(map(helper.tensor_dtype_to_np_dtype, _HALVES))
     feeds = {name: x.astype(np.float32) if getattr(x, "dtype", None) in halves else x for name, x in feeds.items()}
     results = zip(evaluator.run(None, feeds), kinds, strict=True)
     return [y.astype(helper.tensor_dtype_to_np_dtype(kind)) if kind in _HALVES else y for y, kind in results]
+
+
+def _order_weights_by_output(node: Any) -> None:
+    """A TfIdfVectorizer lists them in the order of its pool, but onnx.reference reads them in that of its result."""
+    given = {each.name: each for each in node.attribute}
+    if "weights" in given:
+        places = list(given["ngram_indexes"].ints)
+        weights = np.ones(checked_shape([max(places) + 1]))
+        weights[places] = given["weights"].floats
+        given["weights"].floats[:] = weights
 
 
 def operator_for(
@@ -120,6 +140,8 @@ def operator_for(
     if is_old_roi_align:  # onnx.reference would take the later default
         mode = helper.make_attribute("coordinate_transformation_mode", "output_half_pixel")
         model.graph.node[0].attribute.append(mode)
+    if node.op_type == "TfIdfVectorizer":
+        _order_weights_by_output(model.graph.node[0])
     try:
         evaluator = ReferenceEvaluator(model)
     except (NotImplementedError, RuntimeError):

@@ -55,8 +55,11 @@ def drop_initializers_from_inputs(main: Any) -> None:
 
 
 def hoist_constants(main: Any) -> None:
-    """Moves the subgraphs' constants into the main graph, where a call can replace them. Names must be unique."""
-    for graph in list(graphs_in(main))[1:]:
+    """Moves the constants of If, Loop and Scan into the main graph, where a call can replace them."""
+    graphs = [main]
+    for outer in graphs:
+        graphs += [each for node in outer.node if node.op_type in ("If", "Loop", "Scan") for each in subgraphs_of(node)]
+    for graph in graphs[1:]:
         main.initializer.extend(graph.initializer)
         main.sparse_initializer.extend(graph.sparse_initializer)
         graph.ClearField("initializer")

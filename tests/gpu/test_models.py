@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+import onnx
 import pytest
 from support import assert_close, random
 from support.gpu import check_fused_on_gpu, is_emulated, to_device, to_host, with_gradients
@@ -44,10 +45,21 @@ def run_on_gpu(cp, model, inputs):
     return to_host(cp, results) if inputs else results
 
 
-def test_onnxs_node_tests(cp):
-    """In the emulator, one for each operator."""
-    cases = [case for name, case in node_tests().items() if "bernoulli" not in name and "expanded" not in name]
-    for case in {each.model.graph.node[0].op_type: each for each in cases}.values() if is_emulated(cp) else cases:
+@functools.cache
+def cases_by_operator():
+    cases = {}
+    for name, case in node_tests().items():
+        if "bernoulli" not in name and "expanded" not in name:
+            cases.setdefault(case.model.graph.node[0].op_type, []).append(case)
+    return cases
+
+
+@pytest.mark.parametrize("op", sorted({each.name for each in onnx.defs.get_all_schemas()}))
+def test_onnxs_node_tests(cp, op):
+    """In the emulator, only the operator's last one."""
+    if not (cases := cases_by_operator().get(op)):
+        pytest.skip("ONNX has no repeatable test of this operator on numbers")
+    for case in cases[-1:] if is_emulated(cp) else cases:
         check_node_test(case, functools.partial(run_on_gpu, cp, nk.onnx.load(case.model)))
 
 

@@ -1,5 +1,7 @@
 """Sizes that depend on values, If, Loop, Scan and sequences."""
 
+import sys
+
 import numpy as np
 import pytest
 from support import check_gradients, random, run_python
@@ -76,6 +78,48 @@ def test_values_follow_each_calls_inputs(seed):
         shared = nk.onnx.load(parsed(text))
         for feeds in calls:
             np.testing.assert_equal(shared(**feeds), check_against_onnx_runtime(parsed(text), feeds)(**feeds))
+
+
+def calls_in(f):
+    calls = []
+    sys.setprofile(lambda *event: calls.append(None))
+    try:
+        f()
+    finally:
+        sys.setprofile(None)
+    return len(calls)
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+@pytest.mark.parametrize("name", ["sequence", "scan_output"])
+def test_the_work_of_a_loop_grows_with_its_steps_and_no_faster(name, is_fused):
+    text = SEQUENCES.replace(
+        "new = SequenceInsert (old, doubled)", "more = SequenceInsert (old, doubled) new = Identity (more)"
+    )
+    model = nk.onnx.load(parsed(text if name == "sequence" else LOOP))
+
+    def work(steps):
+        run = model if name == "sequence" else lambda x: model(steps, x[0])
+        return calls_in(lambda: (nk.fuse(run) if is_fused else run)(np.ones((steps, 3), "f")))
+
+    work(9)
+    assert work(320) < 9 * work(40)
+
+
+def test_sequences_that_grow_from_one_do_not_mix():
+    model = nk.onnx.load(
+        parsed("""g (float[1] x, float[1] y) => (float[N] a, float[N] b, float[N] c) {
+        empty = SequenceEmpty ()
+        one = SequenceInsert (empty, x)
+        same = SequenceInsert (one, x)
+        other = SequenceInsert (one, y)
+        a = ConcatFromSequence <axis = 0> (same)
+        b = ConcatFromSequence <axis = 0> (other)
+        c = ConcatFromSequence <axis = 0> (one)
+    }""")
+    )
+    for _ in range(2):
+        assert [each.tolist() for each in model([1.0], [2.0])] == [[1, 1], [1, 2], [1]]
 
 
 def test_a_loop_of_no_steps():

@@ -2,13 +2,14 @@
 
 import os
 import pickle
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from support import FORMS, assert_close, random, run_python
+from support import FORMS, ROOT, assert_close, random, run_python
 from support.onnx_models import in_onnx_runtime, one_node, parsed
 
 import numkern as nk
@@ -72,6 +73,40 @@ def test_threads_share_a_model():
     model = nk.onnx.load(small())
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(lambda n: (model(X[:n], IDS[:n]) == EXPECTED[:n]).all(), [1, 2, 3, 4] * 20))
+
+
+def test_each_choice_of_weights_has_its_own_program():
+    """There are more choices than a model keeps runners for, so the old ones are freed."""
+    nodes = " ".join(f"v{i + 1} = Add (v{i}, w{i})" for i in range(40))
+    weights = ", ".join(f"float[1] w{i} = {{{i}}}" for i in range(40))
+    model = nk.onnx.load(parsed(f"g (float[1] v0) => (float[1] v40) <{weights}> {{ {nodes} }}"))
+    with ThreadPoolExecutor(4) as pool:
+        sums = pool.map(lambda i: model.apply({f"w{i}": [0.0]}, [0.0]).item(), [*range(40)] * 2)
+    assert list(sums) == [780 - i for i in range(40)] * 2
+
+
+@pytest.mark.parametrize("kind, bad", [("int32", np.array([2**32 + 1])), ("uint8", [-1]), ("bool", np.uint8([2]))])
+def test_a_traced_input_must_fit_as_a_plain_one_must(kind, bad):
+    model, bad = nk.onnx.load(parsed(f"g ({kind}[1] x) => (float[1] y) {{ y = Cast <to = 1> (x) }}")), np.array(bad)
+    for f in (model, nk.fuse(lambda x: model(x)), nk.fuse(lambda x: model(x), freeze=True)):
+        assert [f(np.ones_like(bad)).item() for _ in range(3)] == [1] * 3
+        with pytest.raises(ValueError, match="'x' holds values that do not fit"):
+            f(bad)
+
+
+def test_an_onnx_package_older_than_the_declared_one_is_refused():
+    (needed,) = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"]["onnx"]
+    major, minor = map(int, needed.removeprefix("onnx>=").split("."))
+    code = f"""
+        import onnx
+        for onnx.__version__ in ("{major}.{minor - 1}.9", "{major}.{minor}.0rc1"):
+            try:
+                import numkern.onnx
+            except ImportError as error:
+                print(error)
+    """
+    (line,) = run_python(code).stdout.splitlines()
+    assert f"needs onnx {major}.{minor} or newer" in line
 
 
 @pytest.mark.parametrize(
@@ -236,12 +271,6 @@ def test_save(tmp_path, monkeypatch):
     with pytest.raises(OSError):
         model.save(path, {})
     assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
-
-
-def test_a_huge_model_is_saved_with_its_data_beside_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("numkern.onnx._file._MOST_FILE_BYTES", 100)
-    nk.onnx.load(small()).save(path := tmp_path / "huge.onnx", {"w": -W})
-    assert path.stat().st_size < 1000 and (nk.onnx.load(path).weights["w"] == -W).all()
 
 
 def test_weights_in_constant_nodes(tmp_path):

@@ -25,8 +25,9 @@ LIGHT = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.
 @pytest.mark.parametrize("opset", [14, 20])
 def test_exports_run_at_any_size(name, opset):
     proto = onnx.load_from_string(exported(name, opset)[1])
-    for shape in NETWORKS[name][1:]:
-        model = check_against_onnx_runtime(proto, {"x": random(shape)}, 1e-4)
+    model = nk.onnx.load(proto)
+    for shape in (*NETWORKS[name][1:], NETWORKS[name][1]):
+        check_against_onnx_runtime(proto, {"x": random(shape)}, 1e-4, model)
     if name == "transformer":
         steps = ops_of(nk.explain(model, random(shape)))
         assert {"layer_norm", "attention"} <= set(steps) and not {"softmax", "map_reduce", "erf"} & set(steps)
@@ -36,7 +37,8 @@ def test_exports_run_at_any_size(name, opset):
 def test_gradients_match_pytorch_and_a_tuned_file_runs(name, tmp_path):
     (module, file), x = exported(name, 17), random(NETWORKS[name][2])
     model, parameters = nk.onnx.load(file), dict(module.double().named_parameters())
-    weights = {name: model.weights[name] for name in parameters}
+    weights = model.weights
+    assert weights.keys() == parameters.keys()
     given = torch.tensor(x, dtype=torch.float64, requires_grad=True)
     module(given).sin().sum().backward()
     step = nk.value_and_grad(lambda weights, x: np.sin(model.apply(weights, x)).sum(), (0, 1))

@@ -38,16 +38,18 @@ def in_onnx_runtime(model, feeds, names=None):
     runtime.disable_telemetry_events()
     (options := runtime.SessionOptions()).log_severity_level, options.intra_op_num_threads = 4, 1
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
-    return runtime.InferenceSession(source, options).run(names, {name: np.asarray(x) for name, x in feeds.items()})
+    return runtime.InferenceSession(source, options).run(
+        names, {name: x if isinstance(x, dict) else np.asarray(x) for name, x in feeds.items()}
+    )
 
 
 def reference_steps(model, feeds):
     return [step.op for step in nk.explain(model, **feeds).steps if "onnx_reference" in step.tags]
 
 
-def check_against_onnx_runtime(proto, feeds, tolerance=1e-5):
-    """Three times, since the third is replayed, and with no step of onnx.reference. Returns the model."""
-    model, expected = nk.onnx.load(proto), in_onnx_runtime(proto, feeds)
+def check_against_onnx_runtime(proto, feeds, tolerance=1e-5, model=None):
+    """Three times, since the third is replayed, and with no step of onnx.reference. Returns the loaded model."""
+    model, expected = model or nk.onnx.load(proto), in_onnx_runtime(proto, feeds)
     for results in [model.run(None, feeds), model.run(None, feeds), model.run(None, feeds)]:
         for ours, theirs in zip(results, expected, strict=True):
             assert ours.dtype == theirs.dtype and ours.flags.c_contiguous and ours.flags.writeable

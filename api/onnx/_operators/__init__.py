@@ -18,6 +18,7 @@ from numkern.onnx._operators import (  # noqa: F401  (they fill the table)
     sequences,
     shapes,
     signals,
+    strings,
     trees,
     windows,
 )

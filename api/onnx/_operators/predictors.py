@@ -1,4 +1,4 @@
-"""The linear models and support vector machines of `ai.onnx.ml`. Where ONNX is silent, they follow ONNX Runtime."""
+"""The linear models and support vector machines of `ai.onnx.ml`."""
 
 import itertools
 import statistics

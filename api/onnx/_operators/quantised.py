@@ -80,7 +80,9 @@ def _centred(x: Array, zero: Array, axis: int) -> Array:
 
 @operator("MatMulInteger")
 def _matmul_integer(a: Array, b: Array, a_zero: Array = None, b_zero: Array = None) -> Array:
-    return to_integers(nk.gemm(_centred(a, a_zero, -2), _centred(b, b_zero, -1)), np.int32)
+    sums = nk.gemm(_centred(a, a_zero, -2), _centred(b, b_zero, -1))
+    may_wrap = a.shape[-1] * 255**2 >= 2**31
+    return to_integers((sums + 2**31) % 2**32 - 2**31 if may_wrap else sums, np.int32)
 
 
 def _requantised(sums: Array, factor: Array, zero: Array) -> Array:

@@ -109,6 +109,9 @@ class _Layer:
         return None if self.biases[kind] is None else self.biases[kind][direction]
 
     def results(self, y: Array, *finals: Array) -> tuple[Array, ...]:
+        if self.lengths is not None and any(each is not None for each in self.states):
+            # ONNX is silent on a sequence of no steps, and ONNX Runtime ends it with zeros.
+            finals = tuple(np.where(self.lengths[:, None] > 0, each, 0) for each in finals)
         y = y.reshape(*y.shape[:2], len(self.r), self.r.shape[2])
         return (
             (y.swapaxes(0, 1), *(each.swapaxes(0, 1) for each in finals))

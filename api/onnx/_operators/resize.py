@@ -26,9 +26,10 @@ from numkern.onnx._operators.table import (
 )
 
 _MODES = ("nearest", "linear", "cubic")
+_TIE = 1e-6  # a place this close to the middle of two pixels counts as the middle, as in ONNX Runtime
 _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "round_prefer_floor": lambda places: np.ceil(places - 0.5),
-    "round_prefer_ceil": lambda places: np.floor(places + 0.5),
+    "round_prefer_floor": lambda places: np.ceil(places.astype(np.float64) - 0.5 - _TIE),
+    "round_prefer_ceil": lambda places: np.floor(places.astype(np.float64) + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }

@@ -1,4 +1,4 @@
-"""The tree ensembles of `ai.onnx.ml`. Where ONNX is silent, they follow ONNX Runtime."""
+"""The tree ensembles of `ai.onnx.ml`."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -162,7 +162,7 @@ def _classify(x: np.ndarray, forest: _Forest) -> tuple[np.ndarray, np.ndarray]:
     given = forest.attributes
     scores, base, labels = forest.scores(x, "SUM"), _numbers(given, "base_values"), _labels(given)
     if len(labels) == 2 and len(set(given["class_ids"])) == 1:  # the one score is the second class's
-        score = scores.sum(1, keepdims=True) + base[-1:].sum()
+        score = (scores.sum(1, keepdims=True) + base[-1:].sum()).astype(np.float32)  # so that an even vote is a tie
         is_probability = given["post_transform"] in ("NONE", "PROBIT") and not (forest.votes < 0).any()
         scores = np.concatenate([1 - score, score], 1) if is_probability else for_both_classes(score)
     elif len(base):

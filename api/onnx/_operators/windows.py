@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -203,16 +203,7 @@ def _max_pool(
     return y if outputs == 1 else (y, _winners(x, y, windows, "F" if storage_order else "C"))
 
 
-def _is_disputed(attributes: Mapping[str, Any]) -> bool:
-    """ONNX's tests count what a dilated last window overhangs, and ONNX Runtime does not."""
-    return (
-        attributes.get("ceil_mode", 0)
-        and attributes["count_include_pad"]
-        and max(attributes.get("dilations") or [1]) > 1
-    )
-
-
-@operator("AveragePool", declines=_is_disputed)
+@operator("AveragePool")
 def _average_pool(
     x: Array,
     *,
@@ -225,6 +216,9 @@ def _average_pool(
     strides: Ints = None,
 ) -> Array:
     windows = _windows(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    if ceil_mode and count_include_pad and max(windows.dilations) > 1:
+        # ONNX's own tests count what a dilated last window overhangs, although ONNX Runtime does not.
+        return like(_pooled(wide(x), windows, "sum", ceil_mode) / math.prod(kernel_shape), x)
     return _pooled(x, windows, "mean", ceil_mode, count_include_pad)
 
 
@@ -255,6 +249,28 @@ define(
     GlobalMaxPool=functools.partial(_globally, "max"),
     GlobalLpPool=lambda x, *, p: like(_globally("sum", abs(wide(x)) ** p) ** (1 / p), x),
 )
+
+
+@operator("MaxRoiPool", is_opaque=True)
+def _max_roi_pool(x: np.ndarray, regions: np.ndarray, *, pooled_shape: list[int], spatial_scale: float) -> np.ndarray:
+    """A bin that lies outside the image gives 0."""
+
+    def bins(first: int, last: int, count: int) -> list[slice]:
+        edges = np.arange(count + 1, dtype=np.float32) * (np.float32(max(last - first + 1, 1)) / count)
+        starts, ends = (np.maximum(first + each.astype(int), 0) for each in (np.floor(edges[:-1]), np.ceil(edges[1:])))
+        return list(map(slice, starts, ends))
+
+    y = np.zeros(checked_shape((len(regions), x.shape[1], *pooled_shape)), x.dtype)
+    scaled = regions[:, 1:] * spatial_scale
+    corners = np.trunc(scaled + np.copysign(0.5, scaled)).astype(int)
+    for pooled, image, (left, top, right, bottom) in zip(y, regions[:, 0].astype(int), corners, strict=True):
+        if image < 0:
+            raise IndexError(f"its batch index {image} is negative")
+        for i, rows in enumerate(bins(top, bottom, pooled_shape[0])):
+            for j, columns in enumerate(bins(left, right, pooled_shape[1])):
+                if (part := x[image, :, rows, columns]).size:
+                    pooled[:, i, j] = part.max((1, 2))
+    return y
 
 
 @operator("MaxUnpool")
