@@ -60,8 +60,10 @@ These also run through `onnx.reference`:
 
 MaxRoiPool and the operators of text and of `ai.onnx.ml` run in NumPy on the CPU, and have no gradient.
 
-Convolutions and pools have one to three spatial axes. An opset that has deprecated an operator refuses it, as ONNX's checker does:
-Upsample from 10, Scatter from 11, and TreeEnsembleClassifier and TreeEnsembleRegressor from version 5 of `ai.onnx.ml`.
+Convolutions and pools have one to three spatial axes.
+
+As in ONNX's checker, these are refused from the version that deprecates them: Upsample from opset 10, Scatter from 11,
+and TreeEnsembleClassifier and TreeEnsembleRegressor from version 5 of `ai.onnx.ml`.
 """
 
 

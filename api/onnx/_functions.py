@@ -58,6 +58,10 @@ def _bound(function: Any, call: Any) -> Any:
                 attribute.name = name
             elif attribute.ref_attr_name:
                 del node.attribute[place]
+    for place, name in enumerate(copy.output):
+        if name in copy.input:  # the inliner would leave the call's output without a node
+            copy.output[place] = f"{name}#output{place}"
+            copy.node.append(onnx.helper.make_node("Identity", [name], [copy.output[place]]))
     return copy
 
 

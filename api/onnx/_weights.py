@@ -39,9 +39,10 @@ _MOVES = {
     *("Transpose", "Unsqueeze"),
 }
 _ARITHMETIC = {"Abs", "Add", "Clip", "Concat", "Div", "Exp", "Max", "Min", "Mul", "Neg", "Reciprocal", "Sqrt", "Sub"}
+_QUANTISERS = ("ConvInteger", "DynamicQuantizeLinear", "MatMulInteger", "QuantizeLinear")
 _WHOLE_TYPES = {code for code, dtype in DTYPES.items() if dtype.kind in "biu"}
 _MASKING = -1e4  # the mildest number that models add to a score to hide it
-_STATISTIC = re.compile(r"(running|moving)_(mean|var)")
+_BUFFER = re.compile(r"(running|moving)_(mean|var)|inv_freq")  # the usual names of some tensors that are not trained
 _MADE_BY_PYTORCH = re.compile(r"::|/|^\d+$|^(val|scalar_tensor)_")
 _KIND_IN_PYTORCH = "pkg.torch.export.graph_signature.InputSpec.kind"
 
@@ -147,11 +148,30 @@ class _Uses:
             if node.operator.name in ("Div", "Mul"):
                 for centred, factor in (node.inputs[:2], node.inputs[1::-1]):
                     if factor not in self._data:
-                        for each in self._origins([centred]) & self._centred.keys():
+                        for each in filter(self._centred.__contains__, self._origins([centred])):
                             data, mean = self._centred[each].inputs
                             is_per_channel = all(array.squeeze().ndim <= 1 for array in self._tensors(mean))
                             if data in self._data and (is_per_channel or factor in self._of_variances):
                                 yield mean
+
+    def _is_quantised(self, name: str) -> bool:
+        """Whether it counts the steps of a quantisation, or is their size as DynamicQuantizeLinear gives it."""
+
+        def sources(name: str) -> Iterable[str]:
+            return self._makers[name].inputs[:1] if self._kind(name) == "Sub" else self._moved_from(name)
+
+        constants, origins = self._graph.constants, _closure([name], sources)
+        stored = (constants[each] for each in origins if each in constants)
+        is_stored = any(each.dtype in (np.int8, np.uint8) and not _is_zeros_and_ones(each) for each in stored)
+        return is_stored or any(self._kind(each) in _QUANTISERS for each in origins)
+
+    def _quantisation_scales(self) -> Iterator[str]:
+        """Yields those of the dequantisations that are spelt out."""
+        for node in self._nodes:
+            if node.operator.name == "Mul":
+                for steps, scale in (node.inputs[:2], node.inputs[1::-1]):
+                    if scale not in self._data and self._is_quantised(steps):
+                        yield scale
 
     def settings(self) -> set[str]:
         """Returns the values that must not change."""
@@ -167,12 +187,13 @@ class _Uses:
             for place, name in enumerate(node.inputs)
             if place in _SETTINGS.get(node.operator.name, ())
         ]
+        given += self._quantisation_scales()
         return _closure(given, sources) | self._under_roots | self._origins(self._means())
 
     def _is_passive(self, node: Node, place: int) -> bool:
         """Whether that input is a constant of the formula, such as a divisor, a bound or a mask."""
         kind, name = node.operator.name, node.inputs[place]
-        if place in node.operator.known or place in _PASSIVE.get(kind, ()):
+        if place in node.operator.known or place in _SETTINGS.get(kind, ()) or place in _PASSIVE.get(kind, ()):
             return True
         if name in self._data:
             return False
@@ -182,6 +203,8 @@ class _Uses:
             return all(
                 each in self._graph.constants or self._kind(each) in {*_MOVES, "Add"} for each in self._terms([name])
             )
+        if kind in ("Cos", "Sin"):
+            return True  # a table of positions
         if kind in ("Max", "Min", "Where"):
             return self._is_number(name)
         return kind in ("Mul", "Sub") and any(map(_is_zeros_and_ones, self._tensors(name)))
@@ -202,7 +225,9 @@ class _Uses:
         epsilons = self._terms(
             node.inputs[-1] for node in self._nodes if node.operator.name in ("Div", "Log", "Reciprocal")
         )
-        return _closure(self._graph.outputs, self._trained_through) - set(filter(self._is_number, epsilons))
+        return _closure(self._graph.outputs, self._trained_through) - {
+            name for name in epsilons if self._is_number(name)
+        }
 
     def layer_inputs(self) -> set[str]:
         """Returns the values that are a layer's weights even if they have no axes."""
@@ -237,7 +262,7 @@ def trainable(model: Any, graph: Graph, tensors: Mapping[str, np.ndarray], initi
     def is_weight(name: str, array: np.ndarray) -> bool:
         if name in kinds:
             return kinds[name] == "PARAMETER" and name not in settings
-        if name in settings or name not in differentiated or _STATISTIC.search(name):
+        if name in settings or name not in differentiated or _BUFFER.search(name):
             return False
         if not array.size or _hides_scores(array):
             return False

@@ -1,6 +1,7 @@
 """Sizes that depend on values, If, Loop, Scan and sequences."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -104,6 +105,14 @@ def test_the_work_of_a_loop_grows_with_its_steps_and_no_faster(name, is_fused):
 
     work(9)
     assert work(320) < 9 * work(40)
+
+
+def test_first_calls_from_several_threads():
+    x = random((5, 3))
+    with ThreadPoolExecutor(8) as pool:
+        for _ in range(10):
+            results = pool.map(nk.onnx.load(parsed(SEQUENCES)), [x] * 8)
+            assert all((y == 2 * x.T).all() for y, _ in results)
 
 
 def test_sequences_that_grow_from_one_do_not_mix():

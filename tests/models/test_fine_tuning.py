@@ -22,6 +22,7 @@ TENSORS = {
     "additive": np.float32([0, 0, -1e9, 0]),
     "kept": np.float32([1, 0, 1, 1]),
     "zero": np.zeros(4, np.int8),
+    "steps": np.arange(16, dtype=np.int8).reshape(4, 4),
     "yes": np.array(True),
     "count": np.array(2),
 }
@@ -38,6 +39,11 @@ WEIGHTS = {
     "batch_norm": ("y = BatchNormalization (x, gain, shift, m, v)", "gain shift"),
     "statistics_through_nodes": (
         "a = Identity (m) b = Cast <to = 1> (v) c = Mul (b, two) y = BatchNormalization (x, gain, shift, a, c)",
+        "gain shift",
+    ),
+    "statistics_that_the_data_chooses": (
+        """t = ReduceSum <keepdims = 0> (x) c = Greater (t, two) a = Where (c, m, v)
+        y = BatchNormalization (x, gain, shift, a, a)""",
         "gain shift",
     ),
     "shared_statistics": ("a = Identity (gain) y = BatchNormalization (x, gain, shift, m, a)", "shift"),
@@ -72,6 +78,15 @@ WEIGHTS = {
     "thresholds": ("c = Greater (x, m) p = Where (c, x, bias) y = Add (p, shift)", "shift"),
     "one_bias": ("p = MatMul (x, w) y = Add (p, bias)", "w bias"),
     "bias_of_a_divisor": ("p = MatMul (x, w) d = Add (p, shift) y = Div (x, d)", "w shift"),
+    "dynamically_quantised": (
+        """q, s, z = DynamicQuantizeLinear (x) p = MatMulInteger (q, steps, z) f = Cast <to = 1> (p)
+        both = Mul (s, v) t = Mul (f, both) y = Add (t, shift)""",
+        "shift",
+    ),
+    "spelt_out_dequantisation": (
+        "f = Cast <to = 1> (steps) k = Mul (f, v) p = MatMul (x, k) y = Mul (p, gain)",
+        "gain",
+    ),
     "quantised": ("q = QuantizeLinear (w, v, zero) d = DequantizeLinear (q, v, zero) y = MatMul (x, d)", "w"),
 }
 

@@ -40,6 +40,7 @@ GRAPHS = {
         {OWN} F (x, low, high) => (y, z) {{ y = Clip (x, low, high) z = Neg (y) }}""",
         [1, -1],
     ),
+    "input_as_output": (f"{CALL} {{ y = own.F (x) }} {OWN} F (a) => (a) {{ }}", [-1, 2]),
     "later_constant": (f"{CALL} {{ {CHOOSING} r = If (c) {BRANCHES} {HUNDREDS} y = Add (r, t) }}", [101, 102]),
     "later_constant_in_a_function": (
         f"""{CALL} {{ t = Neg (x) y = own.F (t) }}
@@ -80,6 +81,13 @@ def test_batch_norm_with_omitted_outputs_does_not_train(omitted):
     proto, feeds = one_node("BatchNormalization", [X[:, None], one, zero, zero, one], opset=9, epsilon=0.0)
     proto.graph.node[0].output.extend([""] * omitted)
     assert_close(nk.onnx.load(proto)(**feeds), X[:, None])
+
+
+def test_a_scan_of_no_steps_keeps_the_other_sizes():
+    text = """g (float[T, N] x) => (float[T, N] y) {
+        y = Scan (x) <num_scan_inputs = 1, body = b (float[N] a) => (float[N] p) { p = Neg (a) }> }"""
+    model, x = nk.onnx.load(parsed(text)), np.zeros((0, 3), "f")
+    assert model(x).shape == nk.fuse(lambda x: model(x))(x).shape == (0, 3)
 
 
 def test_a_loops_counter_has_the_rank_that_its_body_declares():

@@ -29,6 +29,6 @@ _REFUSE = Op(
 _REFUSE.add(Kernel("check", GENERAL, lambda call: Prepared(call.problem.run)))
 
 
-def raising_if(is_bad: Array, error: IndexError | ValueError) -> Array:
-    """Returns a traced False. Whatever is computed from it waits for the check, and keeps that in the program."""
+def raising_if(is_bad: Array, error: Exception) -> Array:
+    """Returns a traced False, or raises the IndexError or ValueError. The program keeps it if its result is used."""
     return apply(_REFUSE, [is_bad.reshape(())], _Refusal(type(error), str(error)))

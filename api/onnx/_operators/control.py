@@ -14,6 +14,7 @@ from numkern.onnx._operators.table import (
     Array,
     Known,
     dtype_of,
+    filled,
     ints,
     number,
     on_host,
@@ -104,6 +105,10 @@ def _loop(count: Known = None, condition: Known = None, *carried: Any, body: Bod
 def _scanned(body: Body, state: list[Array], sequences: Sequence[Array]) -> tuple[list[Array], list[Array]]:
     if len(lengths := {len(each) for each in sequences}) != 1:
         raise ValueError(f"its sequences must have one length, but they have {sorted(lengths)}")
+    if lengths == {0}:  # a step on zeros shows the sizes that the file leaves open
+        zeros = [filled(each, each.shape[1:]) for each in sequences]
+        if not isinstance(trial := _attempted(functools.partial(body, *state, *zeros)), Exception):
+            return state, [each[None][:0] for each in trial[len(state) :]]
     rows = []
     for step in _steps(body, lengths.pop()):
         results = body(*state, *(each[step, ...] for each in sequences))
