@@ -78,3 +78,22 @@ def test_a_model_with_weights_a_cut_and_a_gradient(cp):
     assert_close(to_host(cp, step(*to_device(cp, (weights, x))))[1]["w"], step(weights, x)[1]["w"])
     with pytest.raises(TypeError, match="CPU"):
         model.apply({"w": 2 * weights["w"]}, cp.asarray(x))
+
+
+def test_a_model_with_a_sequence_a_checked_input_and_quantisation(cp):
+    text = """g (float[N] x, int32[N] i) => (float[M] y) <int64 n = {3}, float s = {0.5}, int8 z = {0}> {
+        empty = SequenceEmpty ()
+        all = Loop (n, "", empty) <body = b (int64 k, bool c, seq(float[N]) old) => (bool c, seq(float[N]) new) {
+            row = Gather (x, i)
+            new = SequenceInsert (old, row)
+        }>
+        joined = ConcatFromSequence <axis = 0> (all)
+        q = QuantizeLinear (joined, s, z)
+        y = DequantizeLinear (q, s, z)
+    }"""
+    model, x, ids = nk.onnx.load(parsed(text)), random(3), np.array([2, 0, 0])
+    assert_close(to_host(cp, model(*to_device(cp, (x, ids)))), model(x, ids))
+    step = nk.fuse(nk.value_and_grad(lambda x, ids: model(x, ids).sum()))
+    assert to_host(cp, step(*to_device(cp, (x, ids))))[1].tolist() == [6, 0, 3]
+    with pytest.raises(ValueError, match="do not fit"):
+        step(*to_device(cp, (x, ids + 2**32)))
