@@ -11,6 +11,7 @@ from numkern.fusion.tracing.context import Trace
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.kernels.core.devices import CPU, Device
 from numkern.kernels.core.specs import compact
+from numkern.onnx._float16 import narrowed, runs_in_float32, widened
 from numkern.onnx._graph import Node
 from numkern.onnx._limits import as_text, checked_shape
 from numkern.onnx._operators.table import SEQUENCES, Operator
@@ -92,10 +93,15 @@ def evaluate(
     """Adds its results to the values. Without a trace, it runs on arrays."""
     operator, inputs = node.operator, [values[name] if name else None for name in node.inputs]
     try:
+        is_wide = runs_in_float32(node, values)
+        if is_wide:
+            inputs = widened(node, inputs, values)
         if trace:
             inputs = _in_trace(operator, inputs, trace, upload, values.get(IS_TAKEN))
         with on_behalf_of(node.source), np.errstate(all="ignore"):
             results = operator.function(*inputs, **node.attributes | dict(bodies))
+            if is_wide:
+                results = narrowed(node, results, values)
         results = results if type(results) is tuple else (results,)
         if any(node.outputs[len(results) :]):
             raise ValueError(f"it has {len(node.outputs)} outputs, but gives only {len(results)}")
