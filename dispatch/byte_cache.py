@@ -37,6 +37,7 @@ class ByteCache:
         self._sizes: dict[int, int] = {}
         self._newest: deque[Hashable] = deque(maxlen=_UNSETTLED)
         self._heaviest = 0
+        self._is_counted = True  # false during an edit, and after one that Ctrl-C or a fork cut short
         self._lock = threading.Lock()
         _caches.add(self)
 
@@ -50,6 +51,9 @@ class ByteCache:
     def put(self, key: Hashable, value: Holder) -> Any:
         """Return the value that the key has, which is another thread's if that came first."""
         with self._lock:
+            if not self._is_counted:
+                self._count_again()
+            self._is_counted = False
             entry = self._entries.setdefault(key, _Entry(value))
             self._newest.append(key)
             for each in filter(None, map(self._entries.get, self._newest)):
@@ -62,7 +66,14 @@ class ByteCache:
                 else:
                     self._note(oldest, {})
                     self.has_overflowed = True
+            self._is_counted = True
             return entry.value
+
+    def _count_again(self) -> None:
+        self.nbytes, self._holders, self._sizes = 0, Counter(), {}
+        for entry in self._entries.values():
+            entry.holdings = {}
+            self._note(entry, entry.value.holdings())
 
     def _note(self, entry: _Entry, holdings: Holdings) -> None:
         for held in entry.holdings:

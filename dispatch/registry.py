@@ -1,5 +1,6 @@
 """The ops, and the kernels that each can run on."""
 
+import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -120,7 +121,7 @@ class Op:
 
     def add(self, kernel: Kernel) -> None:
         """Of equal priorities, the newest comes first."""
-        with _editing:
+        with editing:
             others = (other for other in self.kernels if other.name != kernel.name)
             self.kernels = tuple(sorted((kernel, *others), key=lambda k: k.priority))
             self.version += 1
@@ -143,7 +144,9 @@ class Op:
 OPS: dict[str, Op] = {}
 SAVING: dict[Op, Op] = {}  # for some, a form with further results, which its gradient needs
 OTHER_TAGS: set[str] = set()  # of rewrites, and of the kernels that only fused functions use
-_editing = threading.Lock()
+editing = threading.Lock()  # for the kernels and the rewrites
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=editing.acquire, after_in_parent=editing.release, after_in_child=editing.release)
 
 
 def tag_set(argument: str, tags: str | Iterable[str]) -> frozenset[str]:

@@ -8,6 +8,7 @@ import functools
 import hashlib
 import os
 import re
+import stat
 import sys
 import time
 from collections.abc import Callable
@@ -15,19 +16,14 @@ from pathlib import Path
 
 import numba
 import numpy as np
-from numba.core.compiler_lock import global_compiler_lock
 
 _IMPORT = re.compile(rb"^from (numkern[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _TOOLS = repr((sys.version, numba.__version__, np.__version__)).encode()
 _INSTALLATION = os.fsencode(sys.prefix + __file__)
-_OUR_FILE = re.compile(r".+-[0-9a-f]{32}\.(bin|[0-9a-f]{16}\.draft)")
+_OUR_NAME = re.compile(r".+-[0-9a-f]{32}\.(bin|[0-9a-f]{16}\.draft)")
 _DAY, _KEPT_DAYS = 24 * 3600, 30  # without being used
-
-if hasattr(os, "register_at_fork"):
-    # A child forked while another thread compiles would inherit a lock that nobody releases.
-    lock = global_compiler_lock
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+_LARGEST_BYTES = 64 << 20  # far more than any program has
 
 
 def folder() -> Path:
@@ -113,10 +109,20 @@ class Entry:
     def _prune(self) -> None:
         """The folder may be one that the user keeps other things in."""
         for path in self.path.parent.iterdir():
-            if path != self.path and _OUR_FILE.fullmatch(path.name):
+            if path != self.path and _OUR_NAME.fullmatch(path.name):
                 with contextlib.suppress(OSError):
-                    if time.time() - path.stat().st_mtime > _KEPT_DAYS * _DAY or self._takes_over_from(path):
+                    if self._is_stale(path):
                         path.unlink()
+
+    def _is_stale(self, path: Path) -> bool:
+        """A name proves nothing, so a file counts as ours only if it holds its own checksum."""
+        status = path.lstat()
+        if not stat.S_ISREG(status.st_mode) or status.st_size > _LARGEST_BYTES:
+            return False
+        if time.time() - status.st_mtime <= _KEPT_DAYS * _DAY and not self._takes_over_from(path):
+            return False
+        is_empty_draft = path.suffix == ".draft" and not status.st_size  # as a killed process leaves it
+        return is_empty_draft or payload_in(path.read_bytes()) is not None
 
     def _takes_over_from(self, path: Path) -> bool:
         if path.suffix != ".bin" or path.name.rpartition("-")[0] != self.path.name.rpartition("-")[0]:

@@ -9,11 +9,11 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import compiler, serialize
-from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from numkern.kernels.compiler import cache
+from numkern.kernels.compiler.lock import in_numba
 from numkern.kernels.compiler.simd import host
 
 _WORDS = (types.int64,) * 3
@@ -51,8 +51,13 @@ def _loaded() -> Any:
     return compiler.CompileResult._rebuild(cpu_target.target_context, *pickle.loads(stored))
 
 
-@global_compiler_lock
-def address_of_spread() -> int:
-    """That of a program of `(kernel, frame, workers)`, which calls `kernel(frame, worker)` for each worker."""
+def _address() -> int:
     result = _loaded()
     return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
+
+
+@functools.cache
+def address_of_spread() -> int:
+    """That of a program of `(kernel, frame, workers)`, which calls `kernel(frame, worker)` for each worker."""
+    numba.get_num_threads()  # it starts them, and TBB lets only the thread that did so fork
+    return in_numba(_address)

@@ -9,7 +9,8 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.core.compiler_lock import global_compiler_lock
+
+from numkern.kernels.compiler.lock import in_numba
 
 EXTRAS = 'in numkern\'s checkout, run pip install ".[cuda13]", or ".[cuda12]" for CUDA 12'
 TENSOR_CORES = 80  # the compute capability from which the `mma.sync` shapes in use exist
@@ -66,13 +67,12 @@ def _nvvm_release() -> str:
 def _compiling_for(capability: tuple[int, int]) -> Iterator[None]:
     """numba-cuda would start the driver to ask this for each function that a kernel calls."""
     dispatcher: Any = importlib.import_module("numba.cuda.dispatcher")
-    with global_compiler_lock:
-        original = dispatcher.get_current_device
-        dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=capability)
-        try:
-            yield
-        finally:
-            dispatcher.get_current_device = original
+    original = dispatcher.get_current_device
+    dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=capability)
+    try:
+        yield
+    finally:
+        dispatcher.get_current_device = original
 
 
 def to_ptx(
@@ -80,8 +80,12 @@ def to_ptx(
 ) -> str:
     """`bounds` are the threads of a block, and the blocks that must fit on a multiprocessor."""
     cuda, target = numba_cuda(), divmod(capability, 10)
-    with _compiling_for(target):
-        ptx, _ = cuda.compile_ptx(function, tuple(signature), cc=target, launch_bounds=bounds)
+
+    @_compiling_for(target)
+    def compiled() -> str:
+        return cuda.compile_ptx(function, tuple(signature), cc=target, launch_bounds=bounds)[0]
+
+    ptx = in_numba(compiled)
     (mangled,) = re.findall(r"\.entry (\w+)", ptx)
     ptx = re.sub(r"^.*\.global .*NumbaEnv.*\n", "", ptx, flags=re.MULTILINE)
     return ptx.replace(mangled, symbol).replace("THE_PLAN", f"{symbol}_param_0")

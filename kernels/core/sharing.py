@@ -18,8 +18,9 @@ def made_once(key: Hashable, sources: Any, make: Callable[[], np.ndarray]) -> np
     """
     array = _made.get(key)
     if array is None:
-        array = _made[key] = read_only(make())
+        array = read_only(make())
         weakref.finalize(array, _let_go, sources).atexit = False
+        _made[key] = array  # last, so that Ctrl-C cannot leave a key whose sources may die
     return array
 
 

@@ -189,6 +189,21 @@ def test_pruning_takes_only_what_is_outdated_or_unused(folder, monkeypatch):
     assert set(folder.iterdir()) == {users, *(entry.path for entry in (anothers, other_target, used, new))}
 
 
+def test_pruning_spares_a_users_files_that_are_named_like_ours(folder):
+    (ours := cache.Entry("ours", b"")).save(b"code")
+    digest = "d41d8cd98f00b204e9800998ecf8427e"
+    users = {f"weights-{digest}.bin": b"w" * 99, f"empty-{digest}.bin": b"", f"a-{digest}.{'0' * 16}.draft": b"text"}
+    for name, contents in users.items():
+        (folder / name).write_bytes(contents)
+    ours.path.rename(folder / "kept")
+    (folder / f"link-{digest}.bin").symlink_to("kept")
+    before = set(folder.iterdir())
+    for path in before:
+        os.utime(path, (time.time() - 31 * 24 * 3600,) * 2)
+    cache.Entry("kernel", b"source").save(b"code")
+    assert before < set(folder.iterdir())
+
+
 def test_warm_fills_an_empty_cache_that_other_users_can_read(folder, capsys):
     mask = os.umask(0o022)
     try:

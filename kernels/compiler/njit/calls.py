@@ -1,7 +1,6 @@
 """Lets `@njit` code call a Python function. The call holds the GIL, which the kernels release again while they run."""
 
 import ctypes
-import functools
 import hashlib
 import inspect
 from collections.abc import Callable, Sequence
@@ -55,9 +54,13 @@ class _Exception(ctypes.Structure):
     )
 
 
-@functools.cache
+_exceptions: dict[bytes, _Exception] = {}
+
+
 def _exception(pickled: bytes) -> _Exception:
-    return _Exception(pickled, len(pickled), hashlib.sha1(pickled, usedforsecurity=False).digest(), None, 0)
+    """Compiled code gets its address, so the first of several threads' must stay."""
+    new = _Exception(pickled, len(pickled), hashlib.sha1(pickled, usedforsecurity=False).digest(), None, 0)
+    return _exceptions.setdefault(pickled, new)
 
 
 class _Parameters(inspect.Signature):

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from llvmlite import ir
 from numba import types
-from numba.core.compiler_lock import global_compiler_lock
 
+from numkern.kernels.compiler.lock import compiler_lock, in_numba
 from numkern.kernels.compiler.simd.builtins import RANGE  # noqa: F401  (the module defines its words)
 from numkern.kernels.compiler.simd.contexts import target
 from numkern.kernels.compiler.simd.passes import Lowering, typed
@@ -130,12 +130,31 @@ def python_entry(module: ir.Module, main: ir.Function) -> None:
     builder.ret(code.call("PyLong_FromLongLong", ADDRESS, builder.sext(status, WORD)))
 
 
-@global_compiler_lock
 def translated(
     function: Callable[..., None], args: Sequence[Any], add_entry: Callable[[Any, Any], None] = _plain_entry
 ) -> Translation:
     """A program whose `ENTRY` calls the function, and returns its status."""
-    target().refresh()
+    in_numba(lambda: target().refresh())  # the first time, this fills Numba's own target too
+    with compiler_lock:
+        try:
+            return _translated(function, args, add_entry)
+        except BaseException:
+            _start_afresh()
+            raise
+
+
+def _start_afresh() -> None:
+    """A translation that was cut short may have left anything half made."""
+    global _module
+    _module = ir.Module()
+    _fragment.cache_clear()
+    target.cache_clear()
+
+
+def _translated(
+    function: Callable[..., None], args: Sequence[Any], add_entry: Callable[[Any, Any], None]
+) -> Translation:
+    target().refresh()  # another thread may have started afresh meanwhile
     reached = [_fragment(function, tuple(args)).function]
     for each in reached:
         reached += [used for used in getattr(each, "uses", ()) if used not in reached]

@@ -7,6 +7,8 @@ import llvmlite.binding as llvm
 
 from numkern.kernels.compiler.simd import host
 from numkern.kernels.compiler.simd.compiler import ENTRY
+from numkern.kernels.compiler.simd.symbols import needed_by
+from numkern.kernels.core.errands import sheltered
 
 _METH_FASTCALL = 0x80
 
@@ -50,9 +52,16 @@ def assembly(text: str) -> str:
 
 def loaded(code: bytes, symbols: Mapping[str, int]) -> int:
     """The address of an object file's entry, given those of the symbols that it needs."""
+    return sheltered(lambda: _loaded(code, symbols))  # Ctrl-C could leave llvmlite's lock held
+
+
+def _loaded(code: bytes, symbols: Mapping[str, int]) -> int:
     for name, address in symbols.items():
         llvm.add_symbol(name, address)
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+    # The engine would say nothing, and leave a call of address 0. Making it has loaded the process's own symbols.
+    if missing := sorted(name for name in needed_by(code) if not llvm.address_of_symbol(name)):
+        raise ImportError(f"a kernel needs {', '.join(missing)}, which this process does not have")
     _keep_for_ever(engine)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()

@@ -29,6 +29,7 @@ class RecordType(RegisterType):
     llvm = WORD.as_pointer()
 
     def __init__(self, record: type) -> None:
+        self._record = record
         self.fields: dict[str, tuple[Any, int]] = {}  # name: (type, position)
         self.words = 0
         for name, annotation in record.__annotations__.items():
@@ -39,6 +40,11 @@ class RecordType(RegisterType):
             )
         self.is_plain = set(record.__annotations__.values()) <= {int, bool}
         super().__init__(f"record({record.__module__}.{record.__qualname__})")
+
+    @property
+    def key(self) -> type:
+        """Numba takes types with equal keys for one, and a class that is defined again keeps its name."""
+        return self._record
 
 
 record_type: Callable[[type], RecordType] = functools.cache(RecordType)
@@ -53,6 +59,10 @@ class _ListType(RegisterType):
     def __init__(self, record: RecordType) -> None:
         self.record = record
         super().__init__(f"list({record})")
+
+    @property
+    def key(self) -> RecordType:
+        return self.record
 
 
 register_model(_ListType)(RegisterModel)

@@ -17,6 +17,7 @@ from numkern.kernels.compiler.simd import Table, as_table, inline, pass_on
 from numkern.kernels.compiler.simd.compiler import translated
 from numkern.kernels.compiler.simd.pointer import bytes_at
 from numkern.kernels.compiler.simd.threads import acquire, atomic_load, call_address, exchange, pause, release, replace
+from numkern.kernels.core.errands import sheltered
 from numkern.kernels.runtime.cpu.programs import Program, program
 
 MAX_THREADS = 1024
@@ -124,6 +125,9 @@ class Pool:
         if self._threads >= threads:
             return
         serve = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_int64)(_programs()[1].address)
+        sheltered(lambda: self._grow(threads, serve))
+
+    def _grow(self, threads: int, serve: Callable[[int, int], int]) -> None:
         with self._growing:
             while self._threads < threads:
                 worker, row = self._threads, self._state[self._threads]

@@ -4,19 +4,17 @@ Compiling has two halves: Numba translates in Python, and LLVM then works withou
 only translates it. LLVM goes on in another thread, side by side with the next translations, until `load_all`.
 """
 
+import atexit
 import ctypes
-import functools
 import json
 import os
-import threading
 from collections.abc import Callable
-from concurrent import futures
-
-from numba.core.compiler_lock import global_compiler_lock
 
 from numkern.kernels.compiler import cache, notice, prebuilt
+from numkern.kernels.compiler.lock import compiler_lock
 from numkern.kernels.compiler.simd import host, machine_code
 from numkern.kernels.compiler.simd.compiler import Translation
+from numkern.kernels.core.errands import Errand
 
 
 class Program:
@@ -24,85 +22,94 @@ class Program:
 
     def __init__(self, name: str, sources: bytes, translate: Callable[[], Translation]) -> None:
         self.name, self.sources, self._address = name, sources, 0
-        self._code: futures.Future[bytes] = futures.Future()
+        self._error: Exception | None = None
+        self._compiling: Errand[None] | None = None
         entry = cache.Entry(name, sources, host.TARGET)
         self.file, stored = prebuilt.load(name, sources) or (entry.path, entry.load())
         if stored:
-            cells, _, code = stored.partition(b"\n")
+            cells, _, self._code = stored.partition(b"\n")
             self.cells: list[str] = json.loads(cells)
-            self._code.set_result(code)
             return
         with notice.compiling():
             text, self.cells = translate()
-        try:
-            threading.Thread(target=self._compile, args=(text, entry), name="numkern-compile").start()
-        except RuntimeError:  # the process may have no more threads
-            self._compile(text, entry)
+        self._compiling = Errand(lambda: self._compile(text, entry))
 
     def _compile(self, text: str, entry: cache.Entry) -> None:
         try:
-            code = machine_code.object_file(text)
-            entry.save(json.dumps(self.cells).encode() + b"\n" + code)
+            self._code = machine_code.object_file(text)
+            entry.save(json.dumps(self.cells).encode() + b"\n" + self._code)
         except Exception as error:
-            self._code.set_exception(error)
-        else:
-            self._code.set_result(code)
+            self._error = error
+
+    def _wait(self) -> None:
+        if self._compiling and not self._compiling.is_done:
+            with notice.compiling():
+                self._compiling.wait()
 
     def _load(self) -> None:
-        if not self._code.done():
-            with notice.compiling():
-                futures.wait([self._code])
-        if not self._code.exception():
-            self._address = machine_code.loaded(self._code.result(), {name: cell_of(name) for name in self.cells})
-            _cell(self.name).value = self._address
+        """A failure is kept for those who ask for this program, so that all others still load."""
+        self._wait()
+        if self._error:
+            return
+        try:
+            self._address = machine_code.loaded(self._code, {name: cell_of(name) for name in self.cells})
+        except ImportError as error:
+            self._error = error
+        _cell(self.name).value = self._address
 
     @property
     def address(self) -> int:
         """By then, all the programs that it may call are loaded too."""
         load_all()
-        self._code.result()  # raises what LLVM did
+        if self._error:
+            raise self._error
         return self._address
 
 
 _programs: dict[tuple[str, bytes], Program] = {}
 _unloaded: list[Program] = []
+_cells: dict[str, ctypes.c_int64] = {}
 
 
-@global_compiler_lock
 def program(name: str, sources: bytes, translate: Callable[[], Translation]) -> Program:
+    """Several threads may translate it, of which the first has its program compiled."""
     if (name, sources) not in _programs:
-        _unloaded.append(new := Program(name, sources, translate))
-        _programs[name, sources] = new
+        new = Program(name, sources, translate)
+        with compiler_lock:
+            if (name, sources) not in _programs:
+                _unloaded.append(new)
+                _programs[name, sources] = new
+                if new._compiling:
+                    new._compiling.start()
     return _programs[name, sources]
 
 
 def load_all() -> None:
     if _unloaded:
-        with global_compiler_lock:
+        with compiler_lock:
             while _unloaded:
                 _unloaded[0]._load()
                 del _unloaded[0]
 
 
-@functools.cache
 def _cell(name: str) -> ctypes.c_int64:
-    return ctypes.c_int64(0)
+    return _cells.setdefault(name, ctypes.c_int64(0))
 
 
-@global_compiler_lock
 def cell_of(name: str) -> int:
     """The address of the word that holds a program's address, once that is loaded."""
     return ctypes.addressof(_cell(name))
 
 
-def _before_fork() -> None:
-    """A child would inherit LLVM's lock from a thread that it does not have."""
-    global_compiler_lock.acquire()
-    for thread in threading.enumerate():
-        if thread.name == "numkern-compile" and thread.is_alive():
-            thread.join()
+@atexit.register
+def _wait_for_llvm() -> None:
+    for each in list(_unloaded):
+        each._wait()
 
 
 if hasattr(os, "register_at_fork"):
-    release = global_compiler_lock.release
-    os.register_at_fork(before=_before_fork, after_in_parent=release, after_in_child=release)
+    # A child would inherit Numba's and LLVM's locks from threads that it does not have. The later hook runs first.
+    os.register_at_fork(before=_wait_for_llvm)
+    os.register_at_fork(
+        before=compiler_lock.acquire, after_in_parent=compiler_lock.release, after_in_child=compiler_lock.release
+    )
