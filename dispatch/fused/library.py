@@ -36,9 +36,16 @@ def _last_positions(places: Any, settings: LibrarySettings) -> Any:
     return found
 
 
+def _order(x: Any, settings: LibrarySettings) -> Any:
+    xp = xp_of(x)
+    if xp is not np and x.dtype.kind == "f":  # CuPy's radix sort would put a NaN whose sign is set first
+        x = xp.where(xp.isnan(x), x.dtype.type(np.nan), x)
+    return xp.argsort(x, settings.axis, kind="stable")
+
+
 ARGMAX = _by_library("argmax", lambda x, settings: x.argmax(settings.axis))
 ARGMIN = _by_library("argmin", lambda x, settings: x.argmin(settings.axis))
-ARGSORT = _by_library("argsort", lambda x, settings: xp_of(x).argsort(x, settings.axis, kind="stable"))
+ARGSORT = _by_library("argsort", _order)
 PROD = _by_library("prod", lambda x, settings: x.prod(settings.axis, x.dtype))
 LAST_POSITIONS = _by_library("last_positions", _last_positions)
 

@@ -39,7 +39,8 @@ def prepare_scatter_add(problem: ScatterAdd) -> Prepared:
     @quietly
     def run(y: np.ndarray, x: np.ndarray, indices: np.ndarray) -> None:
         xp, size = xp_of(y), problem.y.shape[-1]
-        sums, terms = xp.zeros(problem.y.size, y.dtype), problem.x.view(x).ravel()
+        dtype = np.promote_types(y.dtype, np.int32) if y.dtype.kind in "biu" else y.dtype  # CuPy adds no narrower ones
+        sums, terms = xp.zeros(problem.y.size, dtype), problem.x.view(x).ravel()
         starts = xp.arange(0, problem.y.size, size).reshape(*problem.y.shape[:-1], 1)
         places = (starts + in_range(problem.indices.view(indices), size)).ravel()
         for part in ("real", "imag") if y.dtype.kind == "c" else ("real",):  # CuPy adds no complex values in place

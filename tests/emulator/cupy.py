@@ -202,7 +202,37 @@ def add(*args, **kwargs):
     return _apply(np.add, *args, **kwargs)
 
 
-add.at = functools.partial(_apply, np.add.at)
+def _atomic(function, dtypes):
+    def at(array, *args):
+        if array.dtype.name not in dtypes:
+            raise TypeError(f"cupy.{function.__name__}.at only supports {', '.join(dtypes)} as data type")
+        return _apply(function.at, array, *args)
+
+    return at
+
+
+_ATOMIC = ("int32", "int64", "float32", "float64", "uint32", "uint64")
+add.at = _atomic(np.add, (*_ATOMIC, "float16"))
+
+
+def _order(x, axis):
+    """One line of float32 or float64 goes to a radix sort, which puts a NaN whose sign is set first."""
+    if x.ndim == 1 and x.dtype.char in "fd":
+        return np.lexsort((x, ~(np.isnan(x) & np.signbit(x))))
+    return np.argsort(x, axis, kind="stable")
+
+
+def argsort(a, axis=-1, kind=None):
+    assert kind in (None, "stable")
+    return _apply(_order, a.ravel() if axis is None else a, -1 if axis is None else axis)
+
+
+def sort(a, axis=-1, kind=None):
+    assert kind in (None, "stable")
+    return _apply(lambda x: np.take_along_axis(x, _order(x, axis), axis), a)
+
+
+ndarray.argsort = argsort
 
 
 def matmul(a, b, out=None, dtype=None):
@@ -345,7 +375,7 @@ special = SimpleNamespace(
 )
 fft = SimpleNamespace(**{name: functools.partial(_apply, getattr(np.fft, name)) for name in ("fft", "ifft")})
 maximum = functools.partial(_apply, np.maximum)
-maximum.at = functools.partial(_apply, np.maximum.at)
+maximum.at = _atomic(np.maximum, _ATOMIC)
 ndimage = SimpleNamespace(correlate=functools.partial(_apply, scipy.ndimage.correlate))
 linalg = SimpleNamespace(
     **{

@@ -6,13 +6,16 @@ import numpy as np
 import pytest
 from emulator import forget_plans
 from emulator.solvers import is_singular
-from support import accepting_kernels, only, random
+from support import accepting_kernels, integers, only, random
 from support.gpu import check_on_gpu, on_reference, to_device, to_host
 
 import numkern as nk
+from numkern.dispatch.fused.indexing import SCATTER_ADD, ScatterSettings
+from numkern.fusion.gradients.rules import apply
 from numkern.kernels.core.conversions import converted
 
 TINY = np.array([1e-45, -1e-45, 3e-42, -1.1e-38, 1.17549421e-38, 0, -0.0, 1.17549435e-38, 2, -np.inf], "f")
+NANS = np.array([1, np.nan, -np.nan, -np.inf, np.nan, np.inf], "f")
 
 
 def test_the_assumptions_about_cupy_hold(cp):
@@ -20,6 +23,32 @@ def test_the_assumptions_about_cupy_hold(cp):
     assert cp.pad(cp.arange(3), (1, 4), "wrap").get().tolist()[-2:] == [2, 2]
     assert not (cp.asarray(TINY[:5]) != 0).any() and not cp.asarray(TINY[:5]).astype("d").any()
     assert cp.matmul(*[cp.full((1, 1), 16, "u1")] * 2, dtype="f").get() == 0
+    assert cp.argsort(cp.asarray(NANS)).get()[0] == 2 and cp.argsort(cp.asarray(NANS[None])).get()[0, -1] == 4
+    with pytest.raises(TypeError, match="only supports"):
+        cp.add.at(cp.zeros(2, "i2"), cp.arange(2), cp.ones(2, "i2"))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_every_nan_sorts_last(cp, dtype):
+    x = NANS.astype(dtype)
+    values, order = to_host(cp, nk.fuse(lambda x: (np.sort(x), np.argsort(x)))(cp.asarray(x)))
+    np.testing.assert_equal((values, order), (np.sort(x), np.argsort(x, kind="stable")))
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u1", "i2", "u2", "u4", "i8"])
+def test_a_scatter_adds_integers_of_any_width(cp, dtype):
+    x, places, expected = (np.arange(9) * 7000).astype(dtype), np.arange(9) % 2, np.zeros(3, dtype)
+    np.add.at(expected, places, x)
+    scatter = nk.fuse(lambda *arrays: apply(SCATTER_ADD, arrays, ScatterSettings(0, 3)))
+    np.testing.assert_array_equal(scatter(cp.asarray(x), cp.asarray(places)).get(), expected, strict=True)
+
+
+@pytest.mark.parametrize("name, dtype", integers.CASES)
+@pytest.mark.sampled(2)
+def test_integers_keep_their_digits(cp, name, dtype):
+    f, x, expected = integers.case_of(name, dtype)
+    for each in (f, nk.fuse(f)):
+        np.testing.assert_array_equal(each(cp.asarray(x)).get(), expected, strict=True)
 
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric", "wrap"])
