@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from numkern import _arguments as check
 from numkern.dispatch.call import dispatch
 from numkern.dispatch.ops.attention import ATTENTION, AttentionSettings
-from numkern.dispatch.ops.resize import RESIZE, ResizeSettings
+from numkern.dispatch.ops.resize import PICK_NEAREST, RESIZE, ResizeSettings
+from numkern.dispatch.ops.rules import is_long_integer
 from numkern.fusion.composites.dropout import DROPOUT, DropoutSettings
 from numkern.fusion.composites.take import TAKE, TakeSettings
 
@@ -62,7 +63,9 @@ def resize(
         None if scale is None else check.reals("scale", scale),
     )
     how = check.word("mode", mode), check.flag("align_corners", align_corners), check.layout(layout)
-    return dispatch(RESIZE, check.arrays(RESIZE.arrays, (x,)), ResizeSettings(sizes, factors, *how))
+    arrays = check.arrays(RESIZE.arrays, (x,))
+    op = PICK_NEAREST if mode == "nearest" and is_long_integer(arrays[0].dtype) else RESIZE
+    return dispatch(op, arrays, ResizeSettings(sizes, factors, *how))
 
 
 def dropout(x: ArrayLike, p: float, seed: int | np.integer | np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The activations and `add`. Each keeps its input's memory order, and works in place with `out=x`."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -84,6 +86,20 @@ def erf(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
     return _activate(activations.erf, x, out)
 
 
+def _as_integer(name: str, number: int, dtype: np.dtype) -> Any:
+    if not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+        raise ValueError(f"add: {name} is beyond the range of {dtype}, which is the sum's dtype")
+    return dtype.type(number)
+
+
 def add(a: ArrayLike, b: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
-    """`a + b`, with NumPy's broadcasting."""
-    return dispatch(ADD, check.arrays(ADD.arrays, (a, b), out), _NO_SETTINGS, out)
+    """`a + b`, with NumPy's broadcasting and dtypes. So a sum of integers wraps around."""
+    arrays = check.arrays(ADD.arrays, (a, b), out)
+    if type(a) is int or type(b) is int:  # it has become a float, but beside integers it takes their dtype
+        dtypes = [array.dtype for array, given in zip(arrays, (a, b), strict=True) if type(given) is not int]
+        if all(dtype.kind in "biu" for dtype in dtypes):
+            dtype = np.result_type(*dtypes, 0)
+            a = _as_integer("a", a, dtype) if type(a) is int else a
+            b = _as_integer("b", b, dtype) if type(b) is int else b
+            arrays = check.arrays(ADD.arrays, (a, b), out)
+    return dispatch(ADD, arrays, _NO_SETTINGS, out)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numkern.dispatch.ops.gpu import add_cuda
-from numkern.dispatch.ops.rules import axis_of, promote, real_result, resized, result_spec
+from numkern.dispatch.ops.rules import axis_of, common_dtype, floating, resized, result_spec
 from numkern.dispatch.ops.windows import PerAxis
 from numkern.dispatch.registry import Op, Outcome
 from numkern.kernels.core.specs import Prepared, Spec
@@ -27,7 +27,7 @@ class SplitSettings(NamedTuple):
 
 def _concat_rule(*arguments: Any) -> Outcome:
     *arrays, out, settings = arguments
-    dtype = promote(allow_complex=True, **{f"arrays[{i}]": array for i, array in enumerate(arrays)})
+    dtype = common_dtype(allow_complex=True, **{f"arrays[{i}]": array for i, array in enumerate(arrays)})
     first = arrays[0]
     axis = axis_of(settings.axis, first.shape, "arrays[0]")
     for i, array in enumerate(arrays):
@@ -40,7 +40,7 @@ def _concat_rule(*arguments: Any) -> Outcome:
 
 
 def _split_rule(x: Spec, out: Spec | None, settings: SplitSettings) -> Outcome:
-    dtype = promote(x=x, allow_complex=True)
+    dtype = common_dtype(x=x, allow_complex=True)
     axis = axis_of(settings.axis, x.shape, "x")
     sizes = settings.sizes
     length = x.shape[axis]
@@ -64,11 +64,11 @@ def _on_cpu(prepare: Callable[[pieces.Copy, Pieces], Prepared]) -> Callable[[Pie
 
 
 CONCAT = Op("concat", ("arrays",), _concat_rule, variadic=True)
-CONCAT.add_tuned("simd", _on_cpu(pieces.prepare_concat), requires=(real_result,))
-add_cuda(CONCAT, "index.cuda.prepare_concat", requires=(real_result,))
+CONCAT.add_tuned("simd", _on_cpu(pieces.prepare_concat), requires=(floating,))
+add_cuda(CONCAT, "index.cuda.prepare_concat", requires=(floating,))
 CONCAT.add_reference(reference.prepare_concat)
 
 SPLIT = Op("split", ("x",), _split_rule, bundle=tuple)
-SPLIT.add_tuned("simd", _on_cpu(pieces.prepare_split), requires=(real_result,))
-add_cuda(SPLIT, "index.cuda.prepare_split", requires=(real_result,))
+SPLIT.add_tuned("simd", _on_cpu(pieces.prepare_split), requires=(floating,))
+add_cuda(SPLIT, "index.cuda.prepare_split", requires=(floating,))
 SPLIT.add_reference(reference.prepare_split)

@@ -3,8 +3,18 @@
 import functools
 from typing import NamedTuple
 
+import numpy as np
+
 from numkern.dispatch.ops.gpu import add_cuda
-from numkern.dispatch.ops.rules import broadcast_shapes, check_same_shape, promote, result_spec
+from numkern.dispatch.ops.rules import (
+    broadcast_shapes,
+    check_same_shape,
+    common_dtype,
+    floating,
+    is_long_integer,
+    promote,
+    result_spec,
+)
 from numkern.dispatch.registry import Op, Outcome
 from numkern.kernels.core.specs import Spec, working_dtype
 from numkern.kernels.mapreduce import reference as chain_reference
@@ -23,13 +33,20 @@ class ReluSettings(NamedTuple):
     slope: float
 
 
+def _dtype_for(settings: ReluSettings | NoSettings, **arrays: Spec) -> np.dtype:
+    """Without a slope, a relu only picks values."""
+    dtype = common_dtype(allow_complex=False, **arrays)
+    only_picks = isinstance(settings, ReluSettings) and not settings.slope
+    return dtype if only_picks and is_long_integer(dtype) else promote(allow_complex=False, **arrays)
+
+
 def _activation_rule(name: str, x: Spec, out: Spec | None, settings: ReluSettings | NoSettings) -> Outcome:
-    y = result_spec(x.shape, promote(x=x), out, like=x)
+    y = result_spec(x.shape, _dtype_for(settings, x=x), out, like=x)
     return Outcome(y, Pointwise(x, None, y, Epilogue(1, 0, name, *settings)))
 
 
 def _add_rule(a: Spec, b: Spec, out: Spec | None, settings: NoSettings) -> Outcome:
-    dtype = promote(a=a, b=b)
+    dtype = common_dtype(a=a, b=b)
     try:
         shape = broadcast_shapes(a.shape, b.shape)
     except ValueError:
@@ -39,10 +56,10 @@ def _add_rule(a: Spec, b: Spec, out: Spec | None, settings: NoSettings) -> Outco
 
 
 def _relu_grad_rule(dy: Spec, x: Spec, out: Spec | None, settings: ReluSettings) -> Outcome:
-    dtype = promote(dy=dy, x=x)
+    dtype = _dtype_for(settings, dy=dy, x=x)
     check_same_shape(dy, x)
     dx = result_spec(x.shape, dtype, out, like=x)
-    wide = working_dtype(dtype)
+    wide = working_dtype(dtype) if dtype.kind == "f" else dtype
     name, slopes = ("leaky_relu_grad", (wide.type(settings.slope),)) if settings.slope else ("relu_grad", ())
     operands = tuple(range(2 + len(slopes)))
     formula = Formula(slopes, (Instruction(name, operands, (wide,) * (len(operands) + 1)),))
@@ -50,8 +67,8 @@ def _relu_grad_rule(dy: Spec, x: Spec, out: Spec | None, settings: ReluSettings)
 
 
 RELU_GRAD = Op("relu_grad", ("dy", "x"), _relu_grad_rule, elementwise=True)
-RELU_GRAD.add_tuned("simd", tiling.prepare)
-add_cuda(RELU_GRAD, "mapreduce.cuda.chain.prepare")
+RELU_GRAD.add_tuned("simd", tiling.prepare, requires=(floating,))
+add_cuda(RELU_GRAD, "mapreduce.cuda.chain.prepare", requires=(floating,))
 RELU_GRAD.add_reference(chain_reference.prepare)
 
 ACTIVATION = {
@@ -59,6 +76,6 @@ ACTIVATION = {
 }
 ADD = Op("add", ("a", "b"), _add_rule, elementwise=True)
 for _op in (*ACTIVATION.values(), ADD):
-    _op.add_tuned("simd", pointwise.prepare)
-    add_cuda(_op, "pointwise.cuda.pointwise.prepare")
+    _op.add_tuned("simd", pointwise.prepare, requires=(floating,))
+    add_cuda(_op, "pointwise.cuda.pointwise.prepare", requires=(floating,))
     _op.add_reference(reference.prepare)

@@ -8,7 +8,7 @@ from numkern.dispatch.ops.rules import check_choice, has_elements, layout_of, pr
 from numkern.dispatch.ops.windows import PerAxis, per_axis
 from numkern.dispatch.registry import Op, Outcome
 from numkern.kernels.core.specs import Spec
-from numkern.kernels.resize import cpu
+from numkern.kernels.resize import cpu, reference
 from numkern.kernels.resize.problem import Resize, Stretch
 
 
@@ -61,6 +61,15 @@ def _resample_rule(x: Spec, out: Spec | None, settings: ResampleSettings) -> Out
     y = result_spec(tuple(sizes.get(axis, size) for axis, size in enumerate(x.shape)), promote(x=x), out, like=x)
     return Outcome(y, Resize(x, y, *settings))
 
+
+def _picking_rule(x: Spec, out: Spec | None, settings: ResizeSettings) -> Outcome:
+    outcome = _rule(x, None, settings)
+    y = result_spec(outcome.result.shape, x.dtype.newbyteorder("="), out, like=x)
+    return replace(outcome, result=y, problem=outcome.problem._replace(y=y))
+
+
+PICK_NEAREST = Op("resize", ("x",), _picking_rule, public=False)  # for integers that the others would round
+PICK_NEAREST.add_reference(reference.prepare_nearest)
 
 RESIZE = Op("resize", ("x",), _rule)
 RESAMPLE = Op("resample", ("x",), _resample_rule, public=False)  # along any axes, and for the gradient

@@ -14,8 +14,8 @@ _DEFAULT_LAYOUTS = {3: "NCW", 4: "NCHW", 5: "NCDHW"}
 _LARGEST_BYTES = 1 << 62
 
 
-def promote(*, allow_complex: bool = False, **arrays: Spec | None) -> np.dtype:
-    """NumPy's promotion, with float64 for integers alone."""
+def common_dtype(*, allow_complex: bool = False, **arrays: Spec | None) -> np.dtype:
+    """NumPy's promotion."""
     given = {name: array.dtype for name, array in arrays.items() if array is not None}
     for name, dtype in given.items():
         if dtype.kind not in ("biufc" if allow_complex else "biuf") or dtype.itemsize > (
@@ -23,8 +23,18 @@ def promote(*, allow_complex: bool = False, **arrays: Spec | None) -> np.dtype:
         ):
             fits = "float16, float32, float64, " + ("complex64, complex128, " if allow_complex else "")
             raise TypeError(f"{name} has dtype {dtype}, but must be {fits}an integer or bool")
-    dtype = np.result_type(*given.values())
-    return dtype.newbyteorder("=") if dtype.kind in "fc" else np.dtype(np.float64)
+    return np.result_type(*given.values()).newbyteorder("=")
+
+
+def promote(*, allow_complex: bool = False, **arrays: Spec | None) -> np.dtype:
+    """NumPy's promotion, with float64 for integers alone."""
+    dtype = common_dtype(allow_complex=allow_complex, **arrays)
+    return dtype if dtype.kind in "fc" else np.dtype(np.float64)
+
+
+def is_long_integer(dtype: np.dtype) -> bool:
+    """Whether float64 would round some of its values. An op that only picks values keeps such a dtype."""
+    return dtype.kind in "iu" and dtype.itemsize == 8
 
 
 def _overlaps_itself(array: Spec) -> bool:

@@ -23,6 +23,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "imag": np.imag,
     "where": np.where,
 }
+# The activations' own zeros are floats, which would round integers of 64 bits.
+_OF_INTEGERS: dict[str, Callable[..., Any]] = {
+    "relu": lambda x: np.maximum(x, 0),
+    "relu_grad": lambda dy, x: dy * (x > 0),
+}
 
 
 def _converted(values: Any, dtype: np.dtype) -> Any:
@@ -33,6 +38,8 @@ def _converted(values: Any, dtype: np.dtype) -> Any:
 
 def _computed(name: str, arguments: list[Any]) -> Any:
     """On a GPU, single precision is computed in double, where CuPy keeps its subnormal values."""
+    if name in _OF_INTEGERS and arguments[0].dtype.kind in "iu":
+        return _OF_INTEGERS[name](*arguments)
     function = FUNCTIONS.get(name) or getattr(np, name)
     if all(xp_of(each) is np for each in arguments) or all(each.dtype not in WIDER for each in arguments):
         return function(*arguments)

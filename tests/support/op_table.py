@@ -38,7 +38,9 @@ class Case:
             return np.dtype(np.int64)
         mode = self.kwargs.get("mode", "max" if self.op == "pool" else "")
         keeps = (
-            np.dtype(dtype).kind in "fc" or self.op == "take" or (self.op.endswith("pool") and mode in ("max", "min"))
+            np.dtype(dtype).kind in "fc"
+            or self.op in ("take", "add", "concat", "split")
+            or (self.op.endswith("pool") and mode in ("max", "min"))
         )
         return np.dtype(dtype if keeps else np.float64).newbyteorder("=")
 
