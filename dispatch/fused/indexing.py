@@ -7,6 +7,7 @@ import numpy as np
 from numkern.dispatch.ops.gpu import add_cuda
 from numkern.dispatch.ops.rules import broadcast_shapes, has_elements, resized, result_spec
 from numkern.dispatch.registry import Call, Op, Outcome
+from numkern.kernels.core.slabs import first_where
 from numkern.kernels.core.specs import Spec
 from numkern.kernels.index import cpu, reference
 from numkern.kernels.index.problem import Gather, Scan, ScatterAdd
@@ -44,8 +45,10 @@ def _gather_rule(x: Spec, indices: Spec, out: Spec | None, settings: GatherSetti
 
 def _check_indices(call: Call, x: np.ndarray, indices: np.ndarray) -> None:
     size = (call.problem.x if isinstance(call.problem, Gather) else call.problem.y).shape[-1]
-    if call.attrs["checked"] and indices.size and (wrong := indices[(indices < -size) | (indices >= size)]).size:
-        raise IndexError(f"index {wrong[0]} is out of bounds for an axis of size {size}")
+    if not (call.attrs["checked"] and indices.size):
+        return
+    if (wrong := first_where(indices, lambda some: (some < -size) | (some >= size))) is not None:
+        raise IndexError(f"index {wrong} is out of bounds for an axis of size {size}")
 
 
 def _scatter_rule(x: Spec, indices: Spec, out: Spec | None, settings: ScatterSettings) -> Outcome:

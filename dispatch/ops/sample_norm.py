@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from numkern.dispatch.ops.norm import batch_and_channel
 from numkern.dispatch.ops.rules import axis_of, check_eps, has_elements, promote, result_spec
-from numkern.dispatch.registry import Op, Outcome
+from numkern.dispatch.registry import Call, Op, Outcome
 from numkern.kernels.core.specs import Prepared, Spec, working_dtype
 from numkern.kernels.norm.cpu import sample_norm
 from numkern.kernels.norm.problem import SampleNorm, Sets
@@ -74,6 +74,12 @@ def _grad_rule(dy: Spec, x: Spec, scale: Spec | None, out: Spec | None, sets: Se
     return Outcome(dx, SampleNorm(sets, x, dx, scale, None, dy), None, (weights, weights))
 
 
+def _small_sets(call: Call) -> str | None:
+    """The composite needs no copies. That of the gradient would need larger ones."""
+    fits = has_elements(call) or call.problem.dy or sample_norm.fits_a_slab(call.problem)
+    return None if fits else "would need large temporary arrays for a single set of values"
+
+
 _ARRAYS = ("x", "scale", "shift")
 LAYER_NORM = Op("layer_norm", _ARRAYS, functools.partial(_rule, _over_axes))
 RMS_NORM = Op("rms_norm", _ARRAYS[:2], _rms_rule)
@@ -82,4 +88,6 @@ GROUP_NORM, INSTANCE_NORM = (
 )
 NORM_GRAD = Op("norm_grad", ("dy", "x", "scale"), _grad_rule, bundle=tuple, rigid_from=1, public=False)
 for _op in (LAYER_NORM, RMS_NORM, GROUP_NORM, INSTANCE_NORM, NORM_GRAD):
-    _op.add_tuned("simd", _prepare_rms if _op is RMS_NORM else sample_norm.prepare, requires=(has_elements,))
+    _op.add_tuned(
+        "simd", _prepare_rms if _op is RMS_NORM else sample_norm.prepare, requires=(has_elements, _small_sets)
+    )

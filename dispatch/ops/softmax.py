@@ -7,6 +7,7 @@ import numpy as np
 
 from numkern.dispatch.ops.rules import axis_of, check_choice, has_elements, promote, result_spec
 from numkern.dispatch.registry import Call, Op, Outcome
+from numkern.kernels.core.slabs import first_where
 from numkern.kernels.core.specs import Spec
 from numkern.kernels.norm.cpu import softmax
 from numkern.kernels.norm.problem import CrossEntropy, Softmax
@@ -56,16 +57,21 @@ def check_labels(call: Call, logits: np.ndarray, labels: np.ndarray) -> None:
     classes, ignored = call.problem.logits.shape[-1], call.problem.ignore_index
     if call.device == "cuda":  # CuPy cannot compare a narrow int with a number outside its range
         labels = labels.astype(np.int64, copy=False)
-    wrong = labels[((labels < 0) | (labels >= classes)) & (labels != ignored)]
-    if wrong.size:
+    wrong = first_where(labels, lambda some: ((some < 0) | (some >= classes)) & (some != ignored))
+    if wrong is not None:
         fits = f"from 0 to {classes - 1}, or ignore_index, {ignored}"
-        raise ValueError(f"cross_entropy: labels holds {wrong[0]}, but each must be {fits}")
+        raise ValueError(f"cross_entropy: labels holds {wrong}, but each must be {fits}")
+
+
+def _short_lines(call: Call) -> str | None:
+    fits = has_elements(call) or softmax.has_short_lines(call.problem)
+    return None if fits else "would need a large copy of a single line"
 
 
 SOFTMAX = Op("softmax", ("x",), functools.partial(_softmax_rule, False))
 LOG_SOFTMAX = Op("log_softmax", ("x",), functools.partial(_softmax_rule, True))
 for _op in (SOFTMAX, LOG_SOFTMAX):
-    _op.add_tuned("simd", softmax.prepare)
+    _op.add_tuned("simd", softmax.prepare, requires=(_short_lines,))
 
 CROSS_ENTROPY = Op("cross_entropy", ("logits", "labels"), _cross_entropy_rule, check_values=check_labels)
 CROSS_ENTROPY.add_tuned("simd", softmax.prepare_cross_entropy, requires=(has_elements,))

@@ -1,11 +1,16 @@
 """Gather, scatter-add, scan, concat and split with NumPy or CuPy."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from numkern.kernels.core.conversions import assign
+from numkern.kernels.core.slabs import Cut, Part, cut_to, halves_of, in_slabs, outermost
 from numkern.kernels.core.specs import Prepared, quietly, xp_of
 from numkern.kernels.index.problem import Gather, Pieces, Scan, ScatterAdd
 from numkern.kernels.index.sorting import in_range
+
+_GATHER_BYTES = 32  # that the library needs for each value
 
 
 def prepare_concat(problem: Pieces) -> Prepared:
@@ -25,12 +30,26 @@ def prepare_split(problem: Pieces) -> Prepared:
     return Prepared(run)
 
 
-def prepare_gather(problem: Gather) -> Prepared:
+def _prepare_whole_gather(problem: Gather) -> Prepared:
     def run(y: np.ndarray, x: np.ndarray, indices: np.ndarray) -> None:
         chosen = in_range(problem.indices.view(indices), problem.x.shape[-1])
         problem.y.view(y)[...] = np.take_along_axis(problem.x.view(x), chosen, -1)
 
     return Prepared(run)
+
+
+def _halves(problem: Gather) -> Iterator[tuple[Gather, Cut]]:
+    rank = len(problem.y.shape)
+    if (axis := outermost(problem.y, range(rank))) is not None:
+        for span in halves_of(range(problem.y.shape[axis])):
+            x = Part(problem.x, axis, range(problem.x.shape[axis]) if axis == rank - 1 else span)
+            indices, y = Part(problem.indices, axis, span), Part(problem.y, axis, span)
+            yield Gather(x.spec, indices.spec, y.spec), cut_to(y, x, indices)
+
+
+def prepare_gather(problem: Gather) -> Prepared:
+    """No tuned kernel takes narrow integers, such as an image's."""
+    return in_slabs(problem, _prepare_whole_gather, lambda part: part.y.size * _GATHER_BYTES, _halves)
 
 
 def prepare_scatter_add(problem: ScatterAdd) -> Prepared:

@@ -4,6 +4,8 @@ For the pixels the vectors run along the channels. If those do not come last, se
 """
 
 import functools
+import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +14,16 @@ from numkern.kernels.blocks.cpu.grid import CELL_VALUES
 from numkern.kernels.blocks.cpu.matrix import copy, matrix_of, transposed
 from numkern.kernels.blocks.cpu.walk import ceil_div
 from numkern.kernels.compiler.simd import VECTOR_BYTES, Floats, Table, inline, lanes, load, routine, splat, store
+from numkern.kernels.core.slabs import Cut, Part, cut_to, fits, halves_of, in_slabs, outermost
 from numkern.kernels.core.specs import Prepared, Spec, read_only, working_dtype
-from numkern.kernels.pointwise.cpu.staging import staged
+from numkern.kernels.pointwise.cpu.staging import Pair, staged, staged_bytes
 from numkern.kernels.resize.problem import Resize, Taps, taps_from
 from numkern.kernels.runtime.cpu.job import Job, Kernel
 from numkern.kernels.runtime.cpu.scratch import Layout, Region, floats_at
 from numkern.kernels.runtime.cpu.tasks import Tasks
+
+_TAP_BYTES = 96  # while the tables are made
+_MOST_BLOCK = 2 * VECTOR_BYTES  # in bytes
 
 
 class Side(NamedTuple):
@@ -118,19 +124,27 @@ def _unchanged(size: int) -> tuple[Taps, int]:
     return Taps(np.arange(size + 1), np.arange(size), np.ones(size)), size
 
 
-def prepare(problem: Resize, threads: int) -> Prepared:
-    x, y, dtype = problem.x, problem.y, working_dtype(problem.y.dtype)
-    own, lanes = (
-        {each.axis: (problem.taps(each), x.shape[each.axis]) for each in problem.stretches},
-        VECTOR_BYTES // dtype.itemsize,
-    )
-    order = max(x, y, key=lambda each: each.size).memory_order()  # the smaller is the one to copy
+def _axes(problem: Resize) -> tuple[list[int], list[int], list[int]]:
+    """Those that lie outside the resized ones in memory, the resized ones, and those inside."""
+    order = max(problem.x, problem.y, key=lambda each: each.size).memory_order()  # the smaller is the one to copy
+    own = {each.axis for each in problem.stretches}
     spatial = [axis for axis in order if axis in own]
     inner = [axis for axis in order[order.index(spatial[-1]) :] if axis not in own]
-    order = [*(axis for axis in order if axis not in spatial + inner), *spatial, *inner]
+    return [axis for axis in order if axis not in spatial + inner], spatial, inner
+
+
+def _pairs(problem: Resize) -> list[Pair]:
+    order, dtype = [axis for axes in _axes(problem) for axis in axes], working_dtype(problem.y.dtype)
+    return [(each, Spec.dense(each.shape, dtype, order)) for each in (problem.y, problem.x)]
+
+
+def _prepare_whole(problem: Resize, threads: int) -> Prepared:
+    x, y, dtype = problem.x, problem.y, working_dtype(problem.y.dtype)
+    own = {each.axis: (problem.taps(each), x.shape[each.axis]) for each in problem.stretches}
+    (_, spatial, inner), lanes = _axes(problem), VECTOR_BYTES // dtype.itemsize
     rows, pixels = functools.reduce(_both, map(own.get, spatial[:-1]), _unchanged(1)), own[spatial[-1]]  # type: ignore[arg-type]
     channels, all_rows = x.pick(inner).size, y.size // y.pick([spatial[-1], *inner]).size
-    block = 1 if channels >= lanes // 2 or all_rows == 1 else min(2 * lanes, all_rows)
+    block = 1 if channels >= lanes // 2 or all_rows == 1 else min(_MOST_BLOCK // dtype.itemsize, all_rows)
     if block > 1:
         pixels, channels = _both(pixels, _unchanged(channels)), 1
     sides = [Side(taps.starts, taps.sources, inputs, len(taps.starts) - 1) for taps, inputs in (rows, pixels)]
@@ -146,5 +160,45 @@ def prepare(problem: Resize, threads: int) -> Prepared:
     def run(y: Any, x: Any) -> None:
         job(y, x, *weights)
 
-    results, inputs = ([(each, Spec.dense(each.shape, dtype, order))] for each in (y, x))
-    return Prepared(staged(run, results, inputs, threads).run, 2 * job.nbytes)
+    result, given = _pairs(problem)
+    return Prepared(staged(run, [result], [given], threads).run, 2 * job.nbytes)
+
+
+def _bytes_of_axes(problem: Resize) -> int:
+    """Those of the tables and of one thread's rows, however many images there are."""
+    (_, spatial, inner), dtype = _axes(problem), working_dtype(problem.y.dtype)
+    forward = problem.x if problem.transposed else problem.y
+    taps = {each.axis: forward.shape[each.axis] * problem.most_taps(each) for each in problem.stretches}
+    channels, length = forward.pick(inner).size, problem.x.shape[spatial[-1]] + problem.y.shape[spatial[-1]]
+    if channels >= VECTOR_BYTES // dtype.itemsize // 2:
+        pixels = taps[spatial[-1]] * _TAP_BYTES + length * channels * dtype.itemsize
+    else:
+        pixels = channels * (taps[spatial[-1]] * _TAP_BYTES + 2 * length * _MOST_BLOCK)
+    return pixels + _TAP_BYTES * math.prod(taps[axis] for axis in spatial[:-1])
+
+
+def _needs(problem: Resize) -> int:
+    return staged_bytes(_pairs(problem)) + _bytes_of_axes(problem)
+
+
+def _halves(problem: Resize) -> Iterator[tuple[Resize, Cut]]:
+    x, y = problem.x, problem.y
+    axis = outermost(y, range(len(y.shape)))
+    halvable = [each.axis for each in problem.stretches if y.shape[each.axis] > 1]
+    if halvable and not fits(2 * _bytes_of_axes(problem)):
+        axis = max(halvable, key=lambda each: x.shape[each] + y.shape[each])
+    if axis is None:
+        return
+    for outputs in halves_of(range(y.shape[axis])):
+        inputs, stretches = outputs, list(problem.stretches)
+        for i, each in enumerate(stretches):
+            if each.axis == axis:
+                read = problem.inputs_of(each, range(each.y_start + outputs.start, each.y_start + outputs.stop))
+                inputs = range(read.start - each.x_start, read.stop - each.x_start)
+                stretches[i] = each._replace(x_start=read.start, y_start=each.y_start + outputs.start)
+        source, target = Part(x, axis, inputs), Part(y, axis, outputs)
+        yield problem._replace(x=source.spec, y=target.spec, stretches=tuple(stretches)), cut_to(target, source)
+
+
+def prepare(problem: Resize, threads: int) -> Prepared:
+    return in_slabs(problem, functools.partial(_prepare_whole, threads=threads), _needs, _halves)

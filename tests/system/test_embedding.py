@@ -244,7 +244,7 @@ LONG_CALLS = {
     "long_sum": "nk.gemm(same(64, 200_000_000), same(200_000_000, 64))",
     "pool": "nk.pool(same(1, 4, 3000, 3000), 500, stride=1, dilation=2)",
     "channels_last_pool": "nk.pool(ones(1000, 1000, 32), 300, stride=1, dilation=2, layout='HWC')",
-    "pool_grad": "nk.pool_grad(same(1, 64, 401, 401), same(1, 64, 500, 500), 100, stride=1)",
+    "pool_grad": "nk.pool_grad(same(1, 4, 2501, 2501), same(1, 4, 5000, 5000), 2500, stride=1)",
     "running_pool": "nk.pool(same(10**5, 10**6), (30_000,), stride=10_000)",
     "global_pool": "nk.global_pool(same(1, 1, 10**7, 10**6))",
     "lrn": "nk.lrn(same(1, 10000, 100, 100), 9999)",

@@ -1,6 +1,7 @@
 """Batch norm: with given statistics, with the batch's own, and the gradient of that."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from numkern.kernels.blocks.cpu.grid import Grid, cell_at, elementwise_grid, matrix_in
 from numkern.kernels.blocks.cpu.matrix import Matrix, finish_writing, readable, row_of, with_rows, writable
 from numkern.kernels.compiler.simd import Bytes, Floats, inline, lanes, load, splat, store
+from numkern.kernels.core.slabs import Cut, Part, along, halves_of, in_slabs, outermost
 from numkern.kernels.core.specs import Prepared, Spec, quietly, read_only, working_dtype
 from numkern.kernels.mapreduce.cpu import reduce
 from numkern.kernels.mapreduce.problem import Reduce
@@ -18,6 +20,9 @@ from numkern.kernels.runtime.cpu.job import Job, Kernel
 from numkern.kernels.runtime.cpu.tasks import Tasks
 
 _Y, _X, _CENTRE, _FACTOR, _SHIFT, _DY, _GAIN = _ARRAYS = range(7)
+_STATISTIC_BYTES = 256  # that NumPy needs for each
+
+Prepare = Callable[[BatchNorm, int], Prepared]
 
 
 class Plan(NamedTuple):
@@ -125,6 +130,41 @@ def _inverse_deviation(var: np.ndarray, eps: float) -> np.ndarray:
     return 1 / np.sqrt(np.add(var, eps, dtype=np.float64))
 
 
+def _halves(problem: BatchNorm) -> Iterator[tuple[BatchNorm, Cut]]:
+    x, axis = problem.x, outermost(problem.x, problem.axes)
+    if axis is None:
+        return
+
+    def cut(span: range, *arrays: np.ndarray | None) -> list[np.ndarray | None]:
+        """An array has the shape of x or of the statistics, but for the residual, which comes last."""
+        parts: list[np.ndarray | None] = []
+        for position, array in enumerate(arrays):
+            if array is None:
+                parts.append(None)
+            elif problem.residual and position == len(arrays) - 1:
+                parts.append(Part(problem.residual, axis, span).of(array))
+            else:
+                parts.append(along(array, axis if array.shape == x.shape else problem.axes.index(axis), span))
+        return parts
+
+    for span in halves_of(range(x.shape[axis])):
+        dy, residual = (each and Part(each, axis, span).spec for each in (problem.dy, problem.residual))
+        part = problem._replace(
+            x=Part(x, axis, span).spec, y=Part(problem.y, axis, span).spec, dy=dy, residual=residual
+        )
+        yield part, functools.partial(cut, span)
+
+
+def _with_few_statistics(prepare: Prepare) -> Prepare:
+    """Per activation, there are as many as a sample has values."""
+
+    def needs(problem: BatchNorm) -> int:
+        return problem.x.pick(problem.axes).size * _STATISTIC_BYTES
+
+    return lambda problem, threads: in_slabs(problem, lambda part: prepare(part, threads), needs, _halves)
+
+
+@_with_few_statistics
 def prepare(problem: BatchNorm, threads: int) -> Prepared:
     normalise = _normaliser(problem, threads)
 
@@ -136,6 +176,7 @@ def prepare(problem: BatchNorm, threads: int) -> Prepared:
     return Prepared(run)
 
 
+@_with_few_statistics
 def prepare_train(problem: BatchNorm, threads: int) -> Prepared:
     """The sums are taken about a first estimate of the mean, so that a large mean does not swamp the variance."""
     estimates = Spec.dense(problem.x.pick(problem.axes).shape, working_dtype(problem.y.dtype))
@@ -158,6 +199,7 @@ def prepare_train(problem: BatchNorm, threads: int) -> Prepared:
     return Prepared(run)
 
 
+@_with_few_statistics
 def prepare_grad(problem: BatchNorm, threads: int) -> Prepared:
     dtype = working_dtype(problem.y.dtype)
     sums = moments.prepare(problem, threads)

@@ -1,6 +1,8 @@
 """Softmax, its logarithm and cross entropy. Vectors run along the classes if those are contiguous, or across."""
 
+import functools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +28,7 @@ from numkern.kernels.compiler.simd import (
 from numkern.kernels.compiler.simd.exponential import exp_of_negative
 from numkern.kernels.compiler.simd.powers import log1p
 from numkern.kernels.core.loops import loops_over
+from numkern.kernels.core.slabs import Cut, Part, along, fits, halves_of, in_slabs, outermost
 from numkern.kernels.core.specs import Prepared, Spec, quietly, working_dtype
 from numkern.kernels.norm.problem import CrossEntropy, Softmax
 from numkern.kernels.runtime.cpu.job import Job, Kernel
@@ -33,6 +36,7 @@ from numkern.kernels.runtime.cpu.tasks import Tasks
 
 _Y, _X = range(2)
 _TERMS = 128  # summed before they join the total, so that long axes stay accurate
+_LABEL_BYTES = 64  # that NumPy needs for each label of a cross entropy
 _FEW_CLASSES = 48  # are quicker to transpose than to sum across the lanes
 
 
@@ -115,16 +119,17 @@ def _peak_and_rest(x: Floats, y: Floats, line: Line, along: bool, keep_terms: bo
         peak = where(logits > peak, logits, peak)  # a NaN is passed over here, and reaches everything through the sum
     peak = splat(lane_max(peak), x) if along else peak
 
-    rest = peaks = splat(0.0, x)
+    rest = lost = peaks = splat(0.0, x)
     for first in range(0, line.vectors, _TERMS):
-        part = ones = splat(0.0, x)
+        part, ones = lost, splat(0.0, x)  # Kahan's sum of the parts
         for i in range(first, min(first + _TERMS, line.vectors)):
             term = exp_of_negative(_logits(x, line, i) - peak)
             one = where(term == 1.0, term, 0.0)
             part, ones = part + (term - one), ones + one
             if keep_terms:
                 store(y + i * line.step, term, line.used - i * line.fewer)
-        rest, peaks = rest + part, peaks + ones
+        total = rest + part
+        rest, lost, peaks = total, part - (total - rest), peaks + ones
     if along:
         rest, peaks = splat(lane_sum(rest), x), splat(lane_sum(peaks), x)
     return peak, rest + (peaks - 1.0)
@@ -161,6 +166,13 @@ def _job(kernel: Kernel, plan: Plan, x: Spec, dtype: np.dtype, threads: int, *, 
     return Job(kernel, dtype, plan, tasks=plan.grid.cells, cycles=2 * x.size, threads=threads, scratch=scratch)
 
 
+def has_short_lines(problem: Softmax) -> bool:
+    """Lines of a result that is not in the working dtype go through the scratch."""
+    dtype = working_dtype(problem.y.dtype)
+    cell = _plan(problem.y, problem.x, _Y, dtype, problem.log).grid.cell_values
+    return problem.y.dtype == dtype or fits(cell * dtype.itemsize)
+
+
 def prepare(problem: Softmax, threads: int) -> Prepared:
     dtype = working_dtype(problem.y.dtype)
     plan = _plan(problem.y, problem.x, _Y, dtype, problem.log)
@@ -168,29 +180,49 @@ def prepare(problem: Softmax, threads: int) -> Prepared:
     return Prepared(job, job.nbytes)
 
 
-def prepare_cross_entropy(problem: CrossEntropy, threads: int) -> Prepared:
+def _prepare_losses(problem: CrossEntropy, threads: int) -> Prepared:
+    """Its run takes the losses, or else their sum and their count to add to. Then come the logits and the labels."""
     logits, dtype = problem.logits, working_dtype(problem.dtype)
     each = Spec.dense((*logits.shape[:-1], 1), dtype, logits.memory_order())
     plan = _plan(each.broadcast(logits.shape), logits, _X, dtype, log=True)
     job = _job(_totals, plan, logits, dtype, threads, in_place=logits == Spec.dense(logits.shape, dtype))
 
-    def run(loss: np.ndarray, x: np.ndarray, labels: np.ndarray) -> None:
+    def run(result: np.ndarray, x: np.ndarray, labels: np.ndarray) -> None:
         peaks, rests = each.empty(), each.empty()
-        job(peaks, rests, x)
-        _write_loss(problem, loss, x, labels, peaks[..., 0], rests[..., 0])
+        job(peaks, rests, x)  # `1 + rests` are the sums of `exp(logits - peaks)`
+        labels = labels.astype(np.int64)
+        counted = labels != problem.ignore_index
+        chosen = np.take_along_axis(logits.view(x), np.where(counted, labels, 0)[..., None], -1)
+        losses = np.where(counted, (np.subtract(peaks, chosen, dtype=np.float64) + np.log1p(rests))[..., 0], 0)
+        if problem.reduction == "none":
+            result[...] = losses
+        else:
+            result += losses.sum(), counted.sum()
 
     return Prepared(run, job.nbytes)
 
 
-@quietly
-def _write_loss(
-    problem: CrossEntropy, loss: np.ndarray, logits: np.ndarray, labels: np.ndarray, peak: np.ndarray, rest: np.ndarray
-) -> None:
-    """`1 + rest` is the sum of `exp(logits - peak)`. Both have the labels' shape."""
-    labels = labels.astype(np.int64)
-    counted = labels != problem.ignore_index
-    chosen = np.take_along_axis(problem.logits.view(logits), np.where(counted, labels, 0)[..., None], -1)
-    losses = np.where(counted, np.subtract(peak, chosen[..., 0], dtype=np.float64) + np.log1p(rest), 0)
-    loss[...] = (
-        losses if problem.reduction == "none" else losses.sum() / (counted.sum() if problem.reduction == "mean" else 1)
-    )
+def _halves(problem: CrossEntropy) -> Iterator[tuple[CrossEntropy, Cut]]:
+    def cut(part: Part, result: np.ndarray, x: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
+        result = along(result, part.axis, part.span) if problem.reduction == "none" else result
+        return [result, part.of(x), along(labels, part.axis, part.span)]
+
+    if (axis := outermost(problem.logits, range(len(problem.logits.shape) - 1))) is not None:
+        for span in halves_of(range(problem.logits.shape[axis])):
+            part = Part(problem.logits, axis, span)
+            yield problem._replace(logits=part.spec), functools.partial(cut, part)
+
+
+def prepare_cross_entropy(problem: CrossEntropy, threads: int) -> Prepared:
+    whole = functools.partial(_prepare_losses, threads=threads)
+    losses = in_slabs(problem, whole, lambda part: math.prod(part.logits.shape[:-1]) * _LABEL_BYTES, _halves)
+
+    @quietly
+    def run(loss: np.ndarray, x: np.ndarray, labels: np.ndarray) -> None:
+        if problem.reduction == "none":
+            losses.run(loss, x, labels)
+        else:
+            losses.run(sums := np.zeros(2), x, labels)
+            loss[...] = sums[0] / sums[1] if problem.reduction == "mean" else sums[0]
+
+    return Prepared(run, losses.nbytes)

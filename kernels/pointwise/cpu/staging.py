@@ -11,6 +11,11 @@ from numkern.kernels.pointwise.cpu.pointwise import prepare_copy
 Pair = tuple[Spec | None, Spec]  # an array as it is given, or None, and as the kernel needs it
 
 
+def staged_bytes(pairs: Sequence[Pair]) -> int:
+    """Those of the copies that `staged` makes."""
+    return sum(needed.size * needed.dtype.itemsize for given, needed in pairs if given and not given.lies_like(needed))
+
+
 def staged(kernel: Callable[..., None], results: Sequence[Pair], inputs: Sequence[Pair], threads: int) -> Prepared:
     def copy(source: Spec | None, target: Spec | None) -> Prepared | None:
         return prepare_copy(source, target, threads) if source and target and not source.lies_like(target) else None

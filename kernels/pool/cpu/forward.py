@@ -1,15 +1,19 @@
 """Picks the kernel for a pool, and the way that its vectors run."""
 
+import functools
+
 import numpy as np
 
 from numkern.kernels.blocks.cpu.patch import is_planar
 from numkern.kernels.compiler.simd import VECTOR_BYTES
+from numkern.kernels.core.slabs import in_slabs
 from numkern.kernels.core.specs import Prepared, Spec, working_dtype
 from numkern.kernels.core.windows import Axis
 from numkern.kernels.mapreduce.cpu import reduce
 from numkern.kernels.mapreduce.problem import Reduce
 from numkern.kernels.pointwise.cpu import pointwise
 from numkern.kernels.pool.cpu import channels_last, planar, running
+from numkern.kernels.pool.cpu.halving import halves
 from numkern.kernels.pool.cpu.windows import as_images
 from numkern.kernels.pool.problem import Pool
 
@@ -27,7 +31,7 @@ def _as_reduction(pool: Pool) -> Reduce:
 
 def _of_integers(pool: Pool, threads: int) -> Prepared:
     """Their extremes are exact in a wider float."""
-    wide = Spec.dense(pool.y.shape, np.promote_types(pool.y.dtype, np.float32), pool.y.memory_order())
+    wide = Spec.dense(pool.y.shape, working_dtype(pool.y.dtype), pool.y.memory_order())
     extremes = prepare(pool._replace(y=wide), threads)
 
     def run(y: np.ndarray, x: np.ndarray) -> None:
@@ -39,7 +43,9 @@ def _of_integers(pool: Pool, threads: int) -> Prepared:
 
 def prepare(pool: Pool, threads: int) -> Prepared:
     if pool.y.dtype.kind != "f":
-        return _of_integers(pool, threads)
+        itemsize = working_dtype(pool.y.dtype).itemsize
+        whole = functools.partial(_of_integers, threads=threads)
+        return in_slabs(pool, whole, lambda part: part.y.size * itemsize, halves)
     order = sorted((-3, -2, -1), key=lambda i: (pool.axes[i] != Axis(), -abs(pool.x.strides[i])))
     images, (x, y), axes = as_images([pool.x, pool.y], pool.axes, order)
     dtype, row = working_dtype(y.dtype), axes[-1]

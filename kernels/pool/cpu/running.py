@@ -4,6 +4,7 @@ The axis is cut into stretches as long as a window. So each window is the end of
 and two running folds give them all. Nothing is ever subtracted, so sums stay accurate and a NaN stays in its windows.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -26,8 +27,10 @@ from numkern.kernels.compiler.simd import (
     store,
 )
 from numkern.kernels.core.loops import Loop, loops_over
+from numkern.kernels.core.slabs import in_slabs
 from numkern.kernels.core.specs import Prepared, Spec, working_dtype
 from numkern.kernels.core.windows import Axis
+from numkern.kernels.pool.cpu.halving import halves
 from numkern.kernels.pool.cpu.windows import taps_counted
 from numkern.kernels.pool.problem import Pool
 from numkern.kernels.runtime.cpu.interrupts import is_interrupted
@@ -145,8 +148,8 @@ def pays_off(pool: Pool, along_rows: bool) -> bool:
     return reads > 24 * max(len(taps), 1)
 
 
-def prepare(pool: Pool, threads: int) -> Prepared:
-    """The outermost axis goes first, since it needs no transposing and may leave less to do."""
+def _passes(pool: Pool) -> list[tuple[int, Spec, Spec]]:
+    """Each one's axis, input and result. The outermost goes first: it needs no transposing and may leave less to do."""
     places = [i for i, axis in enumerate(pool.axes) if (axis.taps, axis.stride, axis.outputs) != (1, 1, axis.size)]
     *early, last = sorted(places, key=lambda i: -abs(pool.x.strides[i - 3]))
     x, passes = pool.x, []
@@ -154,13 +157,26 @@ def prepare(pool: Pool, threads: int) -> Prepared:
         shape = list(x.shape)
         shape[place - 3] = pool.axes[place].outputs
         between = Spec.dense(tuple(shape), working_dtype(pool.y.dtype), pool.x.memory_order())
-        passes.append((_along(pool, x, between, place, threads), x := between))
-    final = _along(pool, x, pool.y, last, threads)
+        passes.append((place, x, between))
+        x = between
+    return [*passes, (last, x, pool.y)]
+
+
+def _bytes_between(pool: Pool) -> int:
+    return sum(result.size * result.dtype.itemsize for *_, result in _passes(pool)[:-1])
+
+
+def _prepare_whole(pool: Pool, threads: int) -> Prepared:
+    *early, (final, _) = jobs = [(_along(pool, x, y, place, threads), y) for place, x, y in _passes(pool)]
 
     def run(y: np.ndarray, values: np.ndarray) -> None:
-        for job, spec in passes:
+        for job, spec in early:
             job(results := spec.empty(), values)
             values = results
         final(y, values)
 
-    return Prepared(run, final.nbytes * len(places))
+    return Prepared(run, final.nbytes * len(jobs))
+
+
+def prepare(pool: Pool, threads: int) -> Prepared:
+    return in_slabs(pool, functools.partial(_prepare_whole, threads=threads), _bytes_between, halves)
