@@ -1,6 +1,6 @@
 """Keeps a kernel's temporary arrays small, by halving its problem until each part, a *slab*, needs few enough bytes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ Problem = TypeVar("Problem")
 Cut = Callable[..., Sequence[Any]]  # from the arrays of a problem to those of a part
 
 _MOST_BYTES = 24 << 20  # half of what the manual promises, since one such kernel may run inside another
+_SLAB_BYTES = 2 << 10  # the Python objects that describe one, roughly
 
 
 def fits(nbytes: int) -> bool:
@@ -59,21 +60,36 @@ def in_slabs(
     needs: Callable[[Problem], int],
     halves: Callable[[Problem], Iterable[tuple[Problem, Cut]]],
 ) -> Prepared:
-    """`needs` counts a problem's temporary bytes, and `halves` gives nothing for one that cannot be cut.
+    """`needs` counts a problem's temporary bytes, and `halves` gives nothing for one that cannot be cut."""
 
-    A slab is prepared when its turn comes, since its tables count too. That is quick beside its work.
-    """
-    parts = [] if fits(needs(problem)) else list(halves(problem))
-    if not parts:
+    def slabs_of(whole: Problem, cuts: tuple[Cut, ...]) -> Iterator[tuple[Problem, tuple[Cut, ...]]]:
+        parts = [] if fits(needs(whole)) else list(halves(whole))
+        if not parts:
+            yield whole, cuts
+        for part, cut in parts:
+            yield from slabs_of(part, (*cuts, cut))
+
+    slabs = list(slabs_of(problem, ()))
+    if len(slabs) == 1:
         return prepare(problem)
+    # Plans may have large tables too. Those that do not fit are made again in each call.
+    kept: dict[Problem, Prepared] = {}
+    nbytes = len(slabs) * _SLAB_BYTES
+    for part, _ in slabs:
+        if part not in kept and fits(nbytes):
+            kept[part] = prepare(part)
+            nbytes += kept[part].nbytes
 
     def run(*arrays: Any) -> None:
         if recorder.get():
             raise TypeError("a tape would keep all slabs' temporary arrays apart")
-        for part, cut in parts:
-            in_slabs(part, prepare, needs, halves).run(*cut(*arrays))
+        for part, cuts in slabs:
+            own: Sequence[Any] = arrays
+            for cut in cuts:
+                own = cut(*own)
+            (kept.get(part) or prepare(part)).run(*own)
 
-    return Prepared(run)
+    return Prepared(run, nbytes)
 
 
 def first_where(array: np.ndarray, holds: Callable[[np.ndarray], np.ndarray]) -> Any:

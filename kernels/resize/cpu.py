@@ -173,7 +173,8 @@ def _bytes_of_axes(problem: Resize) -> int:
     if channels >= VECTOR_BYTES // dtype.itemsize // 2:
         pixels = taps[spatial[-1]] * _TAP_BYTES + length * channels * dtype.itemsize
     else:
-        pixels = channels * (taps[spatial[-1]] * _TAP_BYTES + 2 * length * _MOST_BLOCK)
+        block = min(_MOST_BLOCK, problem.y.size // problem.y.pick([spatial[-1], *inner]).size * dtype.itemsize)
+        pixels = channels * (taps[spatial[-1]] * _TAP_BYTES + 2 * length * block)
     return pixels + _TAP_BYTES * math.prod(taps[axis] for axis in spatial[:-1])
 
 

@@ -14,7 +14,20 @@ import numpy as np
 from numkern.kernels.blocks.cpu.boxes import Box, Span, Strides, corner
 from numkern.kernels.blocks.cpu.folding import MAX, SUM
 from numkern.kernels.blocks.cpu.matrix import fill
-from numkern.kernels.compiler.simd import Floats, Table, inline, lanes, load, store, where
+from numkern.kernels.compiler.simd import (
+    Floats,
+    Table,
+    any_lane,
+    first_lanes,
+    inline,
+    lane_max,
+    lanes,
+    load,
+    maximum,
+    splat,
+    store,
+    where,
+)
 from numkern.kernels.core.slabs import Cut, Part, cut_to, halves_of, in_slabs
 from numkern.kernels.core.specs import Prepared, Spec, working_dtype
 from numkern.kernels.pointwise.cpu import pointwise
@@ -29,6 +42,7 @@ from numkern.kernels.runtime.cpu.scratch import Layout, Region, floats_at, table
 from numkern.kernels.runtime.cpu.tasks import Tasks
 
 _MOST_ROWS = 1 << 24  # in a band, since floats count them
+_FEW_WINDOWS = 8  # if no more share a column, reading it for each is quicker than a queue
 _COLUMN_BYTES = 32  # of scratch, at most
 
 
@@ -68,7 +82,8 @@ def _spread(tasks: Tasks, scratch: Floats, plan: Plan, dx: Floats, dy: Floats, x
             start = plane * pitch.n + corner(pitch, band) - band.w.first
             if not is_sum:
                 _find_peaks(sign, x + start, steps, band, width, columns)
-            fill(columns.shares, width, 0.0)
+            if is_sum or plan.all_ties:
+                fill(columns.shares, width, 0.0)
             queued = Span(0, 0)
             seen = 0  # the columns that have been offered to the queue
             for k in range(windows.w.outputs):
@@ -78,9 +93,12 @@ def _spread(tasks: Tasks, scratch: Floats, plan: Plan, dx: Floats, dy: Floats, x
                 if is_sum:
                     _share(gradients[k] / (count_in(windows, i, j, k) if windows.mean else 1), span, columns)
                     continue
-                queued = _moved_on(queue, queued, seen, span, columns)
-                seen = span.first + span.length
-                winner = queue[queued.first]
+                if windows.w.taps <= _FEW_WINDOWS * windows.w.stride:
+                    winner = _best_in(span, columns)
+                else:
+                    queued = _moved_on(queue, queued, seen, span, columns)
+                    seen = span.first + span.length
+                    winner = queue[queued.first]
                 if plan.all_ties:
                     _share_among_ties(gradients[k], columns.peaks[winner], span, columns)
                 else:
@@ -96,16 +114,17 @@ def _row(steps: Strides, band: Box, row: int) -> int:
 
 @inline
 def _find_peaks(sign: float, x: Floats, steps: Strides, band: Box, width: int, columns: Columns) -> None:
-    fill(columns.peaks, width, -math.inf)
-    fill(columns.rows, width, 0.0)
-    for row in range(band.d.length * band.h.length):
-        line = x + _row(steps, band, row)
-        for i in range(0, width, lanes(x)):
-            left = width - i
-            values, peaks = sign * load(line + i, left), load(columns.peaks + i, left)
-            wins = (values > peaks) | ((values != values) & (peaks == peaks))
-            store(columns.peaks + i, where(wins, values, peaks), left)
-            store(columns.rows + i, where(wins, float(row), load(columns.rows + i, left)), left)
+    for i in range(0, width, lanes(x)):
+        left, peaks = width - i, splat(-math.inf, x)
+        row = rows = splat(0.0, x)
+        for d in range(band.d.length):
+            for h in range(band.h.length):
+                values = sign * load(x + (d * steps.d + h * steps.h + i), left)
+                wins = (values > peaks) | ((values != values) & (peaks == peaks))
+                peaks, rows = where(wins, values, peaks), where(wins, row, rows)
+                row += 1.0
+        store(columns.peaks + i, peaks, left)
+        store(columns.rows + i, rows, left)
 
 
 @inline
@@ -115,6 +134,21 @@ def _beats(columns: Columns, later: int, earlier: int) -> bool:
     if a == b or (a != a and b != b):
         return columns.rows[later] < columns.rows[earlier]
     return a > b or a != a
+
+
+@inline
+def _best_in(window: Span, columns: Columns) -> int:
+    end, side, peaks = window.first + window.length, lanes(columns.peaks), splat(-math.inf, columns.peaks)
+    for i in range(window.first, end, side):
+        peaks = maximum(first_lanes(load(columns.peaks + i, end - i), end - i, -math.inf), peaks)
+    peak, winner = lane_max(peaks), -1
+    for i in range(window.first, end, side):
+        values = load(columns.peaks + i, end - i)
+        if any_lane((values == peak) | (values != values)):  # if there is a NaN, the peak equals nothing
+            for column in range(i, min(i + side, end)):
+                if not columns.peaks[column] < peak and (winner < 0 or _beats(columns, column, winner)):
+                    winner = column
+    return winner
 
 
 @inline
