@@ -73,7 +73,7 @@ class Resize(NamedTuple):
             return given
         if stretch.table:
             sources = self._matrix(stretch, given)[0]
-            (found,) = ((sources >= outputs.start) & (sources < outputs.stop)).any(1).nonzero()
+            found = np.flatnonzero(((sources >= outputs.start) & (sources < outputs.stop)).any(1))
             return given[found[0] : found[-1] + 1] if found.size else given[:1]
         first = bisect.bisect_left(given, outputs.start, key=lambda row: self._matrix(stretch, [row])[0].max())
         end = bisect.bisect_left(given, outputs.stop, key=lambda row: self._matrix(stretch, [row])[0].min())

@@ -173,3 +173,16 @@ def test_folding_batch_norm_leaves_no_subnormal_weights():
 def test_a_matrix_product_keeps_its_subnormal_values():
     b = np.where(np.eye(300), 1, 1e-40).astype(np.float32)
     np.testing.assert_array_equal(nk.gemm(np.eye(300, dtype=np.float32), b), b)
+
+
+def test_a_softmax_of_millions_of_equal_terms():
+    x = np.zeros((2_000_000, 2), "f")
+    x[0] = 2.3
+    for logits in (x, x.reshape(-1)):
+        assert_close(nk.softmax(logits, 0), expected_of("softmax", logits, 0))
+
+
+@pytest.mark.parametrize("value", [0.1, np.inf])
+def test_a_mean_of_millions_of_equal_terms(value):
+    x = np.broadcast_to(np.full((2**13, 2), value, "f"), (2**12, 2**13, 2))
+    np.testing.assert_allclose(nk.global_pool(x, layout="HWC"), value, rtol=1e-5)

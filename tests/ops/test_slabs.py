@@ -10,7 +10,17 @@ from numkern.dispatch import call
 from numkern.dispatch.byte_cache import ByteCache
 from numkern.kernels.core import slabs
 
-SLABBED = {"resize", "pool", "pool_grad", "take", "cross_entropy", "layer_norm", "rms_norm", "group_norm"}
+SLABBED = {
+    "resize",
+    "pool",
+    "pool_grad",
+    "global_pool",
+    "take",
+    "cross_entropy",
+    "layer_norm",
+    "rms_norm",
+    "group_norm",
+}
 SLABBED |= {"instance_norm", "batch_norm", "batch_norm_train", "batch_norm_grad"}
 
 
@@ -102,6 +112,7 @@ LARGE = {
     "softmax": ("f2", lambda x: nk.softmax(x.ravel())),
     "cross_entropy": ("f4", lambda x: nk.cross_entropy(x.reshape(4, -1), np.broadcast_to(0, x.size // 4), axis=0)),
     "take": ("u1", lambda x: nk.take(x, np.arange(1500), 2)),
+    "global_pool": ("f2", lambda x: nk.global_pool(x.reshape(4000, 2000, 2))),
     "integer_pool": ("u1", lambda x: nk.pool(x, 2, stride=1)),
     "wide_pool": ("f4", lambda x: nk.pool(x, 101, stride=1)),
     "wide_pool_grad": ("f2", lambda x: nk.pool_grad(x[..., :78, :78], x, 101, stride=50)),
@@ -116,10 +127,3 @@ def test_scratch_stays_within_the_promise(dtype, f):
 def test_scratch_of_a_norms_gradient():
     x = np.ones((4000, 2000), "f2")
     assert scratch_of(nk.vjp(nk.layer_norm, x)[1], x) < 48 << 20
-
-
-def test_a_softmax_of_millions_of_equal_terms():
-    x = np.zeros((2_000_000, 2), "f")
-    x[0] = 2.3
-    for logits in (x, x.reshape(-1)):
-        assert_close(nk.softmax(logits, 0), expected_of("softmax", logits, 0))

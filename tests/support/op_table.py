@@ -131,6 +131,7 @@ CASES = [
     Case("linear", "few_rows", [3, 77], [131, 77], [131]),
     *(Case("pool", f"{mode}_nchw", [2, 5, 13, 37], 3, mode=mode, stride=2, padding=1) for mode in POOL_MODES),
     *(Case("pool", f"{mode}_nhwc", [2, 9, 8, 37], 2, mode=mode, ceil_mode=True, layout="NHWC") for mode in POOL_MODES),
+    Case("pool", "long_windows_two_channels", [2, 6, 128, 2], (2, 32), layout="NHWC"),
     Case("pool", "unpadded", [1, 3, 70, 300], 2),
     Case("pool", "rgb", [10, 40, 3], (2, 3), mode="mean", padding=1, count_include_pad=False, layout="HWC"),
     Case("pool", "3d", [1, 2, 5, 6, 7], (2, 3, 2), mode="mean", stride=1, padding=1, dilation=(2, 1, 3)),

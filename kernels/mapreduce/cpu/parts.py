@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numkern.kernels.blocks.cpu.folding import fold, neutral
+from numkern.kernels.blocks.cpu.folding import SUM, fold, neutral
 from numkern.kernels.blocks.cpu.grid import CELL_VALUES, Cell, Grid, cell_of, grid_of, matrix_in
 from numkern.kernels.blocks.cpu.matrix import Matrix, copy, fill, matrix_of, shifted, with_rows
 from numkern.kernels.blocks.cpu.walk import ceil_div
-from numkern.kernels.compiler.simd import Bytes, Floats, inline, lanes, load, store
+from numkern.kernels.compiler.simd import Bytes, Floats, inline, lanes, load, store, where
 from numkern.kernels.core.loops import loops_over
 from numkern.kernels.core.specs import Spec
 from numkern.kernels.runtime.cpu.interrupts import is_interrupted
@@ -39,6 +39,7 @@ class Plan(NamedTuple):
     divisor: float  # of a total that is made in one part
     most_kept: int
     totals: Region
+    lost: Region  # what rounding has taken from each of those
     terms: Region
     converted: Region
 
@@ -53,11 +54,13 @@ def reducing(fold_cell: Callable[[Plan, Cell, Bytes, Bytes, Bytes, Floats, Float
     def reduce(tasks: Tasks, scratch: Floats, plan: Plan, parts: Bytes, a: Bytes, b: Bytes, c: Bytes) -> None:
         grid = plan.grid
         totals = floats_at(scratch, plan.totals)
+        lost = floats_at(scratch, plan.lost)
         terms = floats_at(scratch, plan.terms)
         cells = plan.reduced_steps * plan.reduced_cells
         for task in tasks:
             kept, part = task // plan.parts, task % plan.parts
             fill(totals, plan.results * plan.most_kept, neutral(plan.how))
+            fill(lost, plan.results * plan.most_kept, 0.0)
             for reduced in range(part * cells // plan.parts, (part + 1) * cells // plan.parts):
                 if is_interrupted(scratch):
                     return
@@ -67,7 +70,7 @@ def reducing(fold_cell: Callable[[Plan, Cell, Bytes, Bytes, Bytes, Floats, Float
                 fold_cell(plan, cell, a, b, c, terms, scratch)
                 for result in range(plan.results):
                     count, start = cell.rows if plan.along else cell.columns, result * plan.most_kept
-                    _fold_into(plan.how, totals + start, terms + start, count)
+                    _fold_into(plan.how, totals + start, lost + start, terms + start, count)
             for result in range(plan.results):
                 target = shifted(
                     matrix_in(grid, cell, _PARTS, parts), (part * plan.results + result) * plan.result_bytes
@@ -79,9 +82,15 @@ def reducing(fold_cell: Callable[[Plan, Cell, Bytes, Bytes, Bytes, Floats, Float
 
 
 @inline
-def _fold_into(how: int, totals: Floats, terms: Floats, count: int) -> None:
+def _fold_into(how: int, totals: Floats, lost: Floats, terms: Floats, count: int) -> None:
+    """A sum is Kahan's, so that it is accurate at any length."""
     for i in range(0, count, lanes(totals)):
-        store(totals + i, fold(how, load(totals + i, count - i), load(terms + i, count - i)), count - i)
+        old, term = load(totals + i, count - i), load(terms + i, count - i)
+        if how == SUM:
+            term += load(lost + i, count - i)
+            total = old + term
+            store(lost + i, where(abs(total) < math.inf, term - (total - old), 0.0), count - i)
+        store(totals + i, fold(how, old, term), count - i)
 
 
 @inline
@@ -145,6 +154,7 @@ def reduction_job(
         divisor=divisor if parts == 1 else 1.0,
         most_kept=most_kept,
         totals=layout.floats(results * most_kept),
+        lost=layout.floats(results * most_kept),
         terms=layout.floats(results * most_kept),
         converted=layout.floats(2 * grid.cell_values),
     )
