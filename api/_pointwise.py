@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from numkern import _arguments as check
 from numkern.dispatch.call import dispatch
 from numkern.dispatch.ops.pointwise import ACTIVATION, ADD, RELU_GRAD, NoSettings, ReluSettings
+from numkern.dispatch.ops.rules import is_long_integer
 from numkern.dispatch.registry import Op
 from numkern.fusion.composites import activations
 
@@ -87,9 +88,12 @@ def erf(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
 
 
 def _as_integer(name: str, number: int, dtype: np.dtype) -> Any:
-    if not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+    """One that does not fit stays as it is, if the sum can then be taken in float64."""
+    if np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+        return dtype.type(number)
+    if is_long_integer(dtype):
         raise ValueError(f"add: {name} is beyond the range of {dtype}, which is the sum's dtype")
-    return dtype.type(number)
+    return number
 
 
 def add(a: ArrayLike, b: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:

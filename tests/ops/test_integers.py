@@ -37,7 +37,7 @@ def test_mixed_dtypes_promote_as_in_numpy():
     assert nk.add(2**62, 1) == 2**62 + 1
 
 
-@pytest.mark.parametrize("number", [256, -1, 10**30])
+@pytest.mark.parametrize("number", [2**64, -1, 10**30])
 def test_a_number_beyond_the_dtype_is_refused(number):
-    with pytest.raises(ValueError, match="b is beyond the range of uint8"):
-        nk.add(np.uint8([1]), number)
+    with pytest.raises(ValueError, match="b is beyond the range of uint64"):
+        nk.add(np.uint64([1]), number)
