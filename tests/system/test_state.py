@@ -53,8 +53,10 @@ def run_interrupting(code, **environment):
 
 def test_ctrl_c_anywhere_in_a_new_plan_leaves_no_lock_held():
     run_interrupting("""
-        sizes = itertools.count(9)
-        call = lambda: nk.resize(np.ones((1, 1, next(sizes)), "f"), 3)
+        from numkern.dispatch import byte_cache, call as calls
+        def call():
+            calls.plans = byte_cache.ByteCache(1 << 20)
+            nk.relu(np.ones(9, "f"))
         call()
         assert sum(1 for _ in itertools.takewhile(lambda i: is_interrupted(call, i), itertools.count())) > 100
         in_another_thread(call)
