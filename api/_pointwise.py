@@ -1,7 +1,5 @@
 """The activations and `add`. Each keeps its input's memory order, and works in place with `out=x`."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -87,22 +85,18 @@ def erf(x: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
     return _activate(activations.erf, x, out)
 
 
-def _as_integer(name: str, number: int, dtype: np.dtype) -> Any:
-    """One that does not fit stays as it is, if the sum can then be taken in float64."""
-    if np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
-        return dtype.type(number)
-    if is_long_integer(dtype):
+def _as_integer(name: str, number: int, dtype: np.dtype) -> np.generic:
+    if not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
         raise ValueError(f"add: {name} is beyond the range of {dtype}, which is the sum's dtype")
-    return number
+    return dtype.type(number)
 
 
 def add(a: ArrayLike, b: ArrayLike, *, out: np.ndarray | None = None) -> np.ndarray:
-    """`a + b`, with NumPy's broadcasting and dtypes. So a sum of integers wraps around."""
+    """`a + b`, with NumPy's broadcasting. 64-bit integers keep their dtype, and narrower ones give float64."""
     arrays = check.arrays(ADD.arrays, (a, b), out)
-    if type(a) is int or type(b) is int:  # it has become a float, but beside integers it takes their dtype
-        dtypes = [array.dtype for array, given in zip(arrays, (a, b), strict=True) if type(given) is not int]
-        if all(dtype.kind in "biu" for dtype in dtypes):
-            dtype = np.result_type(*dtypes, 0)
+    if type(a) is int or type(b) is int:  # it has become a float, but beside 64-bit integers it takes their dtype
+        others = (array.dtype for array, given in zip(arrays, (a, b), strict=True) if type(given) is not int)
+        if is_long_integer(dtype := next(others, np.dtype(np.int64))):
             a = _as_integer("a", a, dtype) if type(a) is int else a
             b = _as_integer("b", b, dtype) if type(b) is int else b
             arrays = check.arrays(ADD.arrays, (a, b), out)

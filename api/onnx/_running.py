@@ -198,7 +198,7 @@ class Runner:
             observe(ready.program, arrays)
         values.update(zip(stage.outputs, _filled(ready.results, results), strict=True))
 
-    @uncollected()
+    @uncollected
     def _compiled(
         self, stage: Stage, given: list[Any], known: list[Any], arrays: list[Any], device: Device
     ) -> _Compiled:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numkern.dispatch.ops.gpu import add_cuda
-from numkern.dispatch.ops.rules import axis_of, common_dtype, floating, resized, result_spec
+from numkern.dispatch.ops.rules import axis_of, exact_dtype, floating, resized, result_spec
 from numkern.dispatch.ops.windows import PerAxis
 from numkern.dispatch.registry import Op, Outcome
 from numkern.kernels.core.specs import Prepared, Spec
@@ -27,7 +27,7 @@ class SplitSettings(NamedTuple):
 
 def _concat_rule(*arguments: Any) -> Outcome:
     *arrays, out, settings = arguments
-    dtype = common_dtype(allow_complex=True, **{f"arrays[{i}]": array for i, array in enumerate(arrays)})
+    dtype = exact_dtype(allow_complex=True, **{f"arrays[{i}]": array for i, array in enumerate(arrays)})
     first = arrays[0]
     axis = axis_of(settings.axis, first.shape, "arrays[0]")
     for i, array in enumerate(arrays):
@@ -40,7 +40,7 @@ def _concat_rule(*arguments: Any) -> Outcome:
 
 
 def _split_rule(x: Spec, out: Spec | None, settings: SplitSettings) -> Outcome:
-    dtype = common_dtype(x=x, allow_complex=True)
+    dtype = exact_dtype(x=x, allow_complex=True)
     axis = axis_of(settings.axis, x.shape, "x")
     sizes = settings.sizes
     length = x.shape[axis]

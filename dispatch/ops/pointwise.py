@@ -9,9 +9,8 @@ from numkern.dispatch.ops.gpu import add_cuda
 from numkern.dispatch.ops.rules import (
     broadcast_shapes,
     check_same_shape,
-    common_dtype,
+    exact_dtype,
     floating,
-    is_long_integer,
     promote,
     result_spec,
 )
@@ -35,9 +34,8 @@ class ReluSettings(NamedTuple):
 
 def _dtype_for(settings: ReluSettings | NoSettings, **arrays: Spec) -> np.dtype:
     """Without a slope, a relu only picks values."""
-    dtype = common_dtype(allow_complex=False, **arrays)
     only_picks = isinstance(settings, ReluSettings) and not settings.slope
-    return dtype if only_picks and is_long_integer(dtype) else promote(allow_complex=False, **arrays)
+    return (exact_dtype if only_picks else promote)(allow_complex=False, **arrays)
 
 
 def _activation_rule(name: str, x: Spec, out: Spec | None, settings: ReluSettings | NoSettings) -> Outcome:
@@ -46,7 +44,7 @@ def _activation_rule(name: str, x: Spec, out: Spec | None, settings: ReluSetting
 
 
 def _add_rule(a: Spec, b: Spec, out: Spec | None, settings: NoSettings) -> Outcome:
-    dtype = common_dtype(a=a, b=b)
+    dtype = exact_dtype(a=a, b=b)
     try:
         shape = broadcast_shapes(a.shape, b.shape)
     except ValueError:

@@ -14,7 +14,7 @@ _DEFAULT_LAYOUTS = {3: "NCW", 4: "NCHW", 5: "NCDHW"}
 _LARGEST_BYTES = 1 << 62
 
 
-def common_dtype(*, allow_complex: bool = False, **arrays: Spec | None) -> np.dtype:
+def _common_dtype(*, allow_complex: bool = False, **arrays: Spec | None) -> np.dtype:
     """NumPy's promotion."""
     given = {name: array.dtype for name, array in arrays.items() if array is not None}
     for name, dtype in given.items():
@@ -28,13 +28,19 @@ def common_dtype(*, allow_complex: bool = False, **arrays: Spec | None) -> np.dt
 
 def promote(*, allow_complex: bool = False, **arrays: Spec | None) -> np.dtype:
     """NumPy's promotion, with float64 for integers alone."""
-    dtype = common_dtype(allow_complex=allow_complex, **arrays)
+    dtype = _common_dtype(allow_complex=allow_complex, **arrays)
     return dtype if dtype.kind in "fc" else np.dtype(np.float64)
 
 
 def is_long_integer(dtype: np.dtype) -> bool:
-    """Whether float64 would round some of its values. An op that only picks values keeps such a dtype."""
+    """Whether float64 would round some of its values."""
     return dtype.kind in "iu" and dtype.itemsize == 8
+
+
+def exact_dtype(*, allow_complex: bool = False, **arrays: Spec | None) -> np.dtype:
+    """As `promote`, but it keeps 64-bit integers. It is for ops that only move, pick or add values."""
+    dtype = _common_dtype(allow_complex=allow_complex, **arrays)
+    return dtype if dtype.kind in "fc" or is_long_integer(dtype) else np.dtype(np.float64)
 
 
 def _overlaps_itself(array: Spec) -> bool:

@@ -1,13 +1,13 @@
 """Rewrites that users register."""
 
 import functools
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
 from numkern.dispatch.call import by_name
+from numkern.dispatch.registry import editing
 from numkern.fusion.graph.graph import Graph
 from numkern.fusion.graph.nodes import Node, Value
 from numkern.fusion.rewrites.engine import Declined, Replacement, Rewrite, named
@@ -15,7 +15,6 @@ from numkern.fusion.tracing.context import Trace
 from numkern.fusion.tracing.tracer import Tracer, value_of
 
 _registered: tuple[Rewrite, ...] = ()
-_editing = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -52,5 +51,5 @@ def register(function: Callable[[TracedCall], Any], tags: Iterable[str]) -> None
         return dict(zip(node.results, values, strict=False))
 
     made = named(function.__name__, tags, adapter)
-    with _editing:
+    with editing:
         _registered = tuple(({each.name: each for each in _registered} | {made.name: made}).values())

@@ -82,8 +82,9 @@ def _spread_under(value: Value, is_divisor: bool) -> tuple[Reduction, float] | N
     """For `sqrt(mean(x²) + eps)` or 1 over that: x with the axes, and eps."""
     if is_divisor and value.dtype == np.float16 and (given := operands(value, "astype")):  # the squares were wider
         found = _spread_under(given[0], True)
-        x = found and operands(found[0].x, "astype")
-        return (Reduction(x[0], found[0].axes), found[1]) if found and x and x[0].dtype == np.float16 else None
+        narrow = operands(found[0].x, "astype") if found else []
+        is_own = narrow and narrow[0].dtype == np.float16
+        return (Reduction(narrow[0], found[0].axes), found[1]) if found and is_own else None
     if not is_divisor and (given := operands(value, "reciprocal", "divide")) and all(x.number == 1 for x in given[:-1]):
         value, is_divisor = given[-1], True
     given = operands(value, "sqrt") if is_divisor else operands(value, "power")

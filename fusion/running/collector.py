@@ -26,22 +26,20 @@ class _Pause:
             gc.enable()
             _pauses.discard(self)
 
-    def __call__(self, function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-        @functools.wraps(function)
-        def paused(*args: Parameters.args, **keywords: Parameters.kwargs) -> Result:
-            pause = _Pause()
-            try:
-                with pause:
-                    return function(*args, **keywords)
-            finally:
-                pause.__exit__()  # Ctrl-C may have landed inside `__enter__` or `__exit__`
 
-        return paused
+def uncollected(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """It is a decorator, since a bare `with` is not safe from Ctrl-C."""
 
+    @functools.wraps(function)
+    def paused(*args: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+        pause = _Pause()
+        try:
+            with pause:
+                return function(*args, **keywords)
+        finally:
+            pause.__exit__()  # Ctrl-C may have landed inside `__enter__` or `__exit__`
 
-def uncollected() -> _Pause:
-    """Use it as a decorator, since a bare `with` is not safe from Ctrl-C."""
-    return _Pause()
+    return paused
 
 
 def _end_pauses() -> None:

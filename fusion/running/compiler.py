@@ -32,11 +32,12 @@ from numkern.kernels.core.devices import Device
 from numkern.kernels.core.specs import Spec
 
 
+@uncollected
 def compiled(
     device: Device, inputs: Sequence[Value], specs: Sequence[Spec], outputs: Sequence[Value], in_any_order: int = 0
 ) -> Program:
     """The last `in_any_order` outputs lie as suits the kernels, and the others as unfused calls would leave them."""
-    with uncollected(), device.selected():
+    with device.selected():
         graph = Graph.copied(device, inputs, outputs)
         program = contextvars.copy_context().run(_compiled, graph, specs, in_any_order)
         if any(node.op is CONSTANT and node.result.number is None for node in graph.nodes()):

@@ -156,7 +156,7 @@ def test_images_as_users_have_them(convert):
     calls = [
         lambda x: nk.conv(x, W, stride=two, padding=np.int64(1), groups=np.int16(1)),
         lambda x: nk.pool(x, (two, np.int32(3)), mode="sum"),
-        lambda x: nk.add(x, 0.5),
+        lambda x: nk.add(x, x),
         lambda x: nk.gemm(x, x),
         lambda x: nk.lrn(x, np.int8(3)),
         lambda x: nk.linalg.svd(x, compute_uv=np.False_),

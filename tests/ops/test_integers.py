@@ -41,3 +41,9 @@ def test_mixed_dtypes_promote_as_in_numpy():
 def test_a_number_beyond_the_dtype_is_refused(number):
     with pytest.raises(ValueError, match="b is beyond the range of uint64"):
         nk.add(np.uint64([1]), number)
+
+
+def test_narrow_integers_do_not_wrap_around():
+    pixels = np.uint8([200, 100])
+    np.testing.assert_array_equal(nk.add(pixels, pixels), [400.0, 200.0], strict=True)
+    np.testing.assert_array_equal(nk.concat([pixels], 0), [200.0, 100.0], strict=True)

@@ -5,16 +5,16 @@ import numpy as np
 import numkern as nk
 
 CALLS = {
-    "concat": (lambda x: nk.concat((x, x[:1]), 0), lambda x: np.concatenate([x, x[:1]])),
-    "split": (lambda x: nk.split(x, 3, 2)[1], lambda x: x[..., 3:]),
-    "add": (lambda x: nk.add(x, x[0]), lambda x: x + x[0]),
-    "add_a_number": (lambda x: nk.add(1, nk.add(x, 2)), lambda x: 1 + (x + 2)),
     "take": (lambda x: nk.take(x, 1), lambda x: x[1]),
     "pool": (lambda x: nk.pool(x, (2,)), lambda x: np.maximum(x[..., ::2], x[..., 1::2])),
     "global_pool": (lambda x: nk.global_pool(x, mode="min"), lambda x: x.min(2)),
 }
 # These keep only the dtypes that float64 would round.
 PICKS = {
+    "concat": (lambda x: nk.concat((x, x[:1]), 0), lambda x: np.concatenate([x, x[:1]])),
+    "split": (lambda x: nk.split(x, 3, 2)[1], lambda x: x[..., 3:]),
+    "add": (lambda x: nk.add(x, x[0]), lambda x: x + x[0]),
+    "add_a_number": (lambda x: nk.add(1, nk.add(x, 2)), lambda x: 1 + (x + 2)),
     "relu": (lambda x: nk.relu(x), lambda x: np.maximum(x, 0)),
     "relu_in_a_chain": (lambda x: nk.add(nk.relu(x), x), lambda x: np.maximum(x, 0) + x),
     "relu_grad": (lambda x: nk.relu_grad(x[0], x[1]), lambda x: np.where(x[1] > 0, x[0], 0)),

@@ -39,7 +39,8 @@ class Case:
         mode = self.kwargs.get("mode", "max" if self.op == "pool" else "")
         keeps = (
             np.dtype(dtype).kind in "fc"
-            or self.op in ("take", "add", "concat", "split")
+            or self.op == "take"
+            or (self.op in ("add", "concat", "split") and np.dtype(dtype).itemsize == 8)
             or (self.op.endswith("pool") and mode in ("max", "min"))
         )
         return np.dtype(dtype if keeps else np.float64).newbyteorder("=")

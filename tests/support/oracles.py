@@ -357,7 +357,7 @@ def hardswish(x):
 
 
 def add(a, b):
-    return wide(a) + wide(b) if np.result_type(a, b).kind == "f" else np.add(a, b)
+    return np.add(a, b) if np.result_type(a, b) in (np.int64, np.uint64) else wide(a) + wide(b)
 
 
 def log_softmax(x, axis=-1):

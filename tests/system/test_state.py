@@ -84,7 +84,7 @@ def test_ctrl_c_in_the_first_compilation_breaks_no_later_one(tmp_path, runner):
 def test_ctrl_c_anywhere_in_a_pause_leaves_the_collector_on():
     run_interrupting("""
         from numkern.fusion.running.collector import uncollected
-        call = uncollected()(uncollected()(gc.isenabled))
+        call = uncollected(uncollected(gc.isenabled))
         assert not call()
         assert sum(is_interrupted(call, after) for after in range(40)) > 9
         gc.disable()
