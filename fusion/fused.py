@@ -26,6 +26,7 @@ class Fused:
         self._function = function
         self._programs, self._workspace = Programs(), Workspace(kept_bytes)
         self._forwarder = _forwarder(function)
+        self._copies: list[np.ndarray] = []  # of the latest call's captures, which the next call then only compares
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if enclosing_trace():
@@ -46,7 +47,9 @@ class Fused:
         return self._forwarder if named is self else self._function
 
     def _prepared(self, arguments: Any) -> tuple[Program, Call]:
-        recording, arrays, parts, _ = Trace().run(lambda trace: recorded(trace, self._function, arguments))
+        trace = Trace()
+        recording, arrays, parts, _ = trace.run(lambda trace: recorded(trace, self._function, arguments))
+        self._copies = trace.captures.copies
         program, arrays = self._programs.program_for(recording.device, recording.inputs, arrays, recording.outputs)
         return program, Call(recording, arrays, parts)
 
@@ -63,7 +66,7 @@ def _forwarder(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Frozen(Fused):
-    """Traces its function once for each set of shapes, with a copy of every array that it closes over."""
+    """Traces its function once for each set of shapes and state, with a copy of every array that it closes over."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
@@ -74,8 +77,7 @@ class Frozen(Fused):
         looks = [(each.shape, each.strides, each.dtype) for each in args if type(each) is np.ndarray]
         if kwargs or len(looks) < len(args) or enclosing_trace():
             return super().__call__(*args, **kwargs)
-        cache, key = self._traces.cache, (circumstances(), *looks)
-        program, traced = cache.get(key) or cache.put(key, self._traces.prepared((args, kwargs))[0])
+        program, traced = self._traces.for_arrays((circumstances(), *looks), args)
         return traced.recording.results.filled(program.run(args, self._workspace))
 
     def _prepared(self, arguments: Any) -> tuple[Program, Call]:

@@ -20,9 +20,11 @@ from numkern.fusion.tracing import containers, trees
 from numkern.fusion.tracing.context import Trace
 from numkern.fusion.tracing.edits import Loan, apply_edits, check_edits
 from numkern.fusion.tracing.known import KnownNumber
+from numkern.fusion.tracing.randomness import is_random
+from numkern.fusion.tracing.reach import reach_of
 from numkern.fusion.tracing.recording import Call, Results, detached, enclosing_trace, is_array, memory_order, recorded
-from numkern.fusion.tracing.signatures import is_random
 from numkern.fusion.tracing.tracer import Tracer, value_of
+from numkern.fusion.tracing.watches import Watch, beside_copy, is_mapped
 from numkern.kernels.core.devices import Device
 
 _programs, _workspace = Programs(), Workspace(SHARED_WORKSPACE_BYTES)
@@ -74,18 +76,20 @@ class Pullback:
 
     def _marked(self, leaf: Any, may_be_setting: bool) -> Any:
         """An argument as a value of its own, so that other ways to the same array do not count."""
-        trace, order = self._trace, None
+        trace, order, watch = self._trace, None, None
         value: Value | None
         if isinstance(leaf, Tracer):
-            value, order = value_of(trace, leaf), leaf.order
-        elif is_array(leaf) and is_differentiable(array := as_array("an argument", leaf)):
+            value, order, watch = value_of(trace, leaf), leaf.order, leaf.alias_watch()
+        elif _is_plain_weight(leaf):
+            array = as_array("an argument", leaf)
             value, order = trace.capture(array, in_place=id(leaf) in trace.given), memory_order(array)
+            watch = None if id(leaf) in trace.given else self._watch_of(array, value)
         else:
             value = trace.capture(leaf) if isinstance(leaf, float | complex | np.inexact) else None
         if value is None or not is_differentiable(value):
             self._arguments.append(None)
             return leaf
-        marked = Tracer(trace, views.identity(value), is_argument=True)
+        marked = Tracer(trace, views.identity(value), is_argument=True, watch=watch)
         marked.is_weak = leaf.is_weak if isinstance(leaf, Tracer) else leaf.__class__ in (float, complex)
         marked.is_scalar = leaf.is_scalar if isinstance(leaf, Tracer) else not is_array(leaf)
         marked.order = order
@@ -93,6 +97,14 @@ class Pullback:
             marked.number = KnownNumber(leaf)
         self._arguments.append(_Argument(marked.value, order, marked.number))
         return marked
+
+    def _watch_of(self, array: np.ndarray, value: Value) -> Watch | None:
+        """f gets a stand-in for the array as it is now, and may change the array itself under another name."""
+        copy = value.node.settings
+        if copy is array:
+            return self._trace.watches.of_file(array, value)
+        self._trace.trained.append((array, copy))
+        return beside_copy(array, copy, value)
 
     def __call__(
         self, trace: Trace, seeds: Sequence[tuple[Value, Value]], walk: Callable[..., list[Value]] = gradients
@@ -105,6 +117,21 @@ class Pullback:
         )
         with on_behalf_of():
             return trees.unflatten(self._tree, leaves)
+
+
+def _is_plain_weight(leaf: Any) -> bool:
+    return is_array(leaf) and is_differentiable(as_array("an argument", leaf))
+
+
+def _spare_copies(trace: Trace, f: Any, chosen: Sequence[Any], others: Any = ()) -> None:
+    """Lets the weights in dataclasses and their like be read in place, if f is all that runs and cannot change them."""
+    listed = trees.flatten(chosen, containers.is_plain)[0]
+    records = [leaf for leaf in listed if not isinstance(leaf, Tracer) and _holds_weights(leaf)]
+    weights = [leaf for leaf in trees.flatten(records, _holds_weights)[0] if _is_plain_weight(leaf)]
+    if weights:
+        reach = reach_of((f, others), chosen, _holds_weights, _is_plain_weight)
+        arrays = [(leaf, as_array("an argument", leaf)) for leaf in weights]
+        trace.given = {id(leaf) for leaf, array in arrays if not (reach.may_write(array) or is_mapped(array))}
 
 
 def _is_numeric(leaf: Any) -> bool:
@@ -159,10 +186,12 @@ def vjp(f: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, Callable[[Any]
     def backward_pass(trace: Trace, seeds: list[tuple[Value, Value]]) -> Results:
         return Results.of_any(trace, pullback(trace, seeds))
 
+    def differentiated(f: Callable[..., Any], *given: Any) -> Any:
+        _spare_copies(trace, f, given)
+        return pullback.forward(f, *given)
+
     def forward(trace: Trace) -> tuple[Call, list[Value]]:
-        call = recorded(
-            trace, functools.wraps(f, updated=())(functools.partial(pullback.forward, f)), (tuple(args), {})
-        )
+        call = recorded(trace, functools.wraps(f, updated=())(functools.partial(differentiated, f)), (tuple(args), {}))
         return call, needed_later(call.recording.results.values, lambda seeds: backward_pass(trace, seeds).values)
 
     (recording, arrays, parts, _), saved = trace.run(forward)
@@ -201,8 +230,11 @@ def _value_and_gradient(
         replaced = dict(zip(positions, chosen, strict=True))
         return f(*(replaced.get(position, given) for position, given in enumerate(args)), **kwargs)
 
+    chosen = [args[position] for position in positions]
+    if arguments_of(trace.function) and not trace.differentiating:
+        _spare_copies(trace, f, chosen, ([each for i, each in enumerate(args) if i not in positions], kwargs))
     pullback = Pullback(trace)
-    result = pullback.forward(of_chosen, *(args[position] for position in positions))
+    result = pullback.forward(of_chosen, *chosen)
     loss = _loss_in(trace, result, has_aux)
     found = pullback(trace, [(loss, views.reshape(constant(np.ones((), loss.dtype)), loss.shape))], deferred_gradients)
     return result, found[0] if isinstance(argnums, int) else found

@@ -97,17 +97,24 @@ def _with_constants(x: Value, widths: list[list[int]], values: Any) -> Value:
 
 def _runs(size: int, before: int, after: int, mode: str) -> list[tuple[range, range]]:
     """The stretches of a padded axis, each with the elements that it copies, or with the one that it repeats."""
-    runs, first = [], 0
-    sources = source_indices(Axis(size), mode, np.arange(-before, size + after)) if before or after else np.arange(size)
-    steps = np.diff(sources)
-    for end in (before, before + size, len(sources)):
+    runs, first = [], -before
+    for end in (0, size, size + after):
         while first < end:
-            step = int(steps[first]) if first + 1 < end and abs(steps[first]) <= 1 else 1
-            length = 1 + int(np.argmax(np.append(steps[first : end - 1] != step, True)))
-            start = int(sources[first])
-            runs.append((range(first, first + length), range(start, start + (step * length or 1), step or 1)))
+            start = int(source_indices(Axis(size), mode, np.array(first)))
+            if (mode == "replicate" or size == 1) and not 0 <= first < size:
+                length, source = end - first, range(start, start + 1)
+            else:
+                forward = 0 <= first < size or first % _period(size, mode) < size
+                whole = range(start, size) if forward else range(start, 0 if mode == "reflect" else -1, -1)
+                source = whole[: end - first]
+                length = len(source)
+            runs.append((range(before + first, before + first + length), source))
             first += length
     return runs or [(range(0), range(0))]
+
+
+def _period(size: int, mode: str) -> int:
+    return size if mode == "circular" else max(2 * size - 2 * (mode == "reflect"), 1)
 
 
 def _with_copies(x: Value, widths: list[list[int]], mode: str) -> Value:
@@ -128,7 +135,7 @@ def _with_copies(x: Value, widths: list[list[int]], mode: str) -> Value:
 def _with_periods(x: Value, axis: int, before: int, after: int, mode: str) -> Value:
     """Padding that is many times as long as its axis repeats one period, so its gradient is a plain sum."""
     size, widths = x.shape[axis], [[0, 0] for _ in x.shape]
-    period = size if mode == "circular" else max(2 * size - 2 * (mode == "reflect"), 1)
+    period = _period(size, mode)
     widths[axis][1], first = period - size, -before % period
     once, length = views.reshape_as(np.expand_dims, _with_copies(x, widths, mode), axis), before + size + after
     copies = views.broadcast_to(once, resized(once.shape, axis, -(-(first + length) // period)))

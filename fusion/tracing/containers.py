@@ -91,7 +91,7 @@ def _is_cached(kind: type, name: str) -> bool:
     return isinstance(inspect.getattr_static(kind, name, None), functools.cached_property)
 
 
-def _dict_base(value: Any) -> Any:
+def dict_base(value: Any) -> Any:
     return collections.OrderedDict if isinstance(value, collections.OrderedDict) else dict
 
 
@@ -109,7 +109,7 @@ def opened(value: Any) -> tuple[Form, list[Any]]:
         attributes, most = _attributes(value), value.maxlen if base is collections.deque else None
         entries = list(base.__iter__(value)) if base else []
         return Form(kind, None, tuple(attributes), most=most), [*entries, *attributes.values()]
-    pairs = dict(_dict_base(value).items(value))
+    pairs = dict(dict_base(value).items(value))
     if getattr(value, "__dict__", None) is value:
         return Form(kind, tuple(pairs), mirrored=None), list(pairs.values())
     attributes = _attributes(value)
@@ -139,7 +139,7 @@ def refill(container: Any, form: Form, items: Sequence[Any]) -> None:
     entries, attributes = items[:count], dict(zip(form.names, items[count:], strict=True))
     if form.keys is not None:
         pairs = dict(zip(form.keys, entries, strict=True))
-        base: Any = type(container) if is_foreign_mapping(container) else _dict_base(container)
+        base: Any = type(container) if is_foreign_mapping(container) else dict_base(container)
         base.clear(container)
         for key, entry in pairs.items():
             base.__setitem__(container, key, entry)

@@ -12,6 +12,7 @@ from numkern.fusion.graph.nodes import Type, Value, constant, current_source, pl
 from numkern.fusion.graph.operations import Varying
 from numkern.fusion.tracing.accumulators import Accumulators
 from numkern.fusion.tracing.captures import Captures
+from numkern.fusion.tracing.watches import Watches, is_mapped
 from numkern.kernels.core.devices import CPU, Device
 from numkern.kernels.core.specs import Spec
 
@@ -30,13 +31,18 @@ class Scope:
 class Trace:
     def __init__(self, *, snapshots: bool = False, device: Device | None = None) -> None:
         self._device = device
+        self.snapshots = snapshots  # its program is for later calls too, so it has copies of all that it captures
+        self.function: Any = None  # the one whose call is recorded
         self.scope = self.whole = Scope()
         self.differentiating = 0  # the number of functions under way whose gradients will be asked for
         self.has_user_ops = False
         self.inputs: list[Value] = []
         self.effects: list[Value] = []  # the results of steps that must run although nothing reads them
-        self.given: set[int] = set()  # the ids of all that the call's arguments hold
-        self.captures, self.accumulators = Captures(snapshots), Accumulators()
+        self.given: set[int] = set()  # the ids of plain arrays in the call's arguments that nothing can change
+        self.trained: list[tuple[np.ndarray, np.ndarray]] = []  # plain arrays that get gradients, with their copies
+        self.captures = Captures(snapshots)
+        self.watches = Watches()
+        self.accumulators = Accumulators()
 
     def run(self, body: Callable[["Trace"], Result]) -> Result:
         """The trace is active in a context of its own, so wherever Ctrl-C lands, the caller's is as it was."""
@@ -56,7 +62,7 @@ class Trace:
         finally:
             scope.is_open = False
         self.accumulators.finish()
-        self.captures.finish()
+        self.watches.finish()
         return result
 
     def in_loop(self, body: Callable[[], Result]) -> Result:
@@ -82,7 +88,7 @@ class Trace:
         return self.inputs[-1]
 
     def capture(self, given: Any, *, in_place: bool = False) -> Value:
-        """Something that has no stand-in, but met a traced array."""
+        """Something that has no stand-in, but met a traced array. `in_place` is for one that nothing can change."""
         if isinstance(given, Varying):
             return given.as_value()
         array = given if type(given) is np.ndarray else as_array("an operand", given)
@@ -91,5 +97,10 @@ class Trace:
         if array.ndim == 0 and isinstance(array, np.ndarray):
             return constant(array.copy())
         self.meet(device := device_of(array))
-        with device.selected():
-            return self.captures.value_of(array, device, in_place=in_place)
+        if self.snapshots or not (in_place or is_mapped(array)):
+            with device.selected():
+                return self.captures.value_of(array, device)
+        value = constant(array)
+        if not in_place and (watch := self.watches.of_file(array, value)):
+            watch(value)
+        return value

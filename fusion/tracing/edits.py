@@ -1,7 +1,5 @@
 """What a traced function does to the containers among its arguments, so that the caller's get the same."""
 
-import functools
-import gc
 import inspect
 import operator
 from collections import ChainMap, UserDict, deque
@@ -12,6 +10,7 @@ from numkern.dispatch.arrays import StandIn
 from numkern.fusion.graph.nodes import refusal
 from numkern.fusion.tracing import containers, trees
 from numkern.fusion.tracing.containers import Form
+from numkern.fusion.tracing.reach import Reach
 
 _MOST_WATCHED = 1024  # items in a container that is not copied: looking through a data set would slow every call
 
@@ -80,9 +79,9 @@ class Loan:
         """A container and f's copy of it part ways when either changes, which matters if f can reach both."""
         changed = [edited.position for edited, _ in edits if edited.is_copy]
         changed += [i for i, old in self._originals.items() if not _is_same(containers.opened(self.parts[i]), old)]
-        reachable = _reachable(f) if changed else set()
+        reachable = Reach([f]) if changed else ()
         for container in (self.parts[position] for position in changed):
-            if id(container) in reachable:
+            if container in reachable:
                 raise refusal(
                     f"the function changes a {type(container).__name__} that it gets as an argument and can also reach "
                     "from outside; use one of the two ways"
@@ -111,25 +110,6 @@ def _is_small(container: Any) -> bool:
     if isinstance(container, dict | list | tuple | deque):
         return len(container) <= _MOST_WATCHED
     return not isinstance(container, Mapping) or isinstance(container, UserDict | ChainMap)
-
-
-def _reachable(f: Any) -> set[int]:
-    """The ids of what a function can get at without its arguments, as far as a short search finds."""
-    seen, pending = set[int](), deque([f])
-    while pending and len(seen) < _MOST_WATCHED:
-        if id(each := pending.popleft()) in seen:
-            continue
-        seen.add(id(each))
-        if inspect.ismethod(each):
-            pending += [each.__self__, each.__func__]
-        elif inspect.isfunction(each) and not (each.__module__ or "").startswith(("numkern", "numpy")):
-            pending += [each.__globals__[name] for name in each.__code__.co_names if name in each.__globals__]
-            pending += gc.get_referents(*each.__closure__ or ())
-        elif isinstance(each, functools.partial):
-            pending += [each.func, *each.args, *each.keywords.values()]
-        elif _has_state(each):
-            pending += containers.opened(each)[1]
-    return seen
 
 
 def check_edits(edits: Sequence[Edit], parts: Sequence[Any]) -> None:

@@ -1,7 +1,6 @@
 """What `np.zeros_like` and its like give for a traced array."""
 
 import gc
-import sys
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -45,18 +44,24 @@ class Filled(Convertible, np.lib.mixins.NDArrayOperatorsMixin):
         origins = [member._origin for member in family[1:]]
         for member in family[1:]:
             del member._array
-        if self._has_views():
-            raise refusal("writing into an array that has been reshaped or transposed cannot be traced; write first")
         value = _value_of(trace, self._array)
+        if not self._lets_go():
+            for member, (parent, key) in zip(family[1:], filter(None, origins), strict=True):
+                member._array = parent._array[key]
+            raise refusal("writing into an array that has been reshaped or transposed cannot be traced; write first")
         for member, origin in zip(family, (None, *origins), strict=True):
             tracer = origin[0][origin[1]] if origin else Tracer(trace, value)
             member.__class__, member.__dict__ = Tracer, vars(tracer)  # type: ignore[assignment]
 
-    def _has_views(self) -> bool:
-        self.tracing.captures.release(self._array)
-        if sys.getrefcount(self._array) > 2:
+    def _lets_go(self) -> bool:
+        """Drops its array, unless a plain view keeps that alive and would go on showing the old values."""
+        reference = weakref.ref(self._array)
+        del self._array
+        if reference() is not None:
             gc.collect()  # a view may be garbage already
-        return sys.getrefcount(self._array) > 2
+        if (array := reference()) is not None:
+            self._array = array
+        return array is None
 
     def __getitem__(self, key: Any) -> Any:
         items = views.items_of(key)

@@ -12,6 +12,7 @@ from numkern.fusion.tracing import containers, functions, trees  # noqa: F401  (
 from numkern.fusion.tracing.changing import Changing
 from numkern.fusion.tracing.context import Trace, active
 from numkern.fusion.tracing.edits import Edit, Loan, apply_edits, check_edits
+from numkern.fusion.tracing.reach import reach_of
 from numkern.fusion.tracing.tracer import Tracer, value_of
 from numkern.kernels.core.devices import Device
 from numkern.kernels.core.specs import Spec
@@ -152,11 +153,13 @@ def recorded(
         if not is_array(leaf):
             return other(leaf)
         arrays.append(array := numeric_array(leaf))
-        traced = Tracer(trace, value := trace.input(array), is_argument=True)
+        value = trace.input(array)
+        traced = Tracer(trace, value, is_argument=True, watch=trace.watches.of_argument(array, value))
         traced.order = memory_order(array)
-        trace.captures.watch(array, value.node.source)
         return traced
 
+    trace.function = f
+    trace.watches.search = lambda: reach_of(f, arguments, opens, is_array)
     with on_behalf_of():
         loan = Loan(arguments, opens, stand_in)
     devices = set(map(device_of, arrays))
@@ -165,7 +168,6 @@ def recorded(
     for device in devices:
         trace.meet(device)
     loan.watch_leaves()
-    trace.given = set(map(id, loan.parts))
     try:
         args, kwargs = loan.copy
         results = Results.of(trace, f(*args, **kwargs))

@@ -5,7 +5,6 @@ import functools
 import inspect
 import io
 import numbers
-import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
@@ -13,34 +12,54 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numkern.dispatch.arrays import device_of
+from numkern.dispatch.arrays import as_array, device_of
 from numkern.dispatch.plan import caller
 from numkern.fusion.graph.nodes import refusal
 from numkern.fusion.tracing import containers, trees
+from numkern.fusion.tracing.randomness import is_random
 from numkern.fusion.tracing.recording import is_array, named_arguments, numeric_array
 
 _MOST_CHANGES = 16
 _SHAPE = "the shape or dtype of "
 _SIMPLE = frozenset({bool, int, str, type(None)})
-_RANDOM = {
-    "numpy.random": ("Generator", "RandomState", "BitGenerator"),
-    "cupy.random": ("Generator", "RandomState"),
-    "random": ("Random",),
-    "torch": ("Generator",),
-}
 
 
 def is_opened(value: Any) -> bool:
-    """A container that can be hashed is a setting, or a snapshot of the weights in it."""
+    """A container that can be hashed is a setting, unless it holds arrays."""
     if type(value) is np.ndarray:
         return False
     if (is_plain := containers.is_plain(value)) or not containers.is_container(value):
         return is_plain
+    return not _can_be_hashed(value) or bool(_arrays_in(value))
+
+
+def must_be_opened(value: Any) -> bool:
+    """The choice for a function that cannot do with stand-ins for the arrays in a container that can be hashed."""
+    return containers.is_plain(value) or (containers.is_container(value) and not _can_be_hashed(value))
+
+
+def unopened_arrays(arguments: Any) -> list[np.ndarray]:
+    """Returns the arrays that `is_opened` leads to, but `must_be_opened` does not."""
+    leaves = trees.flatten(arguments, must_be_opened)[0]
+    return [
+        as_array("an argument", array) for leaf in filter(containers.is_container, leaves) for array in _arrays_in(leaf)
+    ]
+
+
+def _can_be_hashed(value: Any) -> bool:
     try:
         hash(value)
     except TypeError:
-        return True
-    return False
+        return False
+    return True
+
+
+def _arrays_in(container: Any) -> list[Any]:
+    """One that holds itself cannot be opened, so it counts as any other object."""
+    try:
+        return list(filter(is_array, trees.flatten(container)[0]))
+    except ValueError:
+        return []
 
 
 class Signature(NamedTuple):
@@ -59,9 +78,9 @@ def exactly(number: Any) -> Hashable:
     return number if type(number) is int else repr(number) if type(number) is float else np.asarray(number).tobytes()
 
 
-def signature_of(arguments: Any) -> Signature:
+def signature_of(arguments: Any, opens: Callable[[Any], bool]) -> Signature:
     parts: list[Any] = []
-    leaves, tree = trees.flatten(arguments, is_opened, parts)
+    leaves, tree = trees.flatten(arguments, opens, parts)
     keys, arrays = _keys_of(leaves, of_number=type)
     return Signature((tree, *keys, *_kinds_of_keys(parts)), list(filter(is_number, leaves)), arrays, parts)
 
@@ -107,14 +126,6 @@ def _compares_by_value(value: Any) -> bool:
     return type(value).__eq__ is not object.__eq__  # type: ignore[comparison-overlap]
 
 
-def is_random(value: Any) -> bool:
-    """A random generator, or a module that is one."""
-    modules = {name: sys.modules[name] for name in _RANDOM if name in sys.modules}
-    kinds = tuple(getattr(module, kind, ()) for name, module in modules.items() for kind in _RANDOM[name])
-    is_module = any(value is module for name, module in modules.items() if name.endswith("random"))
-    return is_module or isinstance(value, kinds)
-
-
 def _kinds(value: Any) -> Any:
     """What tells equal values apart: 1 is not 1.0 or True, and -0.0 is not 0.0."""
     if isinstance(value, float | complex | np.inexact | decimal.Decimal | range):
@@ -138,23 +149,25 @@ def _kinds_of_keys(parts: list[Any]) -> list[Any]:
 class Retracing:
     """Warns once if an argument keeps changing. Shapes may, for as long as the cache holds their traces."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], opens: Callable[[Any], bool]) -> None:
+        self._opens = opens
         self._function, self._has_warned = function, False
         self._last: dict[str, Any] = {}
         self._changes: Counter[str] = Counter()
 
-    def note(self, arguments: Any, is_full: bool) -> None:
+    def note(self, arguments: Any, is_full: bool, variable: str | None) -> None:
+        """`variable` names what has changed beside the arguments, if anything has."""
         if self._has_warned:
             return
         now = {}
         for name, value in named_arguments(self._function, *arguments).items():
-            leaves, tree = trees.flatten(value, is_opened)
+            leaves, tree = trees.flatten(value, self._opens)
             for path, leaf, key in zip(trees.paths(tree), leaves, _keys_of(leaves)[0], strict=True):
                 now[f"{_SHAPE}{name}{path}" if is_array(leaf) else name + path] = key
             now[f"what {name} holds"] = tree
         changed = [name for name in now.keys() & self._last.keys() if now[name] != self._last[name]]
         shapes = [name for name in changed if name.startswith(_SHAPE)]
-        self._changes.update(shapes or changed)
+        self._changes.update([variable] if variable else shapes or changed)
         self._last = now
         often = [
             name
@@ -165,8 +178,8 @@ class Retracing:
             self._last, self._has_warned = {}, True
             warnings.warn(
                 f"{getattr(self._function, '__qualname__', self._function)} is traced again and again, which is slow, "
-                f"because {often[0]} keeps changing; use a number only in arithmetic and ufuncs, pad arrays to fewer "
-                "shapes, or leave out freeze=True",
+                f"because {often[0]} keeps changing; pass what changes as an argument, use a number only in "
+                "arithmetic and ufuncs, pad arrays to fewer shapes, or leave out freeze=True",
                 RuntimeWarning,
                 stacklevel=caller()[1],
             )

@@ -14,10 +14,11 @@ from numkern.dispatch.registry import Op
 from numkern.fusion.graph import assembly, calls, operations, views
 from numkern.fusion.graph.nodes import Node, Shape, Source, Value, constant, current_source, on_behalf_of, refusal
 from numkern.fusion.graph.operations import Operand, Weak
-from numkern.fusion.tracing.accumulators import is_rebound
+from numkern.fusion.tracing.accumulators import NOT_WRITABLE, can_be_replaced
 from numkern.fusion.tracing.advice import instead_of
 from numkern.fusion.tracing.context import Scope, Trace
 from numkern.fusion.tracing.known import KnownNumber, known_result
+from numkern.fusion.tracing.watches import Watch
 
 _PYTHON_NUMBERS = (bool, int, float, complex)
 _PRINTING = '; to see them when the function runs, write nk.debug_print("{}", x)'
@@ -35,6 +36,7 @@ class Memory:
     is_argument: bool = False
     writes: int = 0
     last_write: Source | None = None
+    watch: Watch | None = None  # for an argument that the function could change under another name
 
 
 class Convertible(StandIn):
@@ -106,11 +108,33 @@ class Tracer(StandIn):
     order: tuple[int, ...] | None = None  # of an argument's axes in memory
     _path: tuple[Node, ...] | None = ()  # the views that lead here from its memory. None if NumPy might copy on the way
 
-    def __init__(self, trace: Trace, value: Value, *, is_argument: bool = False) -> None:
-        self.tracing, self._value, self._memory, self._writes = trace, value, Memory(trace.scope, value, is_argument), 0
+    def __init__(self, trace: Trace, value: Value, *, is_argument: bool = False, watch: Watch | None = None) -> None:
+        self.tracing = trace
+        self._value = value
+        self._memory = Memory(trace.scope, value, is_argument, 0, None, watch)
+        self._writes = 0
 
     @property
     def value(self) -> Value:
+        """For a use that reads its elements."""
+        memory = self._memory
+        if self._writes != memory.writes or not memory.scope.is_open:
+            self._catch_up()
+        if memory.watch:
+            memory.watch(self._value)
+        return self._value
+
+    def alias_watch(self) -> Watch | None:
+        """Returns the watch for a stand-in that has this one's present values, and cannot follow a write into it."""
+        memory, writes = self._memory, self._memory.writes
+
+        def watch(_: Value) -> None:
+            if memory.writes != writes:
+                raise refusal(f"this argument was changed under another name at {memory.last_write}; change a copy")
+
+        return memory.watch if memory.is_argument else watch
+
+    def _catch_up(self) -> None:
         if not self._memory.scope.is_open:
             raise refusal("this array was traced in a call that has ended; return it from the function instead")
         if self._writes != self._memory.writes:
@@ -121,7 +145,6 @@ class Tracer(StandIn):
                     "whole array as in x[i, j] = values, take the view after the change, or copy it"
                 )
             self._value, self._writes = assembly.seen_through(self._memory.whole, self._path), self._memory.writes
-        return self._value
 
     @property
     def shape(self) -> Shape:
@@ -163,10 +186,14 @@ class Tracer(StandIn):
         return (self[i] for i in range(len(self)))
 
     def _view(self, function: Callable[..., Value], *args: Any, **kwargs: Any) -> "Tracer":
-        view = self._new(function, *args, **kwargs)
-        if not self.is_scalar:
-            view._memory, view._writes, view.is_read_only = self._memory, self._writes, self.is_read_only
-            view._path = _path_between(self._path, self._value, view._value)
+        if self.is_scalar:
+            return self._new(function, *args, **kwargs)
+        self._catch_up()
+        view = Tracer(self.tracing, function(self._value, *args, **kwargs))
+        view._memory, view._writes, view.is_read_only = self._memory, self._writes, self.is_read_only
+        view._path = _path_between(self._path, self._value, view._value)
+        if self._memory.watch and _path_between((), self._value, view._value) is None:  # NumPy might copy it now
+            self._memory.watch(self._value)
         return view
 
     def as_view_of(self, other: "Tracer") -> "Tracer":
@@ -347,13 +374,10 @@ class Tracer(StandIn):
             result = operations.ufunc(function, *[operand_of(self.tracing, each) for each in inputs])
         if out is None:
             return computed(self.tracing, result)
-        if type(out[0]) is np.ndarray and inputs[0] is out[0]:
-            self.tracing.captures.release(out[0])
-            references = sys.getrefcount(out[0])
-            if is_rebound(out[0], references, sys._getframe(1)):
-                successor = Tracer(self.tracing, self.tracing.capture(out[0]))
-                self.tracing.accumulators.note(successor, out[0])
-                out = (successor,)
+        if inputs[0] is out[0] and can_be_replaced(out[0]):
+            successor = Tracer(self.tracing, self.tracing.capture(out[0]))
+            self.tracing.accumulators.note(successor, out[0], sys._getframe(1))
+            out = (successor,)
         target = writable(self.tracing, out[0])
         if not np.can_cast(result.dtype, target.dtype, "same_kind"):
             raise refusal(f"the result of {function.__name__} is {result.dtype}, which cannot go into {target.dtype}")
@@ -406,10 +430,7 @@ def writable(trace: Trace, out: Any) -> Any:
     if isinstance(out, Convertible) and out.scope is trace.scope:
         out.turn_into_tracer()
     if not isinstance(out, StandIn):
-        raise refusal(
-            "a traced function cannot write into an argument or an array from outside, and into a plain array of its "
-            "own only by `+=` on its one name; make it with np.zeros(shape, like=a traced array), or return a new array"
-        )
+        raise refusal(NOT_WRITABLE)
     if not isinstance(out, Tracer) or out._memory.is_argument or out._memory.scope is not trace.scope:
         raise refusal("a traced function cannot write into an argument or an array from outside; return a new array")
     if out.is_scalar or out.is_read_only:

@@ -282,3 +282,15 @@ def test_code_that_can_tell_a_stand_in_gets_the_number(function):
     frozen = nk.fuse(function, freeze=True)
     for t in range(1, 6):
         assert_close(frozen(X, t), function(X, t))
+
+
+def test_a_changing_number_that_does_not_fit_is_not_wrapped():
+    def f(x, n):
+        y = x.astype(np.uint8)
+        y[0] = n
+        return y[0, 0]
+
+    frozen = nk.fuse(f, freeze=True)
+    assert [frozen(abs(X), n) for n in (1, 2, 3)] == [1, 2, 3]
+    with pytest.raises(OverflowError):
+        frozen(abs(X), 300)

@@ -10,8 +10,6 @@ import pytest
 from support import FORMS, assert_close, check_fused, ops_of, random
 
 import numkern as nk
-from numkern.dispatch import call
-from numkern.fusion.graph import operations
 from numkern.fusion.running import cache as programs
 from numkern.fusion.running import frozen
 
@@ -221,24 +219,28 @@ def test_the_cache_of_traces_is_bounded(freeze, monkeypatch):
     for module in (programs, frozen):
         monkeypatch.setattr(module, "MOST_BYTES", 50_000)
     w = random((200, 200))
-    f = nk.fuse(lambda x: nk.relu(x @ w), freeze=freeze)
 
-    def memory_after(sizes):
-        for size in sizes:
-            f(np.ones((size, 200), np.float32))
-        for others in (call._of_product, operations._result_types):  # which are bounded by their entries
-            others.cache_clear()
+    def traced_bytes():
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
-    memory_after([5])
+    def held_after(sizes):
+        """What deleting the function frees, which leaves out kernels and the caches that all functions share."""
+        f = nk.fuse(lambda x: nk.relu(x @ w), freeze=freeze)
+        for size in sizes:
+            f(np.ones((size, 200), np.float32))
+        assert len((f._traces.cache if freeze else f._programs._cache)._entries) < 20
+        with_it = traced_bytes()
+        del f
+        return with_it - traced_bytes()
+
+    nk.fuse(lambda x: nk.relu(x @ w), freeze=freeze)(w[:20])  # compiling is slow under tracemalloc
     tracemalloc.start()
     try:
-        early, late = memory_after(range(6, 16)), memory_after(range(16, 76))
+        early, late = held_after(range(6, 16)), held_after(range(6, 76))
     finally:
         tracemalloc.stop()
-    assert late - early < 4 * w.nbytes
-    assert len((f._traces.cache if freeze else f._programs._cache)._entries) < 20
+    assert early > w.nbytes and late - early < 2 * w.nbytes
 
 
 def test_a_changing_number_does_not_compile_each_time(monkeypatch):
@@ -258,3 +260,49 @@ def test_a_long_function_needs_no_deep_recursion():
 
     check_fused(f, Y.astype(np.float64))
     assert_close(nk.value_and_grad(f)(Y.astype(np.float64))[1], np.full(Y.shape, 0.999**1500))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        *(lambda x, mode=mode: np.pad(x, 10**8, mode) for mode in ("reflect", "symmetric", "wrap", "edge")),
+        lambda x: np.diff(x, 10**7),
+        lambda x: np.diff(np.tile(x, 10**6), 10**7),
+        lambda x: np.repeat(x, 10**8),
+        lambda x: np.roll(x, [1] * 1000, 0),
+        lambda x: np.split(np.tile(x, 10**8), 2, 1),
+        lambda x: np.maximum.accumulate(np.tile(x, 10**6), 1),
+    ],
+)
+def test_the_work_of_tracing_does_not_grow_with_sizes(f):
+    tracemalloc.start()
+    try:
+        nk.fuse(lambda x: f(x) is None)(Y)
+        assert tracemalloc.get_traced_memory()[1] < 1 << 20
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("f", [lambda x: np.array_split(x, 10**7), lambda x: np.subtract.reduce(np.tile(x[0], 10**7))])
+def test_millions_of_steps_are_refused(f):
+    with pytest.raises(ValueError, match="1048576"):
+        nk.fuse(f)(Y)
+
+
+def test_long_accumulations_and_differences():
+    x = random((2, 300), "float64")
+    x[1, 200] = np.nan
+    check_fused(lambda x: (np.maximum.accumulate(x, 1), np.fmin.accumulate(x.T), np.diff(x, 9, 0), np.diff(x, 0)), x)
+
+
+@pytest.mark.parametrize("name", ["sum", "max", "min", "prod", "any", "all", "count_nonzero", "argmax"])
+def test_a_scalar_is_reduced_along_axis_0_as_in_numpy(name):
+    reduce = getattr(np, name)
+    check_fused(lambda x: (reduce(x.sum(), 0), reduce(x.sum(), -1)), Y)
+    with pytest.raises(np.exceptions.AxisError):
+        nk.fuse(lambda x: reduce(x.sum(), 1))(Y)
+
+
+def test_joining_does_not_truncate_floats():
+    with pytest.raises(TypeError, match="float32 cannot be joined as int64"):
+        nk.fuse(lambda x: np.concatenate([x, x], dtype=np.int64))(Y)

@@ -4,7 +4,6 @@ import collections
 import copy
 import dataclasses
 import inspect
-import tracemalloc
 from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
@@ -47,30 +46,6 @@ def test_a_scratch_array_from_outside(size):
     check_fused(f, random(size, "float64"))
 
 
-def test_lasting_weights_are_not_copied_and_must_not_change():
-    w, x = random((1000, 1000)), random(1000)
-
-    def f(x, clears):
-        y = x @ w
-        w[:clears] = 0
-        return y
-
-    fused = nk.fuse(f)
-    fused(x, 0)
-    tracemalloc.start()
-    fused(x, 0)
-    assert tracemalloc.get_traced_memory()[1] < w.nbytes / 10
-    tracemalloc.stop()
-    with pytest.raises(TypeError, match=rf"test_writes.py:{f.__code__.co_firstlineno + 1}: .*changes before"):
-        fused(x, 100)
-
-
-def test_an_argument_that_changes_under_another_name():
-    x = X.copy()
-    with pytest.raises(TypeError, match="changes before the function returns"):
-        nk.fuse(lambda given: (given * 2, x.fill(0)))(x)
-
-
 def by_name(make, x):
     total = make(x[0])
     for row in x:
@@ -105,10 +80,20 @@ def in_a_closure(make, x):
     return add(x)
 
 
+def handed_to_a_helper(make, x):
+    def added(total):
+        total += x
+        return total
+
+    totals = collections.UserDict(a=make(x))
+    totals["a"] += x
+    return added(make(x)) * totals["a"]
+
+
 @each_mode
 @pytest.mark.parametrize("shape", [(3, 4), (3, 40_000)])
 @pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
-@pytest.mark.parametrize("f", [by_name, after_plain_use, in_containers, in_a_closure])
+@pytest.mark.parametrize("f", [by_name, after_plain_use, in_containers, in_a_closure, handed_to_a_helper])
 def test_accumulating(f, make, shape, freeze):
     x = random(shape, "float64")
     check_fused(lambda x: f(make, x), x, freeze=freeze)
@@ -156,6 +141,26 @@ def through_a_method(make, x):
     return total + 1
 
 
+def read_and_dropped(make, x):
+    total = other = make(x)
+    total += x  # here
+    other = other * 2
+    return total + other
+
+
+def read_and_dropped_in_one_line(make, x):
+    total = make(x)
+    _, total = np.add(total, x, out=total), total * 2  # here
+    return total + x
+
+
+def shared_with_a_container(make, x):
+    totals = {"a": make(x)}
+    listed = [totals["a"]]
+    totals["a"] += x  # here
+    return listed.pop() + x
+
+
 def assert_refused_there(f, *args):
     lines, first = inspect.getsourcelines(f)
     line = first + next(i for i, text in enumerate(lines) if text.endswith("# here\n"))
@@ -163,7 +168,13 @@ def assert_refused_there(f, *args):
         nk.fuse(f)(*args)
 
 
-@pytest.mark.parametrize("f", [under_two_names, in_a_helper, through_out, through_an_op, through_a_method])
+@pytest.mark.parametrize(
+    "f",
+    [
+        *(under_two_names, in_a_helper, through_out, through_an_op, through_a_method),
+        *(read_and_dropped, read_and_dropped_in_one_line, shared_with_a_container),
+    ],
+)
 def test_only_zeros_like_can_be_written_without_binding_its_one_name(f):
     check_fused(lambda x: f(np.zeros_like, x), X)
     assert_refused_there(f, MAKERS["zeros"], X)
@@ -203,6 +214,16 @@ def test_zeros_like_is_an_array_until_it_takes_traced_values():
         return x * np.triu(mask) + mask * x + np.where(x > 0, mask, smooth) + nk.add(mask, x), mask, known
 
     check_fused(f, X)
+
+
+def test_zeros_like_with_a_plain_view_is_not_written():
+    def f(x):
+        total = np.zeros_like(x)
+        flat = total.reshape(-1)
+        total += x  # here
+        return flat
+
+    assert_refused_there(f, X)
 
 
 def test_ones_like_may_be_kept_for_later_calls():
@@ -444,16 +465,3 @@ def test_a_container_with_a_second_way_to_it_is_not_edited():
     assert not layer.state["mean"].any()
     with pytest.raises(TypeError, match="can also reach from outside"):
         nk.fuse(lambda x, state: (layer.state.update(mean=2), x - state["mean"]))(X, layer.state)
-
-
-def test_zeros_from_outside_may_be_used_in_a_later_call():
-    mask = np.zeros((300, 300))
-
-    @nk.fuse
-    def f(x, points):
-        mask[points, 7] = 1
-        total = (x * mask).sum()
-        mask[points, 7] = 0
-        return total
-
-    assert [f(np.ones((300, 300)), points) for points in ([], [], [5], [9, 3])] == [0, 0, 1, 2]

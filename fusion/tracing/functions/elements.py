@@ -74,10 +74,14 @@ def _nan_to_num(x: Array, copy: bool = True, nan: Any = 0.0, posinf: Any = None,
 def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
     if n < 0:
         raise ValueError(f"order must be non-negative but got {n}")
+    if n == 0:
+        return a
     axis, given = normalize_axis_index(axis, np.ndim(a)), [each for each in (prepend, a, append) if each is not None]
-    if n and len(given) > 1:
+    if len(given) > 1:
         edge = resized(np.shape(a), axis, 1)
         a = np.concatenate([each if each.ndim else np.broadcast_to(each, edge) for each in traced(*given)], axis)
+    if n >= a.shape[axis]:  # nothing will be left
+        a, n = a[(*[slice(None)] * axis, slice(0))], 1
     for _ in range(n):
         later, earlier = (a[(*[slice(None)] * axis, part)] for part in (slice(1, None), slice(-1)))
         a = later != earlier if a.dtype == bool else later - earlier

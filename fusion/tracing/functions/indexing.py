@@ -11,6 +11,7 @@ from numkern.dispatch.fused.library import ARGSORT, LAST_POSITIONS, LibrarySetti
 from numkern.dispatch.ops.rules import broadcast_shapes, check_choice
 from numkern.fusion.graph import indexing, operations, views
 from numkern.fusion.graph.nodes import Shape, refusal
+from numkern.fusion.graph.operations import Varying
 from numkern.fusion.tracing.advice import instead_of
 from numkern.fusion.tracing.filled import Filled
 from numkern.fusion.tracing.functions.table import Array, positions, traces
@@ -107,6 +108,8 @@ def _fitted(values: Any, x: Array, shape: Shape) -> Array:
     elif type(values) in (bool, int, float, complex):
         (converted := np.empty((), x.dtype))[...] = values
         values = converted
+    elif values.__class__ in (int, float) and isinstance(values, Varying):  # one that does not fit is refused too
+        values = Tracer(x.tracing, values.as_value(x.dtype))
     values = traced(x, values)[1].astype(x.dtype, copy=False)
     extra = max(values.ndim - len(shape), 0)
     return np.broadcast_to(values.reshape(values.shape[extra:]) if set(values.shape[:extra]) == {1} else values, shape)

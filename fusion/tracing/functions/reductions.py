@@ -1,6 +1,5 @@
 """Reductions, and the methods of ufuncs."""
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -35,6 +34,14 @@ _PAIRING = (
     np.bitwise_or,
     np.bitwise_xor,
 )
+_SCANNING = (np.maximum, np.minimum, np.logical_and, np.logical_or, *_PAIRING)
+_MOST_UNPAIRED = 256  # rows that an accumulation takes one by one, although it could pair them
+_MOST_ROWS = 1 << 20  # that are taken one by one
+
+
+def _unless_scalar(a: Array, axis: Any) -> Any:
+    """NumPy's ufuncs reduce an array without axes along axis 0 or -1."""
+    return None if not a.ndim and isinstance(axis, int | np.integer) and axis in (0, -1) else axis
 
 
 def _axes(a: Array, axis: Any) -> tuple[int, ...]:
@@ -52,7 +59,7 @@ def _no_out(out: None) -> None:
 
 @traces(np.sum, method="sum")
 def _sum(a: Array, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False) -> Array:
-    return computed(a.tracing, operations.total(a.value, axis, dtype, out, keepdims))
+    return computed(a.tracing, operations.total(a.value, _unless_scalar(a, axis), dtype, out, keepdims))
 
 
 @traces(np.mean, method="mean")
@@ -62,12 +69,12 @@ def _mean(a: Array, axis: Any = None, dtype: Any = None, out: None = None, keepd
 
 @traces(np.max, np.amax, method="max")
 def _max(a: Array, axis: Any = None, out: None = None, keepdims: bool = False) -> Array:
-    return computed(a.tracing, operations.reduced(MAX, a.value, axis, None, out, keepdims))
+    return computed(a.tracing, operations.reduced(MAX, a.value, _unless_scalar(a, axis), None, out, keepdims))
 
 
 @traces(np.min, np.amin, method="min")
 def _min(a: Array, axis: Any = None, out: None = None, keepdims: bool = False) -> Array:
-    return computed(a.tracing, operations.reduced(MIN, a.value, axis, None, out, keepdims))
+    return computed(a.tracing, operations.reduced(MIN, a.value, _unless_scalar(a, axis), None, out, keepdims))
 
 
 @traces(np.var, method="var")
@@ -93,7 +100,7 @@ def _std(
 @traces(np.prod, method="prod")
 def _prod(a: Array, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False) -> Array:
     _no_out(out)
-    axes, dtype = _axes(a, axis), np.ones(1, a.dtype).prod(dtype=dtype).dtype
+    axes, dtype = _axes(a, _unless_scalar(a, axis)), np.ones(1, a.dtype).prod(dtype=dtype).dtype
     settings = LibrarySettings(_reduced_shape(a, axes, False), dtype, axes)
     product = operations.call(PROD, [operations.astype(a.value, dtype)], settings).result
     return computed(a.tracing, views.reshape(product, _reduced_shape(a, axes, keepdims)))
@@ -119,7 +126,7 @@ def _locating(op: Op) -> None:
     @traces(getattr(np, op.name), method=op.name)
     def locate(a: Array, axis: int | None = None, out: None = None, *, keepdims: bool = False) -> Array:
         _no_out(out)
-        axis = None if axis is None or not a.ndim else normalize_axis_index(axis, a.ndim)
+        axis = None if _unless_scalar(a, axis) is None else normalize_axis_index(axis or 0, a.ndim)
         if 0 in (a.shape[each] for each in _axes(a, axis)):
             raise ValueError(f"attempt to get {op.name} of an empty sequence")
         settings = LibrarySettings(_reduced_shape(a, _axes(a, axis), False), np.dtype(np.intp), axis)
@@ -179,9 +186,16 @@ _REDUCING: dict[np.ufunc, Callable[..., Array]] = {
 }
 
 
+def _one_by_one(function: np.ufunc, rows: Array) -> list[Array]:
+    """Returns the result after each row. Each takes a step of its own."""
+    if len(rows) > _MOST_ROWS:
+        raise ValueError(f"a traced np.{function.__name__} goes along at most {_MOST_ROWS} elements, not {len(rows)}")
+    return list(itertools.accumulate(rows, function))
+
+
 def _folded(function: np.ufunc, rows: Array) -> Array:
     if function not in _PAIRING:
-        return functools.reduce(function, rows)
+        return _one_by_one(function, rows)[-1]
     while len(rows) > 1:
         half = len(rows) // 2
         pairs = function(rows[:half], rows[half : 2 * half])
@@ -191,7 +205,7 @@ def _folded(function: np.ufunc, rows: Array) -> Array:
 
 @traces(method="ufunc.reduce")
 def _reduce(function: np.ufunc, array: Array, axis: Any = 0, dtype: Any = None, keepdims: bool = False) -> Array:
-    axes = _axes(array, axis if array.ndim else None)
+    axes = _axes(array, _unless_scalar(array, axis))
     empty = 0 in (array.shape[each] for each in axes)
     # NumPy refuses here what it would refuse for the whole array, and gives the dtype or the identity.
     sample = function.reduce(np.ones([0 if empty else 1] * len(axes), array.dtype), None, dtype)
@@ -212,7 +226,16 @@ def _accumulate(function: np.ufunc, array: Array, axis: int = 0, dtype: Any = No
     if function is np.add:
         return _cumsum(array, axis, dtype)
     array = array.astype(function.accumulate(np.ones(1, array.dtype), dtype=dtype).dtype)
-    return np.stack(list(itertools.accumulate(np.moveaxis(array, axis, 0), function)), axis) if array.size else array
+    rows = np.moveaxis(array, axis, 0)
+    if not array.size:
+        return array
+    if len(rows) <= _MOST_UNPAIRED or function not in _SCANNING:
+        return np.stack(_one_by_one(function, rows), axis)
+    done = 1  # each row has taken in this many
+    while done < len(rows):
+        rows = np.concatenate([rows[:done], function(rows[:-done], rows[done:])])
+        done *= 2
+    return np.moveaxis(rows, 0, axis).copy()
 
 
 @traces(method="ufunc.outer")

@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import operator
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +21,7 @@ from numkern.fusion.tracing.tracer import (
     on_device,
     traced,
 )
+from numkern.fusion.tracing.trees import MOST_ITEMS
 
 
 def _viewing(kind: Callable[..., Value], function: Callable[..., Any]) -> Callable[..., Tracer]:
@@ -54,6 +57,9 @@ def along(axis: int, index: Any) -> tuple[Any, ...]:
 @traces(np.concatenate)
 def _concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = None) -> Tracer:
     arrays = traced(*arrays)
+    for each in arrays:
+        if dtype is not None and not np.can_cast(each.dtype, dtype, "same_kind"):
+            raise refusal(f"{each.dtype} cannot be joined as {np.dtype(dtype)}; {instead_of('dtype')}")
     values = [(each.ravel() if axis is None else each).astype(dtype or each.dtype, copy=False).value for each in arrays]
     return Tracer(arrays[0].tracing, assembly.concatenate(values, axis or 0))
 
@@ -77,16 +83,26 @@ def _vstack(tup: Sequence[Any], *, dtype: Any = None) -> Tracer:
     return _concatenate([np.atleast_2d(each) for each in traced(*tup)], dtype=dtype)
 
 
-def _splitting(function: Callable[..., Any]) -> Callable[..., list[Tracer]]:
-    def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Tracer]:
-        axis = normalize_axis_index(axis, ary.ndim)
-        pieces = function(np.arange(ary.shape[axis]), indices_or_sections)
-        return [ary[along(axis, slice(each[0], each[-1] + 1) if each.size else slice(0))] for each in pieces]
+@traces(np.array_split)
+def _array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Tracer]:
+    axis = normalize_axis_index(axis, ary.ndim)
+    size = ary.shape[axis]
+    count = len(indices_or_sections) + 1 if np.ndim(indices_or_sections) else int(indices_or_sections)
+    if not 0 < count <= MOST_ITEMS:
+        raise ValueError(f"the number of pieces is {count}, but must be from 1 to {MOST_ITEMS}")
+    if np.ndim(indices_or_sections):
+        ends = [0, *map(operator.index, indices_or_sections), size]
+    else:
+        length, longer = divmod(size, count)
+        ends = [piece * length + min(piece, longer) for piece in range(count + 1)]
+    return [ary[along(axis, slice(start, end))] for start, end in itertools.pairwise(ends)]
 
-    return split
 
-
-FUNCTIONS.update({each: _splitting(each) for each in (np.split, np.array_split)})
+@traces(np.split)
+def _split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Tracer]:
+    if not np.ndim(indices_or_sections) and ary.shape[normalize_axis_index(axis, ary.ndim)] % indices_or_sections:
+        raise ValueError("array split does not result in an equal division")
+    return _array_split(ary, indices_or_sections, axis)
 
 
 @traces(np.flip)
@@ -99,9 +115,11 @@ def _flip(m: Array, axis: Any = None) -> Tracer:
 def _roll(a: Array, shift: Any, axis: Any = None) -> Tracer:
     if axis is None:
         return _roll(a.ravel(), shift, 0).reshape(a.shape)
+    distances: Counter[int] = Counter()
     for distance, each in np.broadcast(shift, axis):
-        each = normalize_axis_index(int(each), a.ndim)
-        cut = -int(distance) % max(a.shape[each], 1)
+        distances[normalize_axis_index(int(each), a.ndim)] += int(distance)
+    for each, distance in distances.items():
+        cut = -distance % max(a.shape[each], 1)
         a = _concatenate([a[along(each, slice(cut, None))], a[along(each, slice(cut))]], each)
     return a.copy()
 
@@ -110,13 +128,15 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Tracer:
 def _repeat(a: Array, repeats: Any, axis: int | None = None) -> Tracer:
     if isinstance(repeats, Tracer):
         raise refusal(f"np.repeat cannot be traced with traced counts; {instead_of('mask')}")
-    a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, normalize_axis_index(axis, a.ndim))
-    sources = np.arange(a.shape[axis]).repeat(repeats)
+    a = a.ravel() if axis is None or not a.ndim else a
+    axis = normalize_axis_index(axis or 0, a.ndim)
     if np.size(repeats) != 1:
-        return a.take(sources, axis)
+        return a.take(np.arange(a.shape[axis]).repeat(repeats), axis)
+    np.empty(0).repeat(repeats)  # for NumPy's check of its type
+    count = int(np.ravel(repeats)[0])
     spread = np.expand_dims(a, axis + 1)
-    copies = np.broadcast_to(spread, resized(spread.shape, axis + 1, int(np.ravel(repeats)[0])))
-    return copies.flatten().reshape(resized(a.shape, axis, len(sources))).copy()  # type: ignore[return-value]
+    copies = np.broadcast_to(spread, resized(spread.shape, axis + 1, count))
+    return copies.flatten().reshape(resized(a.shape, axis, a.shape[axis] * count)).copy()  # type: ignore[return-value]
 
 
 @traces(np.tile)
