@@ -14,7 +14,7 @@ from numkern.fusion.running.cache import Programs, circumstances
 from numkern.fusion.running.frozen import Traces
 from numkern.fusion.running.program import Program
 from numkern.fusion.running.workspace import Workspace
-from numkern.fusion.tracing.context import Trace
+from numkern.fusion.tracing.context import Trace, active
 from numkern.fusion.tracing.recording import Call, detached, enclosing_trace, recorded
 
 
@@ -75,10 +75,13 @@ class Frozen(Fused):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """A call with nothing but arrays has a short way, since a small program takes only microseconds."""
         looks = [(each.shape, each.strides, each.dtype) for each in args if type(each) is np.ndarray]
-        if kwargs or len(looks) < len(args) or enclosing_trace():
+        if kwargs or len(looks) < len(args) or active.get():
             return super().__call__(*args, **kwargs)
-        program, traced = self._traces.for_arrays((circumstances(), *looks), args)
-        return traced.recording.results.filled(program.run(args, self._workspace))
+        key = (circumstances(), *looks)
+        latest = self._traces.cache.get(key)
+        if latest is None or (ready := latest.ready).traced.state.change():
+            ready = self._traces.remembered(key, args)
+        return ready.traced.recording.results.filled(ready.program.run(args, self._workspace))
 
     def _prepared(self, arguments: Any) -> tuple[Program, Call]:
         ready, call = self._traces.prepared(arguments)

@@ -102,7 +102,7 @@ class Pullback:
         """f gets a stand-in for the array as it is now, and may change the array itself under another name."""
         copy = value.node.settings
         if copy is array:
-            return self._trace.watches.of_file(array, value)
+            return self._trace.watches.of_file(array, value) if is_mapped(array) else None
         self._trace.trained.append((array, copy))
         return beside_copy(array, copy, value)
 
@@ -125,13 +125,13 @@ def _is_plain_weight(leaf: Any) -> bool:
 
 def _spare_copies(trace: Trace, f: Any, chosen: Sequence[Any], others: Any = ()) -> None:
     """Lets the weights in dataclasses and their like be read in place, if f is all that runs and cannot change them."""
-    listed = trees.flatten(chosen, containers.is_plain)[0]
-    records = [leaf for leaf in listed if not isinstance(leaf, Tracer) and _holds_weights(leaf)]
-    weights = [leaf for leaf in trees.flatten(records, _holds_weights)[0] if _is_plain_weight(leaf)]
-    if weights:
-        reach = reach_of((f, others), chosen, _holds_weights, _is_plain_weight)
-        arrays = [(leaf, as_array("an argument", leaf)) for leaf in weights]
-        trace.given = {id(leaf) for leaf, array in arrays if not (reach.may_write(array) or is_mapped(array))}
+    if not trace.has_records:
+        return
+    reach = reach_of((f, others), chosen, _holds_weights, _is_plain_weight)
+    for leaf in filter(_is_plain_weight, trees.flatten(chosen, _holds_weights)[0]):
+        array = as_array("an argument", leaf)
+        if not (reach.may_write(array) or is_mapped(array)):
+            trace.given.add(id(leaf))
 
 
 def _is_numeric(leaf: Any) -> bool:

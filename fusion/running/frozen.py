@@ -86,7 +86,7 @@ class Ready(NamedTuple):
         return self.traced.holdings() | self.program.holdings()
 
 
-class _Latest:
+class Latest:
     """What the latest call with these arrays ran."""
 
     def __init__(self, ready: Ready) -> None:
@@ -159,14 +159,11 @@ class Traces:
                 ready = self.cache.put(key, ready)
         return ready, Call(recording, arrays, signature.parts, values)
 
-    def for_arrays(self, key: Hashable, arrays: Sequence[np.ndarray]) -> Ready:
-        """The short way, for a call with nothing but arrays. The key tells such calls apart."""
-        latest = self.cache.get(key)
-        if latest and not (ready := latest.ready).traced.state.change():
-            return ready
+    def remembered(self, key: Hashable, arrays: Sequence[np.ndarray]) -> Ready:
+        """Prepares a call with nothing but arrays, and leaves a `Latest` under the key for the next one."""
         ready, _ = self.prepared((arrays, {}))
         if ready.traced.is_repeatable:
-            self.cache.put(key, _Latest(ready)).ready = ready
+            self.cache.put(key, Latest(ready)).ready = ready
         return ready
 
     def results_like(self, arguments: Any) -> Results | None:

@@ -27,6 +27,14 @@ def mapping_of(array: np.ndarray) -> "np.memmap[Any, Any] | None":
     return owner if isinstance(owner, np.memmap) and not owner.flags.owndata else None
 
 
+def is_locked(array: np.ndarray) -> bool:
+    """Whether it is read-only, and so is the owner of its memory."""
+    if not isinstance(array, np.ndarray) or array.flags.writeable:
+        return False
+    owner = owner_of(array)
+    return not owner.flags.writeable and (owner.flags.owndata or isinstance(owner.base, bytes))
+
+
 def snapshot(array: np.ndarray) -> np.ndarray:
     return np.broadcast_to(compact(array).copy("K"), array.shape) if 0 in array.strides else array.copy("K")
 

@@ -33,6 +33,7 @@ class Trace:
         self._device = device
         self.snapshots = snapshots  # its program is for later calls too, so it has copies of all that it captures
         self.function: Any = None  # the one whose call is recorded
+        self.has_records = False  # whether that gets containers whose arrays are plain, such as dataclasses
         self.scope = self.whole = Scope()
         self.differentiating = 0  # the number of functions under way whose gradients will be asked for
         self.has_user_ops = False
@@ -97,10 +98,12 @@ class Trace:
         if array.ndim == 0 and isinstance(array, np.ndarray):
             return constant(array.copy())
         self.meet(device := device_of(array))
-        if self.snapshots or not (in_place or is_mapped(array)):
-            with device.selected():
-                return self.captures.value_of(array, device)
-        value = constant(array)
-        if not in_place and (watch := self.watches.of_file(array, value)):
-            watch(value)
-        return value
+        if not self.snapshots and (in_place or self.watches.is_constant(array)):
+            return constant(array)
+        if not self.snapshots and is_mapped(array):
+            value = constant(array)
+            if watch := self.watches.of_file(array, value):
+                watch(value)
+            return value
+        with device.selected():
+            return self.captures.value_of(array, device)

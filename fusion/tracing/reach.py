@@ -22,7 +22,7 @@ import numpy as np
 
 from numkern.dispatch.arrays import StandIn, device_of
 from numkern.fusion.tracing import containers, source, trees
-from numkern.fusion.tracing.contents import mapping_of
+from numkern.fusion.tracing.contents import is_locked, mapping_of
 from numkern.fusion.tracing.randomness import is_random
 from numkern.kernels.core.sharing import owner_of
 from numkern.kernels.runtime.cuda.launch import is_cupy
@@ -33,22 +33,42 @@ _LIBRARIES = sys.stdlib_module_names | {"numkern", "numpy", "scipy", "numba", "c
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, range, object, type(None), type(...)})
 # These hold no state and lead to no array.
 _INERT = (
-    *(np.number, np.bool_, np.dtype, np.ufunc, type(np.sum), StandIn, io.IOBase, os.PathLike),
+    *(np.number, np.bool_, np.dtype, np.ufunc, type(np.sum), np.finfo, np.iinfo, type(np.s_)),
+    *(StandIn, io.IOBase, os.PathLike, types.UnionType, types.GenericAlias),
     *(types.GetSetDescriptorType, types.MemberDescriptorType, types.MethodDescriptorType, types.WrapperDescriptorType),
     type(containers.Form.kind),  # a named tuple's field
+)
+# The objects of these libraries keep no way to write into a user's array.
+_HARMLESS = frozenset(
+    {
+        "numkern",
+        "numba",
+        "abc",
+        "typing",
+        "enum",
+        "logging",
+        "re",
+        "datetime",
+        "decimal",
+        "fractions",
+        "numbers",
+        "_thread",
+    }
 )
 _COLLECTIONS = (list, set, collections.deque, bytearray, array.array)
 # These never change what they hold.
 _WRAPPERS: tuple[type, ...] = (
     *(tuple, frozenset, slice, types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items())),
-    *(types.MethodType, types.MethodWrapperType, property, staticmethod, classmethod),
+    *(types.MethodType, types.MethodWrapperType, property),
 )
 _WRAPPED = ("__wrapped__", "func", "pyfunc")  # where a library's object keeps the function that it calls
 _CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__", "__attrs_post_init__"})
+_ANNOTATIONS = frozenset({"__annotate__", "__annotate_func__"})  # functions from Python 3.14 on
 # Code that uses one of these can get at an attribute, or at a global, without naming it.
 _ANY_ATTRIBUTE = frozenset(
     {"getattr", "hasattr", "vars", "__dict__", "__getattribute__", "attrgetter", "methodcaller", "getmembers", "eval"}
 )
+_UNLOCKING = frozenset({"setflags", "writeable", "flags", "at", "ctypes"})  # can write into a read-only array
 _ANY_GLOBAL = frozenset({"globals", "eval", "exec"})
 
 
@@ -93,7 +113,13 @@ class Reach:
         return id(value) in self._found
 
     def may_write(self, target: np.ndarray) -> bool:
-        """Whether it has found, or may have missed, an array through which that one's memory can be changed."""
+        """Whether the code may have a way to change that array's elements."""
+        if is_locked(target) and self.is_complete and self.names.isdisjoint(_UNLOCKING):
+            return any(_may_overlap(target, each) for each in self._unlocked)  # a view from before it was locked
+        return self.may_hold(target)
+
+    def may_hold(self, target: np.ndarray) -> bool:
+        """Whether it has found, or may have missed, an array that shows the same memory."""
         if not self.is_complete:
             return True
         if not _knows_its_owner(target):
@@ -103,6 +129,10 @@ class Reach:
     @functools.cached_property
     def _owners(self) -> set[int]:
         return {id(owner_of(each)) for _, each in self.arrays}
+
+    @functools.cached_property
+    def _unlocked(self) -> list[np.ndarray]:
+        return [each for _, each in self.arrays if not is_locked(each)]
 
     @functools.cached_property
     def _borrowers(self) -> list[np.ndarray]:
@@ -215,7 +245,7 @@ class Reach:
             for namespace in namespaces:  # a class that lacks it now may override it later
                 self._add_entry(namespace, name)
 
-        names = set[str]().union(*namespaces) - _CONSTRUCTORS
+        names = set[str]().union(*namespaces) - _CONSTRUCTORS - _ANNOTATIONS
         special = [namespace.get(name) for name in filter(_is_special, names) for namespace in namespaces]
         self._add(kind.__name__, [each for each in special if callable(each)])
         self._attributes.append(_Attributes(names, follow, is_users=True))
@@ -227,7 +257,7 @@ class Reach:
         is_understood = self._visit_items(name, value) or containers.is_container(value)
         if not (is_understood or _shows_all_it_holds(kind)):
             self.is_complete = False
-        if kind not in (dict, list, tuple):
+        if kind not in (dict, list, tuple, types.MethodType, staticmethod, classmethod):
             self._visit_attributes(name, value, is_users)
 
     def _visit_items(self, name: str, value: Any) -> bool:
@@ -241,6 +271,8 @@ class Reach:
             self._add_collection(name, value)
         elif issubclass(kind, _WRAPPERS):
             self._add(name, [each for each in gc.get_referents(value) if each is not kind])
+        elif issubclass(kind, staticmethod | classmethod):
+            self._add(name, [value.__func__])
         elif issubclass(kind, functools.partial):
             self._add(name, [value.func, *value.args, *value.keywords.values()])
         elif issubclass(kind, weakref.ref):
@@ -294,7 +326,7 @@ def reach_of(
     """Returns what f can get at when it is given copies of the opened containers, and stand-ins for withheld leaves."""
     parts: list[Any] = []
     leaves, _ = trees.flatten(arguments, opens, parts)
-    kinds = {type(part) for part in parts if opens(part)}
+    kinds = set(map(type, parts))
     keys = [key for part in parts if isinstance(part, dict) for key in part]
     return Reach([f, *keys, *(leaf for leaf in leaves if not is_withheld(leaf))], kinds, most)
 
@@ -311,9 +343,8 @@ def _users_classes(kind: type) -> list[type]:
 
 def _shows_all_it_holds(kind: type) -> bool:
     """A library's object, such as a tensor or a queue, may write into an array that no attribute is named for."""
-    harmless = ("numkern", "abc", "typing", "enum", "logging")
     return not containers.converts_to_array(kind) and all(
-        base.__module__.partition(".")[0] in harmless or (not _is_library(base.__module__) and _is_in_python(base))
+        base.__module__.partition(".")[0] in _HARMLESS or (not _is_library(base.__module__) and _is_in_python(base))
         for base in kind.__mro__[:-1]
     )
 

@@ -94,6 +94,8 @@ class Results(NamedTuple):
 
     def filled(self, arrays: Iterable[Any], numbers: Sequence[Any] = ()) -> Any:
         arrays = iter(arrays)
+        if self.tree is None and type(self.places[0]) is Value:  # the usual case, which small programs notice
+            return next(arrays)
         leaves = [
             next(arrays) if type(p) is Value else p.among(numbers) if type(p) is Changing else p for p in self.places
         ]
@@ -151,6 +153,7 @@ def recorded(
 
     def stand_in(leaf: Any) -> Any:
         if not is_array(leaf):
+            trace.has_records |= containers.is_container(leaf)
             return other(leaf)
         arrays.append(array := numeric_array(leaf))
         value = trace.input(array)

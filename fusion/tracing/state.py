@@ -19,7 +19,7 @@ from numkern.fusion.tracing.watches import is_mapped
 from numkern.kernels.core.specs import compact
 
 _VALUES = (int, float, complex, str, bytes, range, np.generic)
-_MOST_COPIED_BYTES = 1 << 30  # of the arrays within reach, to see whether the function writes into them
+_MOST_COPIED_BYTES = 256 << 20  # of the arrays within reach, to see whether the function writes into them
 _ENTRY_BYTES = 300  # the Python objects that one check takes, roughly
 
 
@@ -40,7 +40,7 @@ class State:
         outside = {
             (id(copy), device_of(array).address(array)): (array, copy)
             for array, copy in trained
-            if self.reach.may_write(array)
+            if self.reach.may_hold(array)
         }
         self._weights = self._weights | outside
 
@@ -50,8 +50,7 @@ class State:
             if read() is not old and not _are_alike(read(), old):
                 return name
         for name, items, olds in self._collections:
-            is_same = len(items) == len(olds) and all(map(operator.is_, items, olds))
-            if not (is_same or _are_alike(tuple(items), olds)):
+            if len(items) != len(olds) or not (all(map(operator.is_, items, olds)) or _are_alike(tuple(items), olds)):
                 return name
         if self._weights and not all(are_equal(*pair) for pair in self._weights.values()):
             return "an array of weights"

@@ -127,12 +127,14 @@ class Tracer(StandIn):
     def alias_watch(self) -> Watch | None:
         """Returns the watch for a stand-in that has this one's present values, and cannot follow a write into it."""
         memory, writes = self._memory, self._memory.writes
+        if memory.is_argument:
+            return memory.watch
 
         def watch(_: Value) -> None:
             if memory.writes != writes:
                 raise refusal(f"this argument was changed under another name at {memory.last_write}; change a copy")
 
-        return memory.watch if memory.is_argument else watch
+        return watch
 
     def _catch_up(self) -> None:
         if not self._memory.scope.is_open:

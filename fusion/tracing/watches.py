@@ -13,14 +13,14 @@ import numpy as np
 
 from numkern.fusion.graph.nodes import Source, Value, current_source
 from numkern.fusion.graph.views import View
-from numkern.fusion.tracing.contents import SMALL_BYTES, are_equal, checksum, mapping_of, snapshot
+from numkern.fusion.tracing.contents import SMALL_BYTES, are_equal, checksum, is_locked, mapping_of, snapshot
 from numkern.fusion.tracing.reach import Reach
 from numkern.kernels.core.devices import CPU
 from numkern.kernels.core.specs import Spec
 
 Watch = Callable[[Value], None]  # is called with the array, or the view of it, that is being used
 
-_MOST_COPIED_BYTES = 256 << 10  # of a mapped file
+_MOST_COPIED_BYTES = 256 << 10  # of an array that could be read in place
 _MAPPING = frozenset({"memmap", "open_memmap", "mmap", "mmap_mode", "load"})  # code that may map a file itself
 _TICK_SECONDS = 0.02  # the clock that dates files may stand still for this long
 
@@ -44,6 +44,10 @@ class Watches:
         self._reach = self._reach or self.search()
         may_map_again = is_mapped(array) and not self._reach.names.isdisjoint(_MAPPING)
         return may_map_again or self._reach.may_write(array)
+
+    def is_constant(self, array: np.ndarray) -> bool:
+        """Whether a captured array is worth reading in place, and nothing in the function can change it."""
+        return array.nbytes > _MOST_COPIED_BYTES and is_locked(array) and not self._is_exposed(array)
 
     def of_argument(self, array: np.ndarray, whole: Value) -> Watch | None:
         """Returns what each use must call, if anything. `whole` stands for the array."""

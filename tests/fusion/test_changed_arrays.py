@@ -74,6 +74,27 @@ def test_weights_that_stay_the_same_are_not_copied_again():
     assert peak_bytes(nk.fuse(lambda x: x @ w), random(1000)) < w.nbytes / 10
 
 
+def test_read_only_weights_are_copied_only_if_they_can_still_be_changed():
+    w, x = np.ones((1000, 1000), np.float32), np.ones(1000, np.float32)
+    earlier = w[0]
+    w.setflags(write=False)
+    assert peak_bytes(lambda: nk.fuse(lambda x: x @ w)(x)) < w.nbytes / 10
+
+    def through_the_view(x):
+        earlier[7] = 0
+        y = x @ w
+        earlier[7] = 1
+        return y
+
+    def by_unlocking(x):
+        y = x @ w
+        w.setflags(write=True)
+        w[0, 7] = 0
+        return y
+
+    assert [nk.fuse(f)(x)[7] for f in (through_the_view, by_unlocking)] == [999, 1000]
+
+
 @dataclasses.dataclass
 class Weights:
     w: np.ndarray
