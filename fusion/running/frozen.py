@@ -136,7 +136,7 @@ class Traces:
             return self._unopened._prepared(arguments)
         try:
             return self._prepared(arguments)
-        except TypeError:
+        except Exception:
             if not unopened_arrays(arguments):
                 raise
         unopened = Traces(self._function, must_be_opened)

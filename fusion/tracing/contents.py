@@ -1,5 +1,6 @@
 """Copies of arrays, and comparisons of all their bits, so that NaN is equal to itself and -0.0 is not 0.0."""
 
+import math
 import weakref
 import zlib
 from collections.abc import Hashable, Iterator
@@ -9,7 +10,6 @@ import numpy as np
 
 from numkern.dispatch.arrays import device_of
 from numkern.kernels.core.devices import CPU
-from numkern.kernels.core.sharing import owner_of
 from numkern.kernels.core.specs import compact, read_only
 
 SMALL_BYTES = 16 << 10  # up to here, an array is quickest to compare as a string of bytes
@@ -19,20 +19,6 @@ _HINTS = 128  # the elements that say where to look for a copy
 _MOST_ALIKE = 8  # copies that differ although those elements are equal
 
 _shared: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
-
-
-def mapping_of(array: np.ndarray) -> "np.memmap[Any, Any] | None":
-    """Returns the mapped file that the array shows a part of, if it does."""
-    owner = owner_of(array)
-    return owner if isinstance(owner, np.memmap) and not owner.flags.owndata else None
-
-
-def is_locked(array: np.ndarray) -> bool:
-    """Whether it is read-only, and so is the owner of its memory."""
-    if not isinstance(array, np.ndarray) or array.flags.writeable:
-        return False
-    owner = owner_of(array)
-    return not owner.flags.writeable and (owner.flags.owndata or isinstance(owner.base, bytes))
 
 
 def snapshot(array: np.ndarray) -> np.ndarray:
@@ -67,7 +53,7 @@ def are_equal(a: np.ndarray, b: np.ndarray) -> bool:
         return bool((a.view(f"u{a.itemsize}") == b.view(f"u{b.itemsize}")).all())
     if a.nbytes <= SMALL_BYTES:
         return a.tobytes() == b.tobytes()
-    bits = f"u{min(a.itemsize, 8)}"
+    bits = f"u{math.gcd(a.itemsize, 8)}"
     return all((ours.view(bits) == theirs.view(bits)).all() for ours, theirs in _stretches(a, b))
 
 
@@ -75,7 +61,7 @@ def checksum(array: np.ndarray) -> int:
     """Reads every element of an array that is too large to copy."""
     total = 0
     for stretch in _stretches(compact(array)):
-        total = zlib.crc32(stretch, total)
+        total = zlib.crc32(stretch.view(np.uint8), total)
     return total
 
 

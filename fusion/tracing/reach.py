@@ -20,9 +20,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numkern.dispatch.arrays import StandIn, device_of
+from numkern.dispatch.arrays import StandIn
 from numkern.fusion.tracing import containers, source, trees
-from numkern.fusion.tracing.contents import is_locked, mapping_of
+from numkern.fusion.tracing.memory import is_locked, knows_its_owner, may_overlap
 from numkern.fusion.tracing.randomness import is_random
 from numkern.kernels.core.sharing import owner_of
 from numkern.kernels.runtime.cuda.launch import is_cupy
@@ -39,29 +39,14 @@ _INERT = (
     type(containers.Form.kind),  # a named tuple's field
 )
 # The objects of these libraries keep no way to write into a user's array.
-_HARMLESS = frozenset(
-    {
-        "numkern",
-        "numba",
-        "abc",
-        "typing",
-        "enum",
-        "logging",
-        "re",
-        "datetime",
-        "decimal",
-        "fractions",
-        "numbers",
-        "_thread",
-    }
-)
+_HARMLESS = {"numkern", "numba", "abc", "typing", "enum", "logging", "re", "datetime", "decimal", "_thread"}
 _COLLECTIONS = (list, set, collections.deque, bytearray, array.array)
 # These never change what they hold.
 _WRAPPERS: tuple[type, ...] = (
     *(tuple, frozenset, slice, types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items())),
     *(types.MethodType, types.MethodWrapperType, property),
 )
-_WRAPPED = ("__wrapped__", "func", "pyfunc")  # where a library's object keeps the function that it calls
+_WRAPPED = ("__wrapped__", "func", "pyfunc", "_gradient")  # where a library's object keeps the function that it calls
 _CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__", "__attrs_post_init__"})
 _ANNOTATIONS = frozenset({"__annotate__", "__annotate_func__"})  # functions from Python 3.14 on
 # Code that uses one of these can get at an attribute, or at a global, without naming it.
@@ -98,6 +83,7 @@ class Reach:
         self.names: set[str] = set()
         self.is_complete = True  # False if something that it met may hide more arrays
         self._found: dict[int, Any] = {}  # it holds them, so that their ids stay theirs
+        self._logs: list[Any] = []  # lists that are only appended to, so that what they hold is out of reach
         self._classes: set[type] = set()
         self._attributes: list[_Attributes] = []
         self._pending = collections.deque(("an argument", root) for root in roots)
@@ -110,21 +96,21 @@ class Reach:
         self._attributes.clear()  # they refer to this object, and a cycle would keep all that it found alive
 
     def __contains__(self, value: Any) -> bool:
-        return id(value) in self._found
+        return id(value) in self._found or any(value is log for log in self._logs)
 
     def may_write(self, target: np.ndarray) -> bool:
         """Whether the code may have a way to change that array's elements."""
         if is_locked(target) and self.is_complete and self.names.isdisjoint(_UNLOCKING):
-            return any(_may_overlap(target, each) for each in self._unlocked)  # a view from before it was locked
+            return any(may_overlap(target, each) for each in self._unlocked)  # a view from before it was locked
         return self.may_hold(target)
 
     def may_hold(self, target: np.ndarray) -> bool:
         """Whether it has found, or may have missed, an array that shows the same memory."""
         if not self.is_complete:
             return True
-        if not _knows_its_owner(target):
-            return any(_may_overlap(target, each) for _, each in self.arrays)
-        return id(owner_of(target)) in self._owners or any(_may_overlap(target, each) for each in self._borrowers)
+        if not knows_its_owner(target):
+            return any(may_overlap(target, each) for _, each in self.arrays)
+        return id(owner_of(target)) in self._owners or any(may_overlap(target, each) for each in self._borrowers)
 
     @functools.cached_property
     def _owners(self) -> set[int]:
@@ -136,7 +122,7 @@ class Reach:
 
     @functools.cached_property
     def _borrowers(self) -> list[np.ndarray]:
-        return [each for _, each in self.arrays if not _knows_its_owner(each)]
+        return [each for _, each in self.arrays if not knows_its_owner(each)]
 
     def _drain(self) -> None:
         while self._pending:
@@ -213,16 +199,18 @@ class Reach:
         self._add(function.__name__, [function.__defaults__, function.__kwdefaults__])
         self._await_names(vars(function))
         for name, cell in cells:
-            if not _is_log(code, name, _contents(cell)):
-                self._add_variable(name, functools.partial(_contents, cell))
+            self._visit_variable(code, name, functools.partial(_contents, cell))
         for name in sorted(namespace.keys() & names if names.isdisjoint(_ANY_GLOBAL) else namespace):
-            value = namespace.get(name)
-            is_code = isinstance(value, types.FunctionType | types.ModuleType | type)
-            if is_code or not (
-                _is_special(name) or source.is_only_an_attribute(code, name) or _is_log(code, name, value)
-            ):
-                self._add_entry(namespace, name)
+            is_code = issubclass(type(namespace.get(name)), types.FunctionType | types.ModuleType | type)
+            if is_code or not (_is_special(name) or source.is_only_an_attribute(code, name)):
+                self._visit_variable(code, name, functools.partial(namespace.get, name, _MISSING))
         self._visit_imports(code, namespace.get("__package__"))
+
+    def _visit_variable(self, code: types.CodeType, name: str, read: Callable[[], Any]) -> None:
+        if type(read()) is list and source.only_appends_to(code, name):
+            self._logs.append(read())
+        else:
+            self._add_variable(name, read)
 
     def _visit_imports(self, code: types.CodeType, package: str | None) -> None:
         """A function may import a module in its own body."""
@@ -357,11 +345,6 @@ def _is_special(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
 
 
-def _is_log(code: types.CodeType, name: str, value: Any) -> bool:
-    """A list that the function only appends to has no bearing on its results."""
-    return type(value) is list and source.only_appends_to(code, name)
-
-
 def _slots_of(kind: type) -> list[str]:
     if "__slots__" not in vars(kind):
         return []
@@ -387,22 +370,3 @@ def _setting(variable: contextvars.ContextVar[Any]) -> Any:
         return variable.get()
     except LookupError:
         return _MISSING
-
-
-def _may_overlap(target: np.ndarray, other: np.ndarray) -> bool:
-    """Two mappings of one file have different addresses."""
-    if mapping_of(target) is not None and (mapping := mapping_of(other)) is not None:
-        return mapping.mode != "r"
-    (start, end), (other_start, other_end) = _bounds(target), _bounds(other)
-    return start < other_end and other_start < end
-
-
-def _bounds(array: np.ndarray) -> tuple[int, int]:
-    first = device_of(array).address(array)
-    reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
-    return first + sum(min(each, 0) for each in reaches), first + sum(max(each, 0) for each in reaches) + array.itemsize
-
-
-def _knows_its_owner(array: np.ndarray) -> bool:
-    """One that comes from `as_strided`, a file, another library or a GPU may show memory that others show too."""
-    return isinstance(array, np.ndarray) and owner_of(array).flags.owndata

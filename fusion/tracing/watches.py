@@ -13,7 +13,8 @@ import numpy as np
 
 from numkern.fusion.graph.nodes import Source, Value, current_source
 from numkern.fusion.graph.views import View
-from numkern.fusion.tracing.contents import SMALL_BYTES, are_equal, checksum, is_locked, mapping_of, snapshot
+from numkern.fusion.tracing.contents import SMALL_BYTES, are_equal, checksum, snapshot
+from numkern.fusion.tracing.memory import is_locked, mapping_of
 from numkern.fusion.tracing.reach import Reach
 from numkern.kernels.core.devices import CPU
 from numkern.kernels.core.specs import Spec

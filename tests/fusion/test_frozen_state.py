@@ -237,3 +237,16 @@ def test_captured_weights_that_get_gradients_are_no_snapshot():
     for _ in range(3):
         assert_allclose(gradient := f(X), 2 * p.w * X * X)
         p.w -= 0.01 * gradient
+
+
+def test_large_arrays_of_other_things_than_numbers_are_within_reach():
+    labels, days = np.full(9000, "cat"), np.zeros(9000, "M8[D]")
+    assert_allclose(nk.fuse(lambda x: x * len(labels[0]) + len(days), freeze=True)(X), 3 * X + 9000)
+
+
+def test_a_number_in_a_gradient_of_the_users():
+    factor = 1
+    op = nk.define_op("reversed", lambda x: x, gradient=lambda dy, x: -factor * dy)
+    f = nk.fuse(nk.value_and_grad(lambda x: op(x).sum()), freeze=True)
+    for factor in (1, 2):
+        assert_allclose(f(X)[1], -factor)

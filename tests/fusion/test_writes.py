@@ -465,3 +465,6 @@ def test_a_container_with_a_second_way_to_it_is_not_edited():
     assert not layer.state["mean"].any()
     with pytest.raises(TypeError, match="can also reach from outside"):
         nk.fuse(lambda x, state: (layer.state.update(mean=2), x - state["mean"]))(X, layer.state)
+    log = []
+    with pytest.raises(TypeError, match="can also reach from outside"):
+        nk.fuse(lambda x, given: log.append(1) or x * len(given))(X, log)
