@@ -6,6 +6,7 @@ NumPy and of their like is not looked into, since it works on what it is given.
 
 import array
 import collections
+import contextlib
 import contextvars
 import functools
 import gc
@@ -171,6 +172,10 @@ class Reach:
         elif issubclass(kind, type):
             self._visit_class(value)
             self._add(name, [vars(base).get(each) for base in _users_classes(value) for each in _CONSTRUCTORS])
+        elif kind in weakref.ProxyTypes:
+            with contextlib.suppress(ReferenceError):
+                method = value.__reduce_ex__  # it is bound to the object itself
+                self._add(name, [getattr(method, "__self__", None)])
         elif issubclass(kind, np.ndarray) or is_cupy(value):
             self._visit_array(name, value)
         elif kind is types.BuiltinFunctionType:
@@ -355,7 +360,10 @@ def _namespace_of(value: Any) -> dict[str, Any] | None:
     """Returns its `__dict__` without running any of its code. A thread's local object has one for each thread."""
     if issubclass(type(value), threading.local):
         return vars(value)
-    return object.__getattribute__(value, "__dict__") if type(value).__dictoffset__ else None
+    try:
+        return object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return None
 
 
 def _contents(cell: types.CellType) -> Any:

@@ -3,11 +3,14 @@
 import contextvars
 import copy
 import dataclasses
+import functools
 import itertools
 import random
 import sys
 import threading
 import types
+import typing
+import weakref
 
 import numpy as np
 import pytest
@@ -77,6 +80,7 @@ CHANGES = {
 WAYS = {
     "self": lambda net: types.MethodType(nk.fuse(Net.__call__, freeze=True), net),
     "closure": lambda net: nk.fuse(lambda x: net(x), freeze=True),
+    "proxy": lambda net: nk.fuse(functools.partial(Net.__call__, weakref.proxy(net)), freeze=True),
     "nested": lambda net: nk.fuse(nk.fuse(net.__call__), freeze=True),
 }
 
@@ -242,6 +246,11 @@ def test_captured_weights_that_get_gradients_are_no_snapshot():
 def test_large_arrays_of_other_things_than_numbers_are_within_reach():
     labels, days = np.full(9000, "cat"), np.zeros(9000, "M8[D]")
     assert_allclose(nk.fuse(lambda x: x * len(labels[0]) + len(days), freeze=True)(X), 3 * X + 9000)
+
+
+def test_objects_that_cannot_be_looked_into_are_within_reach():
+    others = [typing.TypeVar("T"), weakref.proxy(Layer()), threading.Lock()]
+    assert_allclose(nk.fuse(lambda x: x * len(others), freeze=True)(X), 3 * X)
 
 
 def test_a_number_in_a_gradient_of_the_users():
