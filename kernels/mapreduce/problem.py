@@ -40,7 +40,7 @@ class Formula(NamedTuple):
         return not self == other
 
     def __hash__(self) -> int:
-        return hash((self.instructions, self.results))
+        return hash(self._identity())
 
 
 class MapReduce(NamedTuple):
