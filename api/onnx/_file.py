@@ -90,6 +90,21 @@ def _set_values(tensor: Any, array: np.ndarray) -> None:
     tensor.CopyFrom(new)
 
 
+def _untie(graph: Any) -> None:
+    """PyTorch's older exporter stores equal parameters once, and gives the others their names through an Identity.
+
+    Each becomes a tensor again, so that it can be trained. Parameters that are really shared have only one name.
+    """
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    at_the_ends = {each.name for each in (*graph.input, *graph.output)}
+    for place, node in reversed(list(enumerate(graph.node))):
+        is_alias = node.op_type == "Identity" and not node.domain and len(node.input) == len(node.output) == 1
+        if is_alias and node.input[0] in tensors and at_the_ends.isdisjoint((*node.input, *node.output)):
+            graph.initializer.append(tensors[node.input[0]])
+            graph.initializer[-1].name = node.output[0]
+            del graph.node[place]
+
+
 class Skeleton(NamedTuple):
     model: Any
     arrays: list[np.ndarray]
@@ -106,6 +121,8 @@ class Skeleton(NamedTuple):
                 empty.external_data.add(key="location", value=f"{_APART}{len(arrays)}")
                 tensor.CopyFrom(empty)
                 arrays.append(array)
+        if model.producer_name == "pytorch":
+            _untie(model.graph)
         return cls(onnx.ModelProto.FromString(model.SerializeToString()), arrays)  # only a new message frees the data
 
     def array_of(self, tensor: Any) -> np.ndarray:

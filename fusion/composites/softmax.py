@@ -14,6 +14,7 @@ from numkern.dispatch.ops.softmax import (
 )
 from numkern.fusion.composites.composite import Array, AsGiven, body_of, picked
 from numkern.fusion.gradients.rules import Forward, apply, gradient_of, wide
+from numkern.fusion.rewrites.matching import operands
 from numkern.fusion.tracing.tracer import Tracer
 
 
@@ -67,9 +68,18 @@ def _balanced(gradient: Any, probabilities: Tracer, axis: int) -> Any:
     return np.where(probabilities <= 0.75, gradient, -others)  # a comparison of its own joins the chain
 
 
+def _clears_nan(f: Forward) -> bool:
+    """Whether all that reads y is `where(isnan(y), ..., y)`, as in PyTorch's attention. Such a row has no gradient."""
+    condition, zero, _ = operands(f.dy.value, "where") or [f.dy.value] * 3
+    return operands(condition, "isnan") == [f.y.value] and zero.number == 0
+
+
 @gradient_of(SOFTMAX)
 def _softmax_gradient(f: Forward) -> list[Any]:
-    dy, y, axis = wide(f.dy), _probabilities(f) if f.y.dtype == np.float16 else f.y, f.settings.axis
+    dy, axis = wide(f.dy), f.settings.axis
+    y: Array = _probabilities(f) if f.y.dtype == np.float16 else f.y
+    if _clears_nan(f):
+        y = np.where(np.isnan(y), 0, y)
     return [_balanced(y * (dy - _total(dy * y, axis)), y, axis)]
 
 

@@ -1,17 +1,19 @@
 """Finds all that a function can get at: its variables, what those hold, and so on through the code that it may call.
 
-Of an object's attributes, only those that some of this code names are followed. The code of Python's own library, of
-NumPy and of their like is not looked into, since it works on what it is given.
+Of an object's attributes, only those that some of this code names are followed. A library's code is not looked into,
+so all the attributes of its objects are followed.
 """
 
 import array
 import collections
 import contextlib
 import contextvars
+import ctypes
 import functools
 import gc
 import io
 import os
+import queue
 import sys
 import threading
 import types
@@ -23,14 +25,14 @@ import numpy as np
 
 from numkern.dispatch.arrays import StandIn
 from numkern.fusion.tracing import containers, source, trees
+from numkern.fusion.tracing.libraries import is_library, is_standard
 from numkern.fusion.tracing.memory import is_locked, knows_its_owner, may_overlap
 from numkern.fusion.tracing.randomness import is_random
 from numkern.kernels.core.sharing import owner_of
 from numkern.kernels.runtime.cuda.launch import is_cupy
 
 _MISSING = object()
-_MOST_SEARCHED = 10_000  # objects; a longer search on every call would cost more than it could spare
-_LIBRARIES = sys.stdlib_module_names | {"numkern", "numpy", "scipy", "numba", "cupy", "cupyx", "torch", "_pytest"}
+_MOST_SEARCHED = 3000  # objects; a longer search on every call would cost more than it could spare
 _ATOMS = frozenset({bool, int, float, complex, str, bytes, range, object, type(None), type(...)})
 # These hold no state and lead to no array.
 _INERT = (
@@ -47,6 +49,7 @@ _WRAPPERS: tuple[type, ...] = (
     *(tuple, frozenset, slice, types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items())),
     *(types.MethodType, types.MethodWrapperType, property),
 )
+_CACHED = type(functools.cache(id))
 _WRAPPED = ("__wrapped__", "func", "pyfunc", "_gradient")  # where a library's object keeps the function that it calls
 _CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__", "__attrs_post_init__"})
 _ANNOTATIONS = frozenset({"__annotate__", "__annotate_func__"})  # functions from Python 3.14 on
@@ -163,8 +166,8 @@ class Reach:
         if kind is types.FunctionType:
             self._visit_function(value)
         elif issubclass(kind, types.ModuleType):
-            if not _is_library(value.__name__):
-                self._await_names(vars(value))
+            if not is_standard(value.__name__):
+                self._await_names(vars(value), is_users=not is_library(value.__name__))
             elif value.__name__ == "cupy.random":  # its state cannot be read
                 self.generators.append((name, value))
             elif value.__name__ == "cupy":
@@ -192,7 +195,7 @@ class Reach:
     def _visit_function(self, function: types.FunctionType) -> None:
         code, namespace = function.__code__, function.__globals__
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-        if _is_library(namespace.get("__name__")):
+        if is_library(namespace.get("__name__")):
             self._add(function.__name__, [_contents(cell) for _, cell in cells])
             return
         names = source.names_in(code)
@@ -222,14 +225,14 @@ class Reach:
         names = source.names_in(code)
         for name in names:
             for path in (name, f"{package}.{name}"):
-                if path in sys.modules and not _is_library(path) and not source.is_only_an_attribute(code, name):
+                if path in sys.modules and not is_library(path) and not source.is_only_an_attribute(code, name):
                     self._add(name, [sys.modules[path], sys.modules.get(path.partition(".")[0])])
         if not names.isdisjoint(("environ", "getenv")):
             self._add("os.environ", [os.environ])
 
     def _visit_class(self, kind: type) -> None:
         """Python calls special methods without their names. Constructors are left to whoever can name the class."""
-        if kind in self._classes or _is_library(kind.__module__):
+        if kind in self._classes or is_library(kind.__module__):
             return
         self._classes.add(kind)
         namespaces = [vars(base) for base in _users_classes(kind)]
@@ -245,7 +248,7 @@ class Reach:
 
     def _visit_object(self, name: str, value: Any) -> None:
         kind = type(value)
-        is_users = not _is_library(kind.__module__)
+        is_users = not is_library(kind.__module__)
         self._visit_class(kind)
         is_understood = self._visit_items(name, value) or containers.is_container(value)
         if not (is_understood or _shows_all_it_holds(kind)):
@@ -272,7 +275,11 @@ class Reach:
             self._add(name, [value()])
         elif kind is contextvars.ContextVar:
             self._add_variable(value.name, functools.partial(_setting, value))
-        elif is_random(value):
+        elif kind is _CACHED and not is_library(value.__module__):  # it hands out the same objects again
+            self._add(name, [each for each in gc.get_referents(value) if each is not kind])
+        elif issubclass(kind, ctypes._SimpleCData):
+            self._add_variable(name, functools.partial(getattr, value, "value"))
+        elif is_random(value) or kind is queue.SimpleQueue:
             self.generators.append((name, value))
         else:
             if issubclass(kind, Iterator) and not isinstance(kind.__next__, types.FunctionType):
@@ -296,17 +303,17 @@ class Reach:
         if namespace is not None and (is_users or is_record or issubclass(kind, threading.local)):
             self.variables.append(Variable(name, functools.partial(_namespace_of, value)))
             self.collections.append((f"the set of attributes of {name}", namespace.keys()))
-        if is_record or (is_users and hasattr(kind, "__getattr__")):  # a library may read any of these
+        if is_record or _has_library_code(kind) or (is_users and hasattr(kind, "__getattr__")):  # it may read any
             for attribute in sorted(names):
                 follow(attribute)
         else:
             self._add(name, [namespace.get(each) for each in _WRAPPED] if namespace and not is_users else [])
             self._attributes.append(_Attributes(names, follow, is_users))
 
-    def _await_names(self, namespace: dict[str, Any]) -> None:
+    def _await_names(self, namespace: dict[str, Any], is_users: bool = True) -> None:
         if namespace:
             follow = functools.partial(self._add_entry, namespace)
-            self._attributes.append(_Attributes(set(namespace), follow, is_users=True))
+            self._attributes.append(_Attributes(set(namespace), follow, is_users))
 
 
 def reach_of(
@@ -324,20 +331,19 @@ def reach_of(
     return Reach([f, *keys, *(leaf for leaf in leaves if not is_withheld(leaf))], kinds, most)
 
 
-@functools.lru_cache(1024)
-def _is_library(module: str | None) -> bool:
-    """The benchmarks use numkern as any program does."""
-    return module is not None and module.partition(".")[0] in _LIBRARIES and not module.startswith("numkern.benchmarks")
-
-
 def _users_classes(kind: type) -> list[type]:
-    return [base for base in kind.__mro__ if not _is_library(base.__module__)]
+    return [base for base in kind.__mro__ if not is_library(base.__module__)]
+
+
+def _has_library_code(kind: type) -> bool:
+    modules = (base.__module__ for base in kind.__mro__[:-1])
+    return any(is_library(module) and module.partition(".")[0] not in _HARMLESS for module in modules)
 
 
 def _shows_all_it_holds(kind: type) -> bool:
     """A library's object, such as a tensor or a queue, may write into an array that no attribute is named for."""
     return not containers.converts_to_array(kind) and all(
-        base.__module__.partition(".")[0] in _HARMLESS or (not _is_library(base.__module__) and _is_in_python(base))
+        base.__module__.partition(".")[0] in _HARMLESS or (not is_library(base.__module__) and _is_in_python(base))
         for base in kind.__mro__[:-1]
     )
 

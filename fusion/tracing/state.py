@@ -76,7 +76,10 @@ class SideEffects:
         self._checks = [(name, stays_put(generator)) for name, generator in state.reach.generators]
         room = _MOST_COPIED_BYTES
         for name, array in state.reach.arrays:
-            if array.nbytes and not is_mapped(array):
+            if is_mapped(array):
+                if array.flags.writeable:
+                    self._checks.append((name, _keeps_its_values(array, may_copy=False)))
+            elif array.nbytes:
                 room -= compact(array).nbytes
                 self._checks.append((name, _keeps_its_values(array, may_copy=room >= 0)))
 

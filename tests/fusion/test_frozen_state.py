@@ -5,6 +5,9 @@ import copy
 import dataclasses
 import functools
 import itertools
+import math
+import multiprocessing
+import queue
 import random
 import sys
 import threading
@@ -12,11 +15,13 @@ import types
 import typing
 import weakref
 
+import hypothesis.strategies
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import numkern as nk
+from numkern.fusion.tracing.reach import Reach
 
 X = np.arange(1.0, 4.0)
 RATE = y = 1.0
@@ -259,3 +264,42 @@ def test_a_number_in_a_gradient_of_the_users():
     f = nk.fuse(nk.value_and_grad(lambda x: op(x).sum()), freeze=True)
     for factor in (1, 2):
         assert_allclose(f(X)[1], -factor)
+
+
+def test_the_state_of_a_librarys_objects_is_checked():
+    event, shared, waiting = threading.Event(), multiprocessing.Value("d", 1.0), queue.SimpleQueue()
+
+    @functools.cache
+    def options():
+        return {"rate": 1}
+
+    def f(x):
+        return x * options()["rate"] * shared.value + event.is_set()
+
+    frozen = nk.fuse(f, freeze=True)
+    for change in (int, int, event.set, lambda: options().update(rate=2), lambda: setattr(shared, "value", 3)):
+        change()
+        assert_allclose(frozen(X), f(X))
+    taking = nk.fuse(lambda x: x * waiting.get(), freeze=True)
+    for number in range(3):
+        waiting.put(number)
+        assert_allclose(taking(X), X * number)
+
+
+def test_a_write_into_a_mapped_file_is_repeated(tmp_path):
+    counts = np.memmap(tmp_path / "counts", float, "w+", shape=100_000)
+
+    def f(x):
+        y = x + counts[:1]
+        counts[:1] += 1
+        return y
+
+    frozen = nk.fuse(f, freeze=True)
+    assert [frozen(X)[0] for _ in range(3)] == [1, 2, 3]
+
+
+def test_the_code_of_an_installed_package_is_not_searched():
+    """All of it would be checked on every call."""
+    strategy = hypothesis.strategies.just(2)
+    reach = Reach([lambda x: x * getattr(strategy, "value", pytest.approx)], most=math.inf)
+    assert len(reach.variables) < 100

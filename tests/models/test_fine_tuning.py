@@ -203,3 +203,39 @@ def test_a_gradient_through_arithmetic_on_quantised_values_is_refused():
         nk.value_and_grad(lambda x: model(x).sum())(X)
     later = nk.fuse(nk.value_and_grad(lambda weights, x: model.apply(weights, x).sum()))(model.weights, X)[1]
     assert_close(later["scales"], (model(X) / model.weights["scales"]).sum(0))
+
+
+def gradients_beside_pytorch(module, *inputs):
+    """Returns the model and its gradients, which must be those of the module's parameters."""
+    torch = pytest.importorskip("torch")
+    tensors = tuple(map(torch.tensor, inputs))
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(module.eval(), tensors, file := io.BytesIO(), dynamo=False, do_constant_folding=False)
+    model = nk.onnx.load(file.getvalue())
+    (module(*tensors) ** 3).sum().backward()
+    gradients = nk.value_and_grad(lambda w: (model.apply(w, *inputs) ** 3).sum())(model.weights)[1]
+    assert gradients.keys() == dict(module.named_parameters()).keys()
+    for name, parameter in module.named_parameters():
+        assert_close(gradients[name], parameter.grad.numpy(), 1e-4)
+    return model, gradients
+
+
+def test_parameters_that_start_equal_are_trained_apart(tmp_path):
+    nn = pytest.importorskip("torch").nn
+    module = nn.Sequential(nn.LayerNorm(8), nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Linear(8, 8), nn.LayerNorm(8))
+    module[3].weight = module[1].weight  # these two are really shared
+    model, gradients = gradients_beside_pytorch(module, x := random((5, 8)))
+    weights = {name: w - 0.01 * gradients[name] for name, w in model.weights.items()}
+    model.save(tmp_path / "tuned.onnx", weights)
+    assert_close(in_onnx_runtime(tmp_path / "tuned.onnx", {model.inputs[0].name: x})[0], model.apply(weights, x))
+
+
+def test_attention_with_rows_that_are_masked_whole_has_a_gradient():
+    torch = pytest.importorskip("torch")
+
+    class Attention(torch.nn.Linear):
+        def forward(self, x, mask):
+            return torch.nn.functional.scaled_dot_product_attention(*super().forward(x)[:, None].chunk(3, -1), mask)
+
+    is_real = np.arange(7) >= np.array([0, 2])[:, None, None, None]
+    gradients_beside_pytorch(Attention(16, 48), random((2, 7, 16)), is_real & np.tri(7, dtype=bool))
