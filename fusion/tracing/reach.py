@@ -94,10 +94,14 @@ class Reach:
         self._room = most
         for kind in classes:
             self._visit_class(kind)
-        while self._pending:
+        while self._pending and not self.has_given_up:
             self._drain()
             self._follow_named_attributes()
         self._attributes.clear()  # they refer to this object, and a cycle would keep all that it found alive
+
+    @property
+    def has_given_up(self) -> bool:
+        return self._room < 0
 
     def __contains__(self, value: Any) -> bool:
         return id(value) in self._found or any(value is log for log in self._logs)
@@ -129,7 +133,7 @@ class Reach:
         return [each for _, each in self.arrays if not knows_its_owner(each)]
 
     def _drain(self) -> None:
-        while self._pending:
+        while self._pending and not self.has_given_up:
             name, value = self._pending.popleft()
             if type(value) not in _ATOMS and id(value) not in self._found:
                 self._found[id(value)] = value

@@ -1,5 +1,6 @@
 """The way into a trace for a call's arguments, and the way out for its results."""
 
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
@@ -162,7 +163,7 @@ def recorded(
         return traced
 
     trace.function = f
-    trace.watches.search = lambda: reach_of(f, arguments, opens, is_array)
+    trace.watches.search = functools.partial(reach_of, f, arguments, opens, is_array)
     with on_behalf_of():
         loan = Loan(arguments, opens, stand_in)
     devices = set(map(device_of, arrays))

@@ -23,6 +23,8 @@ Watch = Callable[[Value], None]  # is called with the array, or the view of it, 
 
 _MOST_COPIED_BYTES = 256 << 10  # of an array that could be read in place
 _MAPPING = frozenset({"memmap", "open_memmap", "mmap", "mmap_mode", "load"})  # code that may map a file itself
+# A search only spares copies, so it gives up once it has taken about as long as they would.
+_FEWEST_SEARCHED, _BYTES_PER_OBJECT = 128, 8 << 10
 _TICK_SECONDS = 0.02  # the clock that dates files may stand still for this long
 
 
@@ -33,8 +35,9 @@ def is_mapped(array: np.ndarray) -> bool:
 
 class Watches:
     def __init__(self) -> None:
-        self.search: Callable[[], Reach] | None = None  # for what the function can get at, if that can be known
+        self.search: Callable[[int], Reach] | None = None  # through so many objects that the function can get at
         self._reach: Reach | None = None
+        self._bytes = self._searched = 0  # of the arrays that were asked about, and the objects that they paid for
         self._checks: list[tuple[Callable[[], bool], np.ndarray, Source]] = []
         self._checksums: dict[Hashable, int] = {}  # by address, which stays the array's while a check holds it
 
@@ -42,7 +45,10 @@ class Watches:
         """Whether the function may have a way to change it."""
         if self.search is None:
             return True
-        self._reach = self._reach or self.search()
+        self._bytes += array.nbytes
+        affordable = _FEWEST_SEARCHED + self._bytes // _BYTES_PER_OBJECT
+        if self._reach is None or (self._reach.has_given_up and affordable > 4 * self._searched):
+            self._reach, self._searched = self.search(affordable), affordable
         may_map_again = is_mapped(array) and not self._reach.names.isdisjoint(_MAPPING)
         return may_map_again or self._reach.may_write(array)
 
