@@ -40,8 +40,9 @@ def caller(ours: int = 1) -> tuple[FrameType, int]:
     `ours` counts frames that are known to be numkern's, from that function's on. Looking at a frame is slow.
     """
     frame, level = sys._getframe(ours), ours
-    while frame.f_back and _is_library(frame.f_globals.get("__name__", "")):
-        frame, level = frame.f_back, level + 1
+    while _is_library(frame.f_globals.get("__name__", "")) and (outer := frame.f_back):
+        frame = outer
+        level += 1
     return frame, level
 
 

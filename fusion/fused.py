@@ -74,10 +74,12 @@ class Frozen(Fused):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """A call with nothing but arrays has a short way, since a small program takes only microseconds."""
-        looks = [(each.shape, each.strides, each.dtype) for each in args if type(each) is np.ndarray]
-        if kwargs or len(looks) < len(args) or active.get():
+        key: tuple[Any, ...] = (circumstances(),)
+        for each in args:
+            if type(each) is np.ndarray:
+                key += (each.shape, each.strides, each.dtype)
+        if kwargs or len(key) <= 3 * len(args) or active.get():
             return super().__call__(*args, **kwargs)
-        key = (circumstances(), *looks)
         latest = self._traces.cache.get(key)
         if latest is None or (ready := latest.ready).traced.state.change():
             ready = self._traces.remembered(key, args)

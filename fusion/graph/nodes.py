@@ -112,12 +112,12 @@ class Node:
 
     @property
     def result(self) -> "Value":
-        return Value(self, 0)
+        return tuple.__new__(Value, (self, 0))  # twice as quick as its constructor, which small traces notice
 
     @property
     def results(self) -> list["Value"]:
         if len(self.types) == 1:
-            return [Value(self, 0)]
+            return [self.result]
         return [Value(self, position) for position, type in enumerate(self.types) if type]
 
     def input(self, position: int) -> "Value":
@@ -181,10 +181,15 @@ def structure_of(inputs: Sequence[Value], outputs: Sequence[Value]) -> tuple[Has
     names: dict[Any, int] = {value: i for i, value in enumerate(inputs)}
     described: list[Any] = []
     constants = []
+    name_of = names.get
     for node in ancestors(outputs, known=inputs):
         if node.op is CONSTANT:
             constants.append(node.result)
-        described.append(node.op is CONSTANT or (node.op, node.settings, *map(names.get, node.inputs)))
+            described.append(True)
+        elif len(node.inputs) == 1:  # as for most nodes of a small trace
+            described.append((node.op, node.settings, name_of(node.inputs[0])))
+        else:
+            described.append((node.op, node.settings, *map(name_of, node.inputs)))
         for position in range(len(node.types)):
             names.setdefault((node, position), len(names))  # equal to that value, and quicker to make
     return (tuple(described), tuple([names[value] for value in outputs])), constants

@@ -1,6 +1,7 @@
 """A rewritten graph as a list of steps, ready to run."""
 
 import dataclasses
+import itertools
 import time
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -94,6 +95,7 @@ class Program:
         slots = {value: slot for slot, value in enumerate(values)}
         self._attempts, self._nbytes, self._device = attempts, memory.nbytes, placed.graph.device
         self._results = [buffer.spec for buffer in placed.results]
+        self._new_results = [(shape, dtype, None, 0, strides) for shape, strides, dtype in self._results]  # on the CPU
         self._inputs = [placed.specs[value] for value in placed.graph.inputs]
         constants = (value.constant for value in values[len(self._inputs) :])
         self._rest = [*(None if each is None else read_only(each) for each in constants), None]
@@ -129,7 +131,8 @@ class Program:
             self._record(tape, arrays, into, tape.temporary(Spec.dense((self._nbytes,), _BYTE)))
             return list(into)
         if self._has_run and device is CPU:
-            results, spare = list(into or map(device.empty, self._results)), workspace.borrow(self._nbytes, device)
+            results = list(into or itertools.starmap(np.ndarray, self._new_results))
+            spare = workspace.borrow(self._nbytes, device)
             (self._tape or self._recorded()).replay(spare, *results, *arrays)
         else:
             with device.selected():

@@ -31,4 +31,4 @@ class Workspace:
 
     def give_back(self, memory: np.ndarray) -> None:
         if isinstance(memory, np.ndarray) and memory.size <= self._kept_bytes:
-            self._spare[:] = [memory]
+            self._spare = [memory]

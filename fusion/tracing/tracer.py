@@ -473,9 +473,9 @@ def operand_of(trace: Trace, given: Any) -> Operand:
 
 def value_of(trace: Trace, given: Any) -> Value:
     operand = operand_of(trace, given)
-    if isinstance(operand, Weak):
-        return operand.value
-    return operand if isinstance(operand, Value) else trace.capture(operand)
+    if type(operand) is Value:
+        return operand
+    return operand.value if isinstance(operand, Weak) else trace.capture(operand)
 
 
 def on_device(trace: Trace, array: np.ndarray) -> Tracer:

@@ -30,8 +30,9 @@ class _Walk:
 
     def visit(self, items: list[Any], depth: int) -> tuple[Tree | None, ...]:
         trees: list[Tree | None] = []
+        opens = self._opens
         for item in items:
-            if self._opens(item):
+            if opens(item):
                 if depth > MOST_DEPTH:
                     raise ValueError(f"containers nest more than {MOST_DEPTH} deep here, or one holds itself")
                 form, inner = opened(item)
@@ -75,6 +76,8 @@ def in_extras(tree: Tree | None, inherited: bool = False) -> list[bool]:
     """For each leaf, whether it is in an attribute that a subclass of dict, list or tuple keeps beside its entries."""
     if tree is None:
         return [inherited]
+    if not tree.form.names and not any(tree.items):  # a plain container of leaves, as most are
+        return [inherited] * len(tree.items)
     first = len(tree.items) - (0 if tree.form.is_record else len(tree.form.names))
     flags = []
     for i, item in enumerate(tree.items):
