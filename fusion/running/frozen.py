@@ -225,7 +225,7 @@ class Traces:
     def _plain(self, known: _Numbers, values: list[Hashable], arguments: Any, variable: str | None) -> _Traced:
         traced = self.cache.get(key := (known, *values))
         if traced is None:
-            effects = SideEffects(known.state)
+            effects = SideEffects(known.state, may_err=True)
             traced = self._traced(known.state, arguments, Arithmetic(()), ())
             changed = effects.change() or traced.draw
             self._retracing.note(arguments, self.cache.has_overflowed, changed or variable)

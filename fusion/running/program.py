@@ -1,7 +1,8 @@
 """A rewritten graph as a list of steps, ready to run."""
 
 import dataclasses
-import itertools
+import functools
+import operator
 import time
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -95,7 +96,10 @@ class Program:
         slots = {value: slot for slot, value in enumerate(values)}
         self._attempts, self._nbytes, self._device = attempts, memory.nbytes, placed.graph.device
         self._results = [buffer.spec for buffer in placed.results]
-        self._new_results = [(shape, dtype, None, 0, strides) for shape, strides, dtype in self._results]  # on the CPU
+        # These make the results on the CPU without a call of Python code, which very small programs notice.
+        self._new_results: list[Any] = [
+            functools.partial(np.ndarray, y.shape, y.dtype, None, 0, y.strides) for y in self._results
+        ]
         self._inputs = [placed.specs[value] for value in placed.graph.inputs]
         constants = (value.constant for value in values[len(self._inputs) :])
         self._rest = [*(None if each is None else read_only(each) for each in constants), None]
@@ -131,7 +135,7 @@ class Program:
             self._record(tape, arrays, into, tape.temporary(Spec.dense((self._nbytes,), _BYTE)))
             return list(into)
         if self._has_run and device is CPU:
-            results = list(into or itertools.starmap(np.ndarray, self._new_results))
+            results = list(into or map(operator.call, self._new_results))
             spare = workspace.borrow(self._nbytes, device)
             (self._tape or self._recorded()).replay(spare, *results, *arrays)
         else:

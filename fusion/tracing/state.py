@@ -6,6 +6,7 @@ It does not read the elements of arrays, which are what `freeze=True` takes a sn
 
 import functools
 import operator
+import weakref
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
@@ -32,6 +33,7 @@ class State:
         self._variables = [(name, read, read()) for name, read in (*reach.variables, *numbers)]
         self._collections = [(name, items, tuple(items)) for name, items in reach.collections]
         self._weights: dict[Hashable, tuple[np.ndarray, np.ndarray]] = {}  # by the memory, which they keep alive
+        self.copies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by place in `reach.arrays`
         checks = len(self._variables) + len(self._collections) + len(reach.arrays)
         self.nbytes = _ENTRY_BYTES * checks + 8 * sum(len(items) for _, items in reach.collections)
 
@@ -69,27 +71,35 @@ def _are_alike(a: Any, b: Any) -> bool:
 
 
 class SideEffects:
-    """It is made before the function is traced, and tells afterwards what the function has changed."""
+    """It is made before the function is traced, and tells afterwards what the function has changed.
 
-    def __init__(self, state: State) -> None:
+    If it `may_err`, it takes the arrays to be as an earlier trace left them, which saves reading them once. A change
+    that the user has made since then passes for the function's, and costs one more trace.
+    """
+
+    def __init__(self, state: State, *, may_err: bool = False) -> None:
         self._state = state
         self._checks = [(name, stays_put(generator)) for name, generator in state.reach.generators]
         room = _MOST_COPIED_BYTES
-        for name, array in state.reach.arrays:
-            if is_mapped(array):
-                if array.flags.writeable:
-                    self._checks.append((name, _keeps_its_values(array, may_copy=False)))
-            elif array.nbytes:
-                room -= compact(array).nbytes
-                self._checks.append((name, _keeps_its_values(array, may_copy=room >= 0)))
+        for place, (name, array) in enumerate(state.reach.arrays):
+            if not array.nbytes or (is_mapped(array) and not array.flags.writeable):
+                continue
+            room -= 0 if is_mapped(array) else compact(array).nbytes
+            if is_mapped(array) or (room < 0 and isinstance(array, np.ndarray)):
+                self._checks.append((name, _keeps_its_checksum(array)))
+                continue
+            # The copy is the one that the trace goes on to use, so it costs little.
+            copy = state.copies.get(place) if may_err else None
+            copy = state.copies[place] = shared_snapshot(array) if copy is None else copy
+            self._checks.append((name, functools.partial(are_equal, array, copy)))
 
     def change(self) -> str | None:
-        return self._state.change() or next((name for name, holds in self._checks if not holds()), None)
+        changed = self._state.change() or next((name for name, holds in self._checks if not holds()), None)
+        if changed:
+            self._state.copies.clear()
+        return changed
 
 
-def _keeps_its_values(array: np.ndarray, may_copy: bool) -> Callable[[], bool]:
-    """The copy is the one that the trace goes on to use, so it costs little."""
-    if may_copy or not isinstance(array, np.ndarray):
-        return functools.partial(are_equal, array, shared_snapshot(array))
+def _keeps_its_checksum(array: np.ndarray) -> Callable[[], bool]:
     before = checksum(array)
     return lambda: checksum(array) == before
