@@ -22,7 +22,8 @@ _shared: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionar
 
 
 def snapshot(array: np.ndarray) -> np.ndarray:
-    return np.broadcast_to(compact(array).copy("K"), array.shape) if 0 in array.strides else array.copy("K")
+    with device_of(array).selected():
+        return np.broadcast_to(compact(array).copy("K"), array.shape) if 0 in array.strides else array.copy("K")
 
 
 def shared_snapshot(array: np.ndarray) -> np.ndarray:
@@ -48,9 +49,10 @@ def are_equal(a: np.ndarray, b: np.ndarray) -> bool:
     if 0 in a.strides and 0 in b.strides:
         a, b = compact(a), compact(b)
     if not isinstance(a, np.ndarray):
-        if a.dtype.kind == "c":
-            return are_equal(a.real, b.real) and are_equal(a.imag, b.imag)
-        return bool((a.view(f"u{a.itemsize}") == b.view(f"u{b.itemsize}")).all())
+        with device_of(a).selected():
+            if a.dtype.kind == "c":
+                return are_equal(a.real, b.real) and are_equal(a.imag, b.imag)
+            return bool((a.view(f"u{a.itemsize}") == b.view(f"u{b.itemsize}")).all())
     if a.nbytes <= SMALL_BYTES:
         return a.tobytes() == b.tobytes()
     bits = f"u{math.gcd(a.itemsize, 8)}"

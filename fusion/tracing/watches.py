@@ -25,6 +25,7 @@ _MOST_COPIED_BYTES = 256 << 10  # of an array that could be read in place
 _MAPPING = frozenset({"memmap", "open_memmap", "mmap", "mmap_mode", "load"})  # code that may map a file itself
 # A search only spares copies, so it gives up once it has taken about as long as they would.
 _FEWEST_SEARCHED, _BYTES_PER_OBJECT = 128, 8 << 10
+_WAITING_BYTES = 64 << 20  # on a GPU, to compare a copy is to wait for all queued work
 _TICK_SECONDS = 0.02  # the clock that dates files may stand still for this long
 
 
@@ -45,7 +46,7 @@ class Watches:
         """Whether the function may have a way to change it."""
         if self.search is None:
             return True
-        self._bytes += array.nbytes
+        self._bytes += array.nbytes if isinstance(array, np.ndarray) else max(array.nbytes, _WAITING_BYTES)
         affordable = _FEWEST_SEARCHED + self._bytes // _BYTES_PER_OBJECT
         if self._reach is None or (self._reach.has_given_up and affordable > 4 * self._searched):
             self._reach, self._searched = self.search(affordable), affordable

@@ -217,3 +217,9 @@ def test_the_contributors_walk_through(cp, monkeypatch):
     x = random((30, 50))
     assert_close(names["softsign"](cp.asarray(x)).get(), x / (1 + abs(x)))
     assert names["squash_on_gpu"][x.dtype]._loaded
+
+
+def test_an_argument_that_f_can_reach_is_compared_on_its_own_gpu(emulated):
+    with emulated.cuda.Device(1):
+        x = emulated.asarray(X)
+    assert nk.fuse(lambda given: given * len(x))(x).device.id == 1
