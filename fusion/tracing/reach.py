@@ -330,7 +330,7 @@ def reach_of(
     """Returns what f can get at when it is given copies of the opened containers, and stand-ins for withheld leaves."""
     parts: list[Any] = []
     leaves, _ = trees.flatten(arguments, opens, parts)
-    kinds = set(map(type, parts))
+    kinds = {type(part) for part in parts if not is_withheld(part)}
     keys = [key for part in parts if isinstance(part, dict) for key in part]
     return Reach([f, *keys, *(leaf for leaf in leaves if not is_withheld(leaf))], kinds, most)
 
