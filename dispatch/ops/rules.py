@@ -14,24 +14,6 @@ _DEFAULT_LAYOUTS = {3: "NCW", 4: "NCHW", 5: "NCDHW"}
 _LARGEST_BYTES = 1 << 62
 
 
-def _common_dtype(*, allow_complex: bool = False, **arrays: Spec | None) -> np.dtype:
-    """NumPy's promotion."""
-    given = {name: array.dtype for name, array in arrays.items() if array is not None}
-    for name, dtype in given.items():
-        if dtype.kind not in ("biufc" if allow_complex else "biuf") or dtype.itemsize > (
-            16 if dtype.kind == "c" else 8
-        ):
-            fits = "float16, float32, float64, " + ("complex64, complex128, " if allow_complex else "")
-            raise TypeError(f"{name} has dtype {dtype}, but must be {fits}an integer or bool")
-    return np.result_type(*given.values()).newbyteorder("=")
-
-
-def promote(*, allow_complex: bool = False, **arrays: Spec | None) -> np.dtype:
-    """NumPy's promotion, with float64 for integers alone."""
-    dtype = _common_dtype(allow_complex=allow_complex, **arrays)
-    return dtype if dtype.kind in "fc" else np.dtype(np.float64)
-
-
 def is_long_integer(dtype: np.dtype) -> bool:
     """Whether float64 would round some of its values."""
     return dtype.kind in "iu" and dtype.itemsize == 8
@@ -39,8 +21,21 @@ def is_long_integer(dtype: np.dtype) -> bool:
 
 def exact_dtype(*, allow_complex: bool = False, **arrays: Spec | None) -> np.dtype:
     """As `promote`, but it keeps 64-bit integers. It is for ops that only move, pick or add values."""
-    dtype = _common_dtype(allow_complex=allow_complex, **arrays)
+    given = {name: array.dtype for name, array in arrays.items() if array is not None}
+    for name, dtype in given.items():
+        if dtype.kind not in ("biufc" if allow_complex else "biuf") or dtype.itemsize > (
+            16 if dtype.kind == "c" else 8
+        ):
+            fits = "float16, float32, float64, " + ("complex64, complex128, " if allow_complex else "")
+            raise TypeError(f"{name} has dtype {dtype}, but must be {fits}an integer or bool")
+    dtype = np.result_type(*given.values()).newbyteorder("=")
     return dtype if dtype.kind in "fc" or is_long_integer(dtype) else np.dtype(np.float64)
+
+
+def promote(*, allow_complex: bool = False, **arrays: Spec | None) -> np.dtype:
+    """NumPy's promotion, with float64 for integers alone."""
+    dtype = exact_dtype(allow_complex=allow_complex, **arrays)
+    return dtype if dtype.kind in "fc" else np.dtype(np.float64)
 
 
 def _overlaps_itself(array: Spec) -> bool:

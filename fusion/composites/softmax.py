@@ -14,7 +14,7 @@ from numkern.dispatch.ops.softmax import (
 )
 from numkern.fusion.composites.composite import Array, AsGiven, body_of, picked
 from numkern.fusion.gradients.rules import Forward, apply, gradient_of, wide
-from numkern.fusion.rewrites.matching import operands
+from numkern.fusion.rewrites.matching import nan_guard
 from numkern.fusion.tracing.tracer import Tracer
 
 
@@ -70,8 +70,8 @@ def _balanced(gradient: Any, probabilities: Tracer, axis: int) -> Any:
 
 def _clears_nan(f: Forward) -> bool:
     """Whether all that reads y is `where(isnan(y), ..., y)`, as in PyTorch's attention. Such a row has no gradient."""
-    condition, zero, _ = operands(f.dy.value, "where") or [f.dy.value] * 3
-    return operands(condition, "isnan") == [f.y.value] and zero.number == 0
+    tested, _ = nan_guard(f.dy.value) or (None, None)
+    return tested == f.y.value
 
 
 @gradient_of(SOFTMAX)

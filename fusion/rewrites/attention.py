@@ -12,7 +12,7 @@ from numkern.fusion.graph import operations, views
 from numkern.fusion.graph.graph import Graph
 from numkern.fusion.graph.nodes import Node, Value, constant
 from numkern.fusion.rewrites.engine import Replacement, need, need_free, need_sole_reader, rewrite
-from numkern.fusion.rewrites.matching import factors_of, number_in, operands
+from numkern.fusion.rewrites.matching import factors_of, nan_guard, number_in, operands
 from numkern.fusion.rewrites.terms import terms_of
 from numkern.kernels.core.specs import working_dtype
 
@@ -84,9 +84,8 @@ def _scores_in(value: Value, graph: Graph, depth: int = _MOST_MASKS) -> _Scores 
 
 def _without_nan_guard(weights: Value) -> Value | None:
     """PyTorch's exporter turns the NaN of a row that is masked whole into zeros."""
-    given = operands(weights, "where")
-    is_guard = given and given[1].number == 0 and operands(given[0], "isnan") == [given[2]]
-    return given[2] if is_guard and given[2].type == weights.type else None
+    tested, kept = nan_guard(weights) or (None, None)
+    return kept if kept and kept == tested and kept.type == weights.type else None
 
 
 @rewrite("fusion", "layers")

@@ -30,6 +30,13 @@ def number_in(value: Value) -> float | None:
     return None if value.number is None or value.dtype.kind == "c" else float(value.number)
 
 
+def nan_guard(value: Value) -> tuple[Value, Value] | None:
+    """Returns what is tested and what is kept, if the value is `where(isnan(tested), 0, kept)`."""
+    given = operands(value, "where")
+    tested = operands(given[0], "isnan") if given and given[1].number == 0 else []
+    return (tested[0], given[2]) if tested else None
+
+
 class Factors(NamedTuple):
     """`number` times the product of `over`, divided by that of `under`."""
 

@@ -82,10 +82,14 @@ class SideEffects:
         self._checks = [(name, stays_put(generator)) for name, generator in state.reach.generators]
         room = _MOST_COPIED_BYTES
         for place, (name, array) in enumerate(state.reach.arrays):
-            if not array.nbytes or (is_mapped(array) and not array.flags.writeable):
+            if is_mapped(array):
+                if array.flags.writeable:
+                    self._checks.append((name, _keeps_its_checksum(array)))
                 continue
-            room -= 0 if is_mapped(array) else compact(array).nbytes
-            if is_mapped(array) or (room < 0 and isinstance(array, np.ndarray)):
+            if not array.nbytes:
+                continue
+            room -= compact(array).nbytes
+            if room < 0 and isinstance(array, np.ndarray):
                 self._checks.append((name, _keeps_its_checksum(array)))
                 continue
             # The copy is the one that the trace goes on to use, so it costs little.

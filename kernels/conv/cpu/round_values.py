@@ -4,7 +4,6 @@ People count with those, and the plain kernel's sums of them are exact. Winograd
 """
 
 import contextvars
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -90,7 +89,7 @@ def prepare_search(array: Spec, lines: int, dtype: np.dtype) -> Job:
     *runs, run = _longest_last(loops_over([array], [rank + i for i in range(-5, 0) if i != lines], at_least=1))
     storage, count = storage_of(array.dtype, dtype), array.shape[lines]
     plan = RoundPlan(storage, groups, count, array.strides[lines], walk_of(runs), run.size, run.strides[0])
-    tasks = groups.steps * math.ceil(count * dtype.itemsize / VECTOR_BYTES)
+    tasks = groups.steps * ceil_div(count * dtype.itemsize, VECTOR_BYTES)
     return Job(_search, dtype, plan, tasks=tasks, cycles=0, threads=1, scratch=_LATER_LOOKS * VECTOR_BYTES)
 
 
