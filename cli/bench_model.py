@@ -14,7 +14,7 @@ from numkern.benchmarks.harness.models import OURS, TOLERANCE, ModelResult, feed
 from numkern.benchmarks.harness.timing import keep_freed_memory
 from numkern.dispatch.options import current
 from numkern.onnx import load
-from numkern.onnx._limits import quoted
+from numkern.onnx.limits import quoted
 
 _SLOWEST = 20
 

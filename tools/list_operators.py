@@ -7,7 +7,7 @@ import onnx
 from onnx.reference import ops
 from onnx.reference.ops import aionnx_preview, aionnx_preview_training
 
-from numkern.onnx._operators import OPERATORS
+from numkern.onnx.operators import OPERATORS
 
 LOADERS = {
     "": ops.load_op,

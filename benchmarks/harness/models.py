@@ -12,9 +12,9 @@ from numkern.benchmarks.harness.timing import Run, best_seconds
 from numkern.benchmarks.peers.runtimes import RUNTIMES
 from numkern.fusion.running.program import Program
 from numkern.onnx import Model
-from numkern.onnx._limits import as_text, checked_shape, quoted
-from numkern.onnx._model import explanation_of
-from numkern.onnx._signature import refuse_unknown
+from numkern.onnx.limits import as_text, checked_shape, quoted
+from numkern.onnx.model import explanation_of
+from numkern.onnx.signature import refuse_unknown
 
 OURS = "numkern"
 TOLERANCE = 2e-3  # of the largest output. A deep network's rounding errors can grow so far, in any runtime

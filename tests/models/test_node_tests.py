@@ -9,7 +9,7 @@ from support import ROOT
 from support.onnx_models import check_node_test, node_tests
 
 import numkern as nk
-from numkern.onnx._operators import OPERATORS
+from numkern.onnx.operators import OPERATORS
 
 # The first expects one particular random draw. The second rounds to float16 after each node, and we only at the end.
 UNLIKE = ("test_bernoulli", "test_attention_4d_causal_fp16_expanded")

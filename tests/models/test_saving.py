@@ -19,7 +19,7 @@ PROTO, FEEDS = one_node("Mul", [np.ones_like(W), W], constant=[1])
 
 @pytest.fixture
 def huge(monkeypatch):
-    monkeypatch.setattr("numkern.onnx._file._MOST_FILE_BYTES", 100)
+    monkeypatch.setattr("numkern.onnx.reading.file._MOST_FILE_BYTES", 100)
 
 
 def save(path, factor=1):

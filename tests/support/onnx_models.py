@@ -10,7 +10,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import numkern as nk
-from numkern.onnx._operators.table import DTYPES
+from numkern.onnx.operators.table import DTYPES
 from support import assert_close
 
 

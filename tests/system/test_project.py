@@ -7,11 +7,13 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 from support import ROOT, run_python
 
 # Each imports only from itself and from those after it.
-LAYERS = ["cli", "benchmarks", "api", "fusion", "dispatch", "kernels"]
+LAYERS = ["cli", "benchmarks", "models", "api", "fusion", "dispatch", "kernels"]
+INSTALLED_AS = {"models": ["onnx"], "api": []}  # the other layers keep their names
 SUBJECTS = [
     "core",
     "compiler",
@@ -44,12 +46,17 @@ def test_imports_point_one_way():
             assert top not in LAYERS, f"{path} must import {top} through numkern"
             assert top != "llvmlite" or path.parts[1] == "compiler", f"{path} uses LLVM outside a language"
             if top == "numkern":
-                layer = rest[0] if rest and rest[0] in LAYERS else "api"
+                layer = "models" if rest[:1] == ["onnx"] else rest[0] if rest and rest[0] in LAYERS else "api"
                 assert LAYERS.index(layer) >= LAYERS.index(path.parts[0]), f"{path} imports from {layer}"
 
 
+def installed_path(path):
+    layer, *rest = path.parts
+    return Path("numkern", *INSTALLED_AS.get(layer, [layer]), *rest)
+
+
 def module_of(path):
-    return ".".join(("numkern", *path.with_suffix("").parts[path.parts[0] == "api" :])).removesuffix(".__init__")
+    return ".".join(installed_path(path).with_suffix("").parts).removesuffix(".__init__")
 
 
 def test_no_modules_import_each_other():
@@ -99,6 +106,6 @@ def test_wheel_is_whole_and_runs_elsewhere_without_a_compiler(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*-py3-none-any.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
         packed = {name for name in wheel.namelist() if ".dist-info/" not in name}
-    assert packed == {"numkern/py.typed", *(f"numkern/{path.as_posix().removeprefix('api/')}" for path in SOURCES)}
+    assert packed == {"numkern/py.typed", *(installed_path(path).as_posix() for path in SOURCES)}
     code = "import sys; assert nk.__file__.startswith(sys.argv[1]); assert nk.global_pool(np.ones((1, 1, 5))) == 1"
     run_python(code, tmp_path, PYTHONPATH=str(tmp_path / "site"), PATH="", NUMKERN_CACHE_DIR=str(tmp_path / "cache"))

@@ -1,0 +1,21 @@
+"""Runs and differentiates ONNX models. It needs the `onnx` extra."""
+
+try:
+    import onnx as _onnx
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("numkern.onnx needs the onnx package: pip install onnx", name=error.name) from error
+
+# An older package lacks checks that loading relies on, and has other faults in its functions and its reference.
+if tuple(map(int, _onnx.__version__.split(".")[:2])) < (1, 24):
+    raise ImportError(
+        f"numkern.onnx needs onnx 1.24 or newer, but {_onnx.__version__} is installed: pip install -U onnx"
+    )
+
+from numkern.onnx import backend
+from numkern.onnx.model import Model, load
+from numkern.onnx.signature import ValueInfo
+
+__all__ = ["Model", "ValueInfo", "backend", "load"]
+
+for _each in (Model, ValueInfo, load):  # so that pickles name them by their public place
+    _each.__module__ = __name__

@@ -1,0 +1,1 @@
+"""Reads an ONNX file into a checked graph, with an operator chosen for each node."""

@@ -1,0 +1,1 @@
+"""Runs a graph: in stages that are compiled, or inside a trace."""
