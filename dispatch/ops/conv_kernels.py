@@ -13,8 +13,10 @@ from numkern.dispatch.registry import GENERAL, SPECIAL, Call, Op, Precondition
 from numkern.kernels.conv import transposed
 from numkern.kernels.conv.backward import all_gradients
 from numkern.kernels.conv.complex_parts import also_complex
-from numkern.kernels.conv.cpu import direct, fft, gemm, gemm_grad, subnormals, winograd, winograd_grad
+from numkern.kernels.conv.cpu import direct, fft, gemm, gemm_grad, subnormals
 from numkern.kernels.conv.cpu.schedule import simplified
+from numkern.kernels.conv.cpu.winograd import forward as winograd
+from numkern.kernels.conv.cpu.winograd import weight_grad as winograd_grad
 from numkern.kernels.conv.problem import Backward, Conv, Transposed, WeightGrad
 from numkern.kernels.core.specs import Prepared, working_dtype
 from numkern.kernels.mapreduce.cpu import reduce

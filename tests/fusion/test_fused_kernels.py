@@ -7,8 +7,8 @@ from support.fused_cases import EPILOGUES, PRODUCTS, UFUNCS, check_at_every_magn
 from support.op_table import ACTIVATIONS, CASES, REFUSALS, TAKE_COMPLEX
 
 import numkern as nk
-from numkern.kernels.conv.cpu import winograd_blocking
-from numkern.kernels.conv.cpu.winograd_weights import PACKED, RAW
+from numkern.kernels.conv.cpu.winograd import blocking as winograd_blocking
+from numkern.kernels.conv.cpu.winograd.weights import PACKED, RAW
 
 WINOGRAD = [c for c in PRODUCTS if "winograd" in accepting_kernels(c.op, *c.args("float32"), **c.kwargs)]
 

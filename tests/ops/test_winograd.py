@@ -6,7 +6,8 @@ from numpy.testing import assert_array_equal
 from support import FORMS, assert_close, expected_of, only, random
 
 import numkern as nk
-from numkern.kernels.conv.cpu import gemm, gemm_grad, toom_cook
+from numkern.kernels.conv.cpu import gemm, gemm_grad
+from numkern.kernels.conv.cpu.winograd import toom_cook
 
 LAYERS = [  # the input's sides, the taps and the settings
     *(((301,), (taps,), {}) for taps in (2, 3, 4, 5, 7, 11)),

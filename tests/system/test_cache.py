@@ -243,8 +243,8 @@ def test_after_warm_no_op_compiles():
 
 
 def test_warm_lists_and_explains(folder, capsys):
-    assert main(["warm", "--list", "winograd.*32"]) == 0
-    assert capsys.readouterr().out == "winograd.convolve.float32\n" and not folder.exists()
+    assert main(["warm", "--list", "winograd.forward.*32"]) == 0
+    assert capsys.readouterr().out == "winograd.forward.convolve.float32\n" and not folder.exists()
     assert main(["warm", "--list", "relu_grad.gate.float32"]) == 0
     assert capsys.readouterr().out == "chain.evaluate.float32\nfamilies.chain_exponentials.float32\n"
     assert main(["warm", "nonsense"]) == 1 and "no kernel's name" in capsys.readouterr().err

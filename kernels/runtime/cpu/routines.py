@@ -35,6 +35,12 @@ def type_of(annotation: Any, dtype: np.dtype) -> Any:
     return record_type(annotation)
 
 
+def _short_name(module: str) -> str:
+    """Returns its path within a `cpu` folder, or else its last word that is not `cpu`."""
+    _, folder, inner = module.rpartition(".cpu.")
+    return inner if folder else module.removesuffix(".cpu").rpartition(".")[2]
+
+
 class Routine:
     """The annotations give the compiled types: numbers, `Floats`, `Table`, `Bytes` or named tuples.
 
@@ -53,7 +59,7 @@ class Routine:
     ) -> None:
         self._function, self._is_rare, self.dtypes = function, rare, dtypes
         self._annotations = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
-        self.name = f"{function.__module__.removesuffix('.cpu').rpartition('.')[2]}.{function.__name__.lstrip('_')}"
+        self.name = f"{_short_name(function.__module__)}.{function.__name__.lstrip('_')}"
         self.module = module or function.__module__
         self.sources = source_digest(self.module)
         self.program = functools.cache(self._program)

@@ -10,9 +10,9 @@ from numkern.kernels.blocks.cpu.matrix import fill
 from numkern.kernels.blocks.cpu.patch import Patch, is_planar, odd_lines, plan_patch, stage_over
 from numkern.kernels.blocks.cpu.walk import ceil_div
 from numkern.kernels.compiler.simd import VECTOR_BYTES, Bytes, Floats, inline, lanes, routine
-from numkern.kernels.conv.cpu.winograd_blanks import Slab
-from numkern.kernels.conv.cpu.winograd_tiling import Tiling, Tilings, segments_of, start_of
-from numkern.kernels.conv.cpu.winograd_transforms import Steps, Transform, plan_line, plan_transform, transform
+from numkern.kernels.conv.cpu.winograd.blanks import Slab
+from numkern.kernels.conv.cpu.winograd.tiling import Tiling, Tilings, segments_of, start_of
+from numkern.kernels.conv.cpu.winograd.transforms import Steps, Transform, plan_line, plan_transform, transform
 from numkern.kernels.conv.problem import Conv
 from numkern.kernels.runtime.cpu.scratch import Layout, Region, floats_at
 

@@ -31,8 +31,8 @@ from numkern.kernels.compiler.simd import (
     store,
     where,
 )
-from numkern.kernels.conv.cpu.toom_cook import noise_of
-from numkern.kernels.conv.cpu.winograd_tiling import Tilings, start_of
+from numkern.kernels.conv.cpu.winograd.tiling import Tilings, start_of
+from numkern.kernels.conv.cpu.winograd.toom_cook import noise_of
 
 # In the units of `Noise.error`, of which F(4x4, 3x3) has 9 on random data. That is an error of about 1e-6.
 _MOST_ERROR, _MOST_GRADIENT_ERROR = 30, 68

@@ -8,8 +8,8 @@ import numpy as np
 from numkern.kernels.compiler.simd import Floats, inline, lanes, load, pass_on, splat, store
 from numkern.kernels.compiler.simd.linear import Factors, linear_map
 from numkern.kernels.compiler.simd.threads import call_address, peek
-from numkern.kernels.conv.cpu.toom_cook import F2_3, F4_4, PLAIN, Scheme, factored, transposed
-from numkern.kernels.conv.cpu.winograd_tiling import ONE_AXIS, TWO_AXES, Tiling
+from numkern.kernels.conv.cpu.winograd.tiling import ONE_AXIS, TWO_AXES, Tiling
+from numkern.kernels.conv.cpu.winograd.toom_cook import F2_3, F4_4, PLAIN, Scheme, factored, transposed
 from numkern.kernels.runtime.cpu.routines import Routine
 
 KINDS: dict[str, Callable[[Scheme], Factors]] = {

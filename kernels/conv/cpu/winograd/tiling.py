@@ -17,7 +17,7 @@ from numkern.kernels.blocks.cpu.boxes import Box, Span, Strides
 from numkern.kernels.blocks.cpu.walk import ceil_div
 from numkern.kernels.compiler.simd import inline
 from numkern.kernels.conv.cpu.schedule import box_sizes
-from numkern.kernels.conv.cpu.toom_cook import F2_3, F3_5, F4_2, F4_3, F4_4, F4_5, F6_2, F6_3, PLAIN, Scheme
+from numkern.kernels.conv.cpu.winograd.toom_cook import F2_3, F3_5, F4_2, F4_3, F4_4, F4_5, F6_2, F6_3, PLAIN, Scheme
 from numkern.kernels.conv.problem import Conv
 from numkern.kernels.core.windows import Axis
 

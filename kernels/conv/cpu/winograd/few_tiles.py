@@ -25,7 +25,7 @@ from numkern.kernels.compiler.simd import (
     store,
 )
 from numkern.kernels.compiler.simd.linear import linear_map
-from numkern.kernels.conv.cpu.toom_cook import F4_3, factored
+from numkern.kernels.conv.cpu.winograd.toom_cook import F4_3, factored
 
 TILES_AT_ONCE = 4
 _TAPS, _SIDE = 9, F4_3.side

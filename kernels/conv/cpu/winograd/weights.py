@@ -11,8 +11,8 @@ from numkern.kernels.blocks.cpu.patch import odd_lines, tap_offsets
 from numkern.kernels.blocks.cpu.walk import ceil_div, even_part, offset
 from numkern.kernels.compiler.simd import Bytes, Floats, Table, inline, routine
 from numkern.kernels.conv.cpu.schedule import Schedule, W, filters_in
-from numkern.kernels.conv.cpu.winograd_tiling import ABSENT, Tilings, segments_of
-from numkern.kernels.conv.cpu.winograd_transforms import Steps, Transform, plan_line, plan_transform, transform
+from numkern.kernels.conv.cpu.winograd.tiling import ABSENT, Tilings, segments_of
+from numkern.kernels.conv.cpu.winograd.transforms import Steps, Transform, plan_line, plan_transform, transform
 from numkern.kernels.conv.problem import Conv
 from numkern.kernels.runtime.cpu.job import Kernel
 from numkern.kernels.runtime.cpu.scratch import Layout, Region, floats_at

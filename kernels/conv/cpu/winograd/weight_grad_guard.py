@@ -26,8 +26,8 @@ from numkern.kernels.compiler.simd import (
     store,
     where,
 )
-from numkern.kernels.conv.cpu.winograd_guard import most_cancelling, peak_of
-from numkern.kernels.conv.cpu.winograd_tiling import Tilings
+from numkern.kernels.conv.cpu.winograd.guard import most_cancelling, peak_of
+from numkern.kernels.conv.cpu.winograd.tiling import Tilings
 from numkern.kernels.runtime.cpu.scratch import Layout, Region, floats_at
 
 _LOOSENESS = 8  # a channel that is seldom active has few terms, and cancels further by chance

@@ -37,8 +37,7 @@ from numkern.kernels.compiler.simd import (
     splat,
     store,
 )
-from numkern.kernels.conv.cpu import gemm_grad, winograd
-from numkern.kernels.conv.cpu.round_values import is_found, prepare_search
+from numkern.kernels.conv.cpu import gemm_grad
 from numkern.kernels.conv.cpu.schedule import X, Y, box_sizes, panel_width, simplified
 from numkern.kernels.conv.cpu.weight_sums import (
     Share,
@@ -49,18 +48,11 @@ from numkern.kernels.conv.cpu.weight_sums import (
     with_dense_sums,
     write_sums,
 )
-from numkern.kernels.conv.cpu.winograd_grad_guard import (
-    REPORT,
-    GradientGuard,
-    check_channels,
-    check_filters,
-    is_accurate,
-    plan_gradient_guard,
-    start_report,
-)
-from numkern.kernels.conv.cpu.winograd_guard import peak_of
-from numkern.kernels.conv.cpu.winograd_inputs import Inputs, plan_inputs, term_offsets, transform_channels
-from numkern.kernels.conv.cpu.winograd_tiling import (
+from numkern.kernels.conv.cpu.winograd import forward as winograd
+from numkern.kernels.conv.cpu.winograd.guard import peak_of
+from numkern.kernels.conv.cpu.winograd.inputs import Inputs, plan_inputs, term_offsets, transform_channels
+from numkern.kernels.conv.cpu.winograd.round_values import is_found, prepare_search
+from numkern.kernels.conv.cpu.winograd.tiling import (
     ABSENT,
     Tilings,
     blocks_of,
@@ -69,7 +61,16 @@ from numkern.kernels.conv.cpu.winograd_tiling import (
     start_of,
     tiles_of,
 )
-from numkern.kernels.conv.cpu.winograd_transforms import Steps, Transform, plan_line, plan_transform, transform
+from numkern.kernels.conv.cpu.winograd.transforms import Steps, Transform, plan_line, plan_transform, transform
+from numkern.kernels.conv.cpu.winograd.weight_grad_guard import (
+    REPORT,
+    GradientGuard,
+    check_channels,
+    check_filters,
+    is_accurate,
+    plan_gradient_guard,
+    start_report,
+)
 from numkern.kernels.conv.problem import Conv, WeightGrad
 from numkern.kernels.core.specs import Prepared
 from numkern.kernels.pointwise.problem import Epilogue

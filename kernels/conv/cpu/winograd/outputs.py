@@ -22,9 +22,9 @@ from numkern.kernels.compiler.simd import (
     splat,
     store,
 )
-from numkern.kernels.conv.cpu.winograd_guard import most_cancelling, peak_of
-from numkern.kernels.conv.cpu.winograd_tiling import Tiling, Tilings, blocks_of, results_pitch, start_of, tiles_of
-from numkern.kernels.conv.cpu.winograd_transforms import (
+from numkern.kernels.conv.cpu.winograd.guard import most_cancelling, peak_of
+from numkern.kernels.conv.cpu.winograd.tiling import Tiling, Tilings, blocks_of, results_pitch, start_of, tiles_of
+from numkern.kernels.conv.cpu.winograd.transforms import (
     Steps,
     Transform,
     plan_line,

@@ -9,9 +9,9 @@ from numkern.kernels.blocks.cpu.walk import ceil_div
 from numkern.kernels.compiler.simd import VECTOR_BYTES
 from numkern.kernels.compiler.simd.host import CPU_NAME
 from numkern.kernels.conv.cpu.schedule import Schedule, panel_width, quickest
-from numkern.kernels.conv.cpu.toom_cook import F4_3, PLAIN
-from numkern.kernels.conv.cpu.winograd_tiling import Tilings, segments_of
-from numkern.kernels.conv.cpu.winograd_weights import PACKED, RAW, TRANSFORMED
+from numkern.kernels.conv.cpu.winograd.tiling import Tilings, segments_of
+from numkern.kernels.conv.cpu.winograd.toom_cook import F4_3, PLAIN
+from numkern.kernels.conv.cpu.winograd.weights import PACKED, RAW, TRANSFORMED
 from numkern.kernels.conv.problem import Conv
 
 # With more tiles, they and their products fall out of the second-level cache, which is larger beside wide vectors.

@@ -25,7 +25,6 @@ from numkern.kernels.compiler.simd import (
     routine,
 )
 from numkern.kernels.conv.cpu import gemm
-from numkern.kernels.conv.cpu.round_values import unless_round
 from numkern.kernels.conv.cpu.schedule import (
     BIAS,
     Task,
@@ -38,15 +37,16 @@ from numkern.kernels.conv.cpu.schedule import (
     task_after,
     task_at,
 )
-from numkern.kernels.conv.cpu.winograd_blanks import clear_dark, note_blanks, note_lit
-from numkern.kernels.conv.cpu.winograd_blocking import NEAR_BYTES, Blocking, blocking_of
-from numkern.kernels.conv.cpu.winograd_few_tiles import Planes, multiply_few
-from numkern.kernels.conv.cpu.winograd_guard import FAILED, NEEDS_MENDING, Guard, plan_guard, settle
-from numkern.kernels.conv.cpu.winograd_inputs import Inputs, plan_inputs, slab_of, term_offsets, transform_channels
-from numkern.kernels.conv.cpu.winograd_mending import mend
-from numkern.kernels.conv.cpu.winograd_outputs import Products, cancels, plan_products, transform_products
-from numkern.kernels.conv.cpu.winograd_probe import Probe, plan_probe, probe_segments, probed, start_probe
-from numkern.kernels.conv.cpu.winograd_tiling import (
+from numkern.kernels.conv.cpu.winograd.blanks import clear_dark, note_blanks, note_lit
+from numkern.kernels.conv.cpu.winograd.blocking import NEAR_BYTES, Blocking, blocking_of
+from numkern.kernels.conv.cpu.winograd.few_tiles import Planes, multiply_few
+from numkern.kernels.conv.cpu.winograd.guard import FAILED, NEEDS_MENDING, Guard, plan_guard, settle
+from numkern.kernels.conv.cpu.winograd.inputs import Inputs, plan_inputs, slab_of, term_offsets, transform_channels
+from numkern.kernels.conv.cpu.winograd.mending import mend
+from numkern.kernels.conv.cpu.winograd.outputs import Products, cancels, plan_products, transform_products
+from numkern.kernels.conv.cpu.winograd.probe import Probe, plan_probe, probe_segments, probed, start_probe
+from numkern.kernels.conv.cpu.winograd.round_values import unless_round
+from numkern.kernels.conv.cpu.winograd.tiling import (
     Tilings,
     blocks_of,
     results_pitch,
@@ -54,7 +54,7 @@ from numkern.kernels.conv.cpu.winograd_tiling import (
     tiles_of,
     tilings_of,
 )
-from numkern.kernels.conv.cpu.winograd_weights import (
+from numkern.kernels.conv.cpu.winograd.weights import (
     PACKED,
     RAW,
     TRANSFORMED,

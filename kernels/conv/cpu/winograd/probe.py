@@ -9,9 +9,9 @@ import numpy as np
 
 from numkern.kernels.blocks.cpu.microkernel import Gathered, Panel, multiply
 from numkern.kernels.compiler.simd import Floats, Table, Vector, inline, lanes, load, routine, splat, store
-from numkern.kernels.conv.cpu.toom_cook import level_plane
-from numkern.kernels.conv.cpu.winograd_guard import peak_of
-from numkern.kernels.conv.cpu.winograd_tiling import Tilings, segments_of
+from numkern.kernels.conv.cpu.winograd.guard import peak_of
+from numkern.kernels.conv.cpu.winograd.tiling import Tilings, segments_of
+from numkern.kernels.conv.cpu.winograd.toom_cook import level_plane
 from numkern.kernels.runtime.cpu.scratch import Layout, Region, floats_at, table_at
 
 _TILES = 4

@@ -6,8 +6,8 @@ That happens to a few in a million by chance, and to those whose only inputs oth
 from numkern.kernels.blocks.cpu.boxes import Box, Strides
 from numkern.kernels.blocks.cpu.patch import CONSTANT, Patch, PatchAxis, source_index
 from numkern.kernels.compiler.simd import Bytes, Floats, any_lane, decode_one, inline, lanes, load, routine
-from numkern.kernels.conv.cpu.winograd_tiling import Tiling
-from numkern.kernels.conv.cpu.winograd_weights import Filters
+from numkern.kernels.conv.cpu.winograd.tiling import Tiling
+from numkern.kernels.conv.cpu.winograd.weights import Filters
 
 _PADDING = -1
 

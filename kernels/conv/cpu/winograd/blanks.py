@@ -9,7 +9,7 @@ from typing import NamedTuple
 from numkern.kernels.blocks.cpu.boxes import Box, Strides
 from numkern.kernels.blocks.cpu.matrix import fill
 from numkern.kernels.compiler.simd import Floats, Table, any_lane, inline, lanes, load, routine
-from numkern.kernels.conv.cpu.winograd_tiling import Tilings
+from numkern.kernels.conv.cpu.winograd.tiling import Tilings
 
 _ORDINARY, _DARK, _OUTSIDE = range(3)
 
