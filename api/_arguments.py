@@ -19,6 +19,7 @@ from numkern.dispatch.ops.windows import Padding, PerAxis
 from numkern.fusion.graph.operations import Varying
 from numkern.fusion.tracing.context import active
 from numkern.fusion.tracing.tracer import Tracer
+from numkern.kernels.core.sizes import Size
 
 _MOST_AXES = 64  # as in NumPy
 _brief = reprlib.Repr()
@@ -30,7 +31,7 @@ arrays = functools.partial(operands.arrays, Lazy())
 
 
 def integer(name: str, value: Any, fits: str = "an int") -> int:
-    if type(value) is int:
+    if type(value) is int or type(value) is Size:
         return value
     refuse_lazy(name, value)
     try:

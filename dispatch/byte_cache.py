@@ -48,15 +48,16 @@ class ByteCache:
         entry.is_used = True
         return entry.value
 
-    def put(self, key: Hashable, value: Holder) -> Any:
+    def put(self, key: Hashable, value: Holder, *, grows: bool = True) -> Any:
         """Return the value that the key has, which is another thread's if that came first."""
         with self._lock:
             if not self._is_counted:
                 self._count_again()
             self._is_counted = False
             entry = self._entries.setdefault(key, _Entry(value))
-            self._newest.append(key)
-            for each in filter(None, map(self._entries.get, self._newest)):
+            if grows:
+                self._newest.append(key)
+            for each in filter(None, map(self._entries.get, self._newest)) if grows else [entry]:
                 if (holdings := each.value.holdings()) != each.holdings:
                     self._note(each, holdings)
             while self.nbytes > self.limit + self._heaviest and len(self._entries) > 1:

@@ -1,9 +1,7 @@
 """The path of every call: find its plan, find room for its result, run."""
 
-import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from contextvars import ContextVar
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -12,11 +10,14 @@ from numkern.dispatch.arrays import OnGpu, WithStandIn
 from numkern.dispatch.byte_cache import ByteCache
 from numkern.dispatch.options import Options, current
 from numkern.dispatch.plan import Arrays, Plan
-from numkern.dispatch.registry import Call, Op, Outcome
+from numkern.dispatch.planning import new_plan
+from numkern.dispatch.registry import Op
+from numkern.dispatch.stamped import CallTemplates, Looks, StampedPlan
 from numkern.kernels.core.devices import CPU, Device
 from numkern.kernels.core.specs import Spec
 
 plans = ByteCache(limit=16 << 20)
+_templates = ByteCache(limit=1 << 20)  # Each is weighed before it has any, so this bounds their number.
 
 # While this holds a list, calls add their plans to it and run nothing.
 rehearsal: ContextVar[list[Plan] | None] = ContextVar("numkern rehearsal", default=None)
@@ -50,11 +51,11 @@ def _call(
     looks = [None if array is None else (array.shape, array.strides, array.dtype) for array in (*arrays, out)]
     key: Hashable = (op, op.version, device, settings, options, *looks)
     known = plans.get(key)
-    plan = known or new_plan(op, [look and Spec(*look) for look in looks], settings, options, device)
-    chosen = plan.for_values(arrays)
+    plan = known or _plan_for(op, looks, settings, options, device)
     if (rehearsed := rehearsal.get()) is not None:
-        rehearsed.append(chosen)
+        rehearsed.append((plan.planned() if isinstance(plan, StampedPlan) else plan).for_values(arrays))
         return None
+    chosen = plan.for_values(arrays)
 
     if out is not None:
         shared = [(i, array) for i, array in enumerate(arrays) if array is not None and device.overlap(array, out)]
@@ -65,50 +66,23 @@ def _call(
             np.copyto(out, _call(device, op, arrays, settings, apart, reads_out, False))
             return out
         reads_out |= bool(shared)
-    results = [spec and device.empty(spec) for spec in plan.call.results] if out is None else [out]
+    results = [spec and device.empty(spec) for spec in plan.results] if out is None else [out]
     if plan.has_work:
         chosen.run(results, arrays, reads_out)
     if known is None:
-        plans.put(key, plan)
+        plans.put(key, plan, grows=type(plan) is Plan)
     return op.bundle(results) if op.bundle else results[0]
 
 
-@functools.lru_cache(1024)
-def _of_product(op: Op, *arguments: Any) -> Outcome:
-    """Their rules are the slow ones, and compiling a fused function asks each many times."""
-    return op.rule(*arguments)
-
-
-def outcome_of(op: Op, specs: Sequence[Spec | None], settings: Any) -> Outcome:
-    """The last of the specs is that of `out`."""
-    try:
-        return _of_product(op, *specs, settings) if op.contracts else op.rule(*specs, settings)
-    except (TypeError, ValueError) as error:
-        message = f"{op.name}: {error}"  # it may quote an argument of any length
-        error.args = (message if len(message) < 1000 else f"{message[:400]} ... {message[-400:]}",)
-        raise
-
-
-def new_plan(op: Op, specs: Sequence[Spec | None], settings: Any, options: Options, device: Device) -> Plan:
-    outcome, (*arrays, out) = outcome_of(op, specs, settings), specs
-    shapes = tuple(array.shape for array in arrays if array is not None)
-    given = frozenset(
-        name
-        for name, array in zip((*op.arrays, "out"), (*arrays[: len(op.arrays)], out), strict=False)
-        if array is not None
-    )
-    dtype = outcome.result.dtype.newbyteorder("=")
-    attrs = MappingProxyType(by_name(settings))
-    inner = given, outcome.results, outcome.problem, device, tuple(arrays), settings
-    call = Call(op.name, device.kind, dtype, shapes, attrs, options.threads, *inner)
-    return Plan(op, call, outcome.layout, options)
-
-
-def by_name(settings: Any) -> dict[str, Any]:
-    named: dict[str, Any] = {}
-    for name, value in settings._asdict().items():
-        named |= by_name(value) if hasattr(value, "_asdict") else {name: value}
-    return named
+def _plan_for(op: Op, looks: Looks, settings: Any, options: Options, device: Device) -> Plan | StampedPlan:
+    if device is CPU and not (options.autotune or op.has_user_code or rehearsal.get() is not None):
+        key = (op, op.version, settings, options, *[look and (len(look[0]), look[2]) for look in looks])
+        templates = _templates.get(key)
+        if templates is None:
+            _templates.put(key, CallTemplates(op, settings, options, looks))
+        elif stamped := templates.plan_for(looks):
+            return stamped
+    return new_plan(op, [look and Spec(*look) for look in looks], settings, options, device)
 
 
 def _same_elements(a: np.ndarray, b: np.ndarray, device: Device) -> bool:

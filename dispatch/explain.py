@@ -1,6 +1,7 @@
 """Shows what a call would run, and why the other kernels would not."""
 
 import contextvars
+import itertools
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -34,12 +35,37 @@ class Attempt:
     declined: str | None = None  # the reason, unless it fired
 
 
+@dataclass(frozen=True)
+class Guard:
+    """A condition on sizes, which a template holds for."""
+
+    condition: str
+    source: str | None  # the line or the node that needs it, unless it is about the inputs themselves
+
+    def __str__(self) -> str:
+        return f"{self.source or 'the template for its inputs'} needs {self.condition}"
+
+
+@dataclass(frozen=True)
+class TemplateSizes:
+    """Which sizes of a program may change without a new compilation."""
+
+    symbolic: list[str]
+    pinned: list[Guard]  # for the sizes that could have been symbolic
+    made_because: Guard | None  # the one that an earlier template failed
+
+    def lines(self) -> list[str]:
+        lines = [f"  symbolic: {', '.join(self.symbolic) or 'none'}", *(f"  pinned: {each}" for each in self.pinned)]
+        return [*lines, f"  a new template, since {self.made_because}"] if self.made_because else lines
+
+
 @dataclass(frozen=True, repr=False)
 class Explanation:
     """The steps of a call. Prints as a table."""
 
     steps: list[Step]
     rewrites: list[Attempt] = field(default_factory=list)
+    templates: list[TemplateSizes] = field(default_factory=list)
 
     def __repr__(self) -> str:
         rows = [("op", "kernel", "layout", "source"), *((s.op, s.kernel, s.layout, s.source) for s in self.steps)]
@@ -52,7 +78,9 @@ class Explanation:
             + (f": {each.declined}" if each.declined else "")
             for each, times in Counter(self.rewrites).items()
         ]
-        return "\n".join([header, *map(str.__add__, lines, notes), *(["rewrites", *attempts] if attempts else [])])
+        sizes = [line for template in self.templates for line in template.lines()]
+        sections = [[title, *own] for title, own in (("rewrites", attempts), ("sizes", sizes)) if own]
+        return "\n".join([header, *map(str.__add__, lines, notes), *itertools.chain(*sections)])
 
 
 class Explainable:

@@ -8,7 +8,9 @@ import sys
 import time
 import warnings
 from collections.abc import Sequence
+from contextvars import ContextVar
 from types import FrameType
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +19,16 @@ from numkern.dispatch.registry import Call, Kernel, Op, check_tags
 from numkern.kernels.compiler import toolchain
 from numkern.kernels.core.devices import Device
 from numkern.kernels.core.specs import Prepared, Spec
+from numkern.kernels.runtime.cpu.recording import Recording
 
 Arrays = Sequence[np.ndarray | None]
 
 _PLAN_BYTES = 8 << 10  # the Python objects of a plan, roughly
 _TUNING_RUNS, _TUNING_SECONDS = 5, 0.2
 _said: set[str] = set()
+
+# While a template is made, a failure must end that. Falling back would make it differ from a plain plan.
+is_trial: ContextVar[bool] = ContextVar("numkern trial", default=False)
 
 
 class FallbackWarning(RuntimeWarning):
@@ -47,6 +53,8 @@ def caller(ours: int = 1) -> tuple[FrameType, int]:
 
 
 def _warn(kernel: Kernel, call: Call, error: Exception) -> None:
+    if is_trial.get():
+        raise error
     message = f"{call.op}: kernel {kernel.name!r} failed with {type(error).__name__}: {error}; using the next one"
     warnings.warn(message, FallbackWarning, stacklevel=caller()[1])
 
@@ -92,7 +100,10 @@ class Plan:
         kernels = tuple(k for k in kernels if k.device in (None, call.device) or required & k.all_tags)
         if call.device == "cuda":
             _warn_without_compiler()
-        self.call, self.layout, self._check_values = call, layout, op.check_values
+        self.call = call
+        self.results = call.results
+        self.layout = layout
+        self._check_values = op.check_values
         self._passing: tuple[type[Exception], ...] = (MemoryError, *op.verdicts)
         self.has_work = any(result.size for result in call.results if result)
         self._untuned = options.autotune
@@ -109,7 +120,7 @@ class Plan:
 
     def for_values(self, arrays: Arrays) -> "Plan":
         """This plan, or one without the kernels that decline these values."""
-        if self._check_values:
+        if self._check_values and not self.kernels[0].checks_values:
             self._check_values(self.call, *arrays)
         for kernel in self._inspecting:
             if kernel.inspects and (reason := kernel.inspects(self.call, *arrays)):
@@ -139,12 +150,17 @@ class Plan:
         if self.has_work and not (self._ready or self._inspecting or self._untuned):
             self._prepare_best()
 
-    def settled(self) -> Prepared | None:
-        """What `run` comes to, if that is one of the CPU's own tuned kernels whatever the values are."""
-        if self._ready is None or self._check_values or self._inspecting:
-            return None
-        kernel, prepared = self._ready
-        return prepared if kernel.device == "cpu" and not kernel.from_user else None
+    def record(self, recording: Recording, arrays: Sequence[Any], note: str | None = None) -> bool:
+        """Adds its launches, if its kernel is one of the CPU's own tuned ones whatever the values are."""
+        if not (self.has_work or self._check_values):
+            return True
+        kernel = self.kernels[0]
+        if kernel.device != "cpu" or kernel.from_user or (self._check_values and not kernel.checks_values):
+            return False
+        self.prepare()
+        if self._ready is None or self._inspecting or self._ready[0] is not kernel:
+            return False
+        return recording.record(self._ready[1].run, arrays, note)
 
     def run(self, results: Arrays, arrays: Arrays, reads_result: bool) -> None:
         """`reads_result` says that the old values of the result are among the inputs."""

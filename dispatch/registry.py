@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from numkern.kernels.core.devices import Device
+from numkern.kernels.core.sizes import Sizeless
 from numkern.kernels.core.specs import Prepared, Spec
 
 FIXED_TAGS = frozenset({"gemm", "winograd", "direct", "fft", "reference", "cuda", "fusion", "layout", "inplace"})
@@ -46,6 +47,7 @@ class Kernel:
     requires: tuple[Precondition, ...] = ()
     pays_off: tuple[Precondition, ...] = ()  # guesses about speed, which `require` and `autotune` overrule
     inspects: Callable[..., str | None] | None = None  # a precondition on the arrays' values, checked on every call
+    checks_values: bool = False  # as it runs, so the op's `check_values` need not come first
     writes_last: bool = False  # a failure leaves the result array untouched
     from_user: bool = False
     device: str | None = None  # the only one that it runs on
@@ -75,7 +77,7 @@ class Outcome:
 
 
 @dataclass(eq=False, repr=False)
-class Op:
+class Op(Sizeless):
     """`rule(*the arrays' specs, out's spec, settings)` checks a call's arguments, or raises.
 
     The other fields are its traits: all that the dispatcher, the rewrites and the planning may assume of it.
@@ -114,6 +116,11 @@ class Op:
     def fused(self, arrays: tuple[str, ...], rule: Callable[..., Outcome], **traits: Any) -> "Op":
         """An op without kernels that does more around this one, and shares its name and its other traits."""
         return replace(self, arrays=arrays, rule=rule, public=False, **traits)
+
+    @property
+    def has_user_code(self) -> bool:
+        """Users' rules and kernels get plain ints, and never sizes."""
+        return self.from_user or any(kernel.from_user for kernel in self.kernels)
 
     def may_overwrite(self, array: int) -> bool:
         """Whether the first result may be that very array."""

@@ -12,7 +12,7 @@ import numpy as np
 from numkern.dispatch.explain import Explanation
 from numkern.fusion.running.cache import Programs, circumstances
 from numkern.fusion.running.frozen import Traces
-from numkern.fusion.running.program import Program
+from numkern.fusion.running.template import AnyProgram
 from numkern.fusion.running.workspace import Workspace
 from numkern.fusion.tracing.context import Trace, active
 from numkern.fusion.tracing.recording import Call, detached, enclosing_trace, recorded
@@ -46,7 +46,7 @@ class Fused:
             named = getattr(named, part, None)
         return self._forwarder if named is self else self._function
 
-    def _prepared(self, arguments: Any) -> tuple[Program, Call]:
+    def _prepared(self, arguments: Any) -> tuple[AnyProgram, Call]:
         trace = Trace()
         recording, arrays, parts, _ = trace.run(lambda trace: recorded(trace, self._function, arguments))
         self._copies = trace.captures.copies
@@ -70,7 +70,7 @@ class Frozen(Fused):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._traces = Traces(function)
+        self._traces = Traces(function, self._programs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """A call with nothing but arrays has a short way, since a small program takes only microseconds."""
@@ -85,7 +85,7 @@ class Frozen(Fused):
             ready = self._traces.remembered(key, args)
         return ready.traced.recording.results.filled(ready.program.run(args, self._workspace))
 
-    def _prepared(self, arguments: Any) -> tuple[Program, Call]:
+    def _prepared(self, arguments: Any) -> tuple[AnyProgram, Call]:
         ready, call = self._traces.prepared(arguments)
         return ready.program, call
 

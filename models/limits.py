@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from numkern.kernels.core.sizes import Size
+
 MOST_NESTING = 16  # of subgraphs, and of functions that call functions
 MOST_NODES = 1_000_000  # once functions are written out
 MOST_TRACED_ITERATIONS = 10_000  # of a Loop or a Scan in a trace, which holds each on its own
@@ -25,11 +27,11 @@ def most_bytes() -> int:
 
 
 def checked_shape(sizes: Iterable[Any], dtype: Any = np.float64) -> tuple[int, ...]:
-    shape = tuple(map(int, sizes))
-    if min(shape, default=0) < 0:
+    shape = tuple([size if type(size) is Size else int(size) for size in sizes])
+    if any(size < 0 for size in shape):
         raise ValueError(f"the shape {shape} has a negative size")
     nbytes = math.prod(size or 1 for size in shape) * np.dtype(dtype).itemsize
-    if nbytes > 1 << 20 and nbytes > most_bytes():
+    if (type(nbytes) is Size or nbytes > 1 << 20) and nbytes > most_bytes():
         raise ValueError(f"an array of shape {shape} is too large: {nbytes / 2**30:.3g} GiB do not fit in memory")
     return shape
 

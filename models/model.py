@@ -11,9 +11,8 @@ import numpy as np
 import onnx
 
 from numkern.dispatch.arrays import device_of, is_on_gpu, mixed_devices
-from numkern.dispatch.explain import Attempt, Explainable, Explanation, Step
-from numkern.fusion.running.cache import circumstances
-from numkern.fusion.running.program import Program
+from numkern.dispatch.explain import Explainable, Explanation, Step
+from numkern.fusion.running.template import AnyProgram
 from numkern.fusion.tracing.context import Trace
 from numkern.fusion.tracing.recording import enclosing_trace
 from numkern.fusion.tracing.tracer import Tracer
@@ -27,8 +26,9 @@ from numkern.onnx.reading.graph import graph_of, needed_by_value
 from numkern.onnx.reading.normalising import normalised
 from numkern.onnx.reading.scopes import make_names_unique
 from numkern.onnx.running.evaluating import each_array, lifted
-from numkern.onnx.running.runner import Runner, Store, observer
+from numkern.onnx.running.runner import Runner, observer
 from numkern.onnx.running.stages import static_nodes
+from numkern.onnx.running.store import Store
 from numkern.onnx.signature import ValueInfo, fitted, fitted_input, info_of, refuse_unknown
 from numkern.onnx.weights import trainable
 
@@ -48,7 +48,7 @@ def load(source: Source, *, outputs: Sequence[str] | None = None) -> "Model":
 
 def explanation_of(part: Any) -> Explanation:
     """Of a program, or of a node that runs as it is."""
-    if isinstance(part, Program):
+    if isinstance(part, AnyProgram):
         return part.explanation()
     kernel = reference.TAG if part.operator.is_reference else "numpy"
     return Explanation([Step(part.operator.name, kernel, frozenset({kernel}), {}, "", str(part.source))])
@@ -164,11 +164,6 @@ class Model(Explainable):
         return found
 
     def _results(self, weights: dict[str, Any], feeds: Mapping[str, Any]) -> list[Any]:
-        looks = [(name, a.shape, a.strides, a.dtype) for name, a in feeds.items() if type(a) is np.ndarray]
-        key = None if weights or len(looks) < len(feeds) or observer.get() else (circumstances(), *looks)
-        trace = enclosing_trace()
-        if key and not trace and (shortcut := self._store.programs.get(key)):
-            return shortcut(feeds, self._store.workspace)
         if fixed := self._built_in.intersection(weights):
             raise ValueError(
                 f"{quoted(min(fixed))} lies inside a node that onnx.reference runs, so only save can change it"
@@ -186,13 +181,11 @@ class Model(Explainable):
             elif info.name not in given and info.name in self._read:
                 raise ValueError(f"the input {quoted(info.name)} is missing")
         runner = self._runner(frozenset(given.keys() & self._graph.constants.keys()))
-        if trace:
+        if trace := enclosing_trace():
             return self._traced(trace, runner, given)
         device, taken = _device_of(given), dict[int, Any]()
         each_array(lambda array: taken.setdefault(id(array), array), list(given.values()))
         results = each_array(functools.partial(_owned, device, taken), runner(given, device, None))
-        if key and all(given[name] is feeds.get(name, ...) for name in given) and (shortcut := runner.shortcut(given)):
-            self._store.programs.put(key, shortcut)
         return results
 
     def _traced(self, trace: Trace, runner: Runner, given: dict[str, Any]) -> list[Any]:
@@ -219,10 +212,12 @@ class Model(Explainable):
         return parts
 
     def _explained(self, call: Callable[[], Any]) -> Explanation:
-        steps, rewrites = list[Step](), list[Attempt]()
-        for explanation in map(explanation_of, self._parts_of(call)):
-            steps, rewrites = steps + explanation.steps, rewrites + explanation.rewrites
-        return Explanation(steps, rewrites)
+        parts = list(map(explanation_of, self._parts_of(call)))
+        return Explanation(
+            [step for part in parts for step in part.steps],
+            [attempt for part in parts for attempt in part.rewrites],
+            [sizes for part in parts for sizes in part.templates],
+        )
 
 
 def _runner(store: Store, graph: Any, replaced: frozenset[str]) -> Runner:

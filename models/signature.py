@@ -13,6 +13,7 @@ from numkern.fusion.tracing.tracer import Tracer
 from numkern.onnx.limits import quoted
 from numkern.onnx.operators.checks import raising_if
 from numkern.onnx.operators.table import Map
+from numkern.onnx.reading.graph import declared_shape
 
 
 class ValueInfo(NamedTuple):
@@ -30,11 +31,7 @@ def info_of(name: str, kind: Any) -> ValueInfo:
         if tensor.elem_type in helper.get_all_tensor_dtypes()
         else None
     )
-    sizes = (
-        each.dim_value if each.HasField("dim_value") and each.dim_value >= 0 else each.dim_param or None
-        for each in tensor.shape.dim
-    )
-    return ValueInfo(name, dtype, tuple(sizes) if tensor.HasField("shape") else None)
+    return ValueInfo(name, dtype, declared_shape(kind))
 
 
 def refuse_unknown(what: str, name: Any, names: Collection[str]) -> None:

@@ -15,10 +15,11 @@ from dask.array.utils import meta_from_array
 from numkern._dask.halos import gathered, spans_of
 from numkern._dask.tasks import NAMED, BlockCall, StackCall, WindowCall
 from numkern.dispatch.arrays import is_masked
-from numkern.dispatch.call import outcome_of, rehearsal
+from numkern.dispatch.call import rehearsal
 from numkern.dispatch.ops.norm import batch_and_channel
 from numkern.dispatch.ops.pool import pooled_axes
 from numkern.dispatch.ops.rules import Layout, layout_of
+from numkern.dispatch.planning import outcome_of
 from numkern.dispatch.registry import OPS, Op, Outcome
 from numkern.fusion.composites.activations import COMPOSITE_ACTIVATIONS
 from numkern.kernels.core.specs import Spec

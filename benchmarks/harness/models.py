@@ -10,7 +10,7 @@ import numpy as np
 from numkern.benchmarks import peers
 from numkern.benchmarks.harness.timing import Run, best_seconds
 from numkern.benchmarks.peers.runtimes import RUNTIMES
-from numkern.fusion.running.program import Program
+from numkern.fusion.running.template import AnyProgram
 from numkern.onnx import Model
 from numkern.onnx.limits import as_text, checked_shape, quoted
 from numkern.onnx.model import explanation_of
@@ -73,7 +73,7 @@ def _difference(ours: list[Any], theirs: list[Any]) -> float | None:
 
 
 def _seconds_of(part: Any, details: Any, model: Model) -> list[float]:
-    if isinstance(part, Program):
+    if isinstance(part, AnyProgram):
         return part.seconds_of_steps(details, model._store.workspace)
     start = time.perf_counter()
     details()

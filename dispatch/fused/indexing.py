@@ -7,10 +7,9 @@ import numpy as np
 from numkern.dispatch.ops.gpu import add_cuda
 from numkern.dispatch.ops.rules import broadcast_shapes, has_elements, resized, result_spec
 from numkern.dispatch.registry import Call, Op, Outcome
-from numkern.kernels.core.slabs import first_where
 from numkern.kernels.core.specs import Spec
 from numkern.kernels.index import cpu, reference
-from numkern.kernels.index.problem import Gather, Scan, ScatterAdd
+from numkern.kernels.index.problem import Gather, Scan, ScatterAdd, check_indices
 
 
 class GatherSettings(NamedTuple):
@@ -40,15 +39,15 @@ def _gather_rule(x: Spec, indices: Spec, out: Spec | None, settings: GatherSetti
     if y.size and not x.shape[axis]:
         raise IndexError(f"there is nothing to take from an array of shape {x.shape} along axis {axis}")
     lines = x.broadcast(resized(shape, axis, x.shape[axis]))
-    return Outcome(y, Gather(*(_last(each, axis) for each in (lines, indices.broadcast(shape), y))))
+    return Outcome(
+        y, Gather(_last(lines, axis), _last(indices.broadcast(shape), axis), _last(y, axis), settings.checked)
+    )
 
 
 def _check_indices(call: Call, x: np.ndarray, indices: np.ndarray) -> None:
     size = (call.problem.x if isinstance(call.problem, Gather) else call.problem.y).shape[-1]
-    if not (call.attrs["checked"] and indices.size):
-        return
-    if (wrong := first_where(indices, lambda some: (some < -size) | (some >= size))) is not None:
-        raise IndexError(f"index {wrong} is out of bounds for an axis of size {size}")
+    if call.attrs["checked"]:
+        check_indices(size, indices)
 
 
 def _scatter_rule(x: Spec, indices: Spec, out: Spec | None, settings: ScatterSettings) -> Outcome:
@@ -72,7 +71,15 @@ def _single_or_double(call: Call) -> str | None:
     return None if dtype in (np.float32, np.float64) else f"needs float32 or float64, got {dtype}"
 
 
-GATHER = Op("gather", ("x", "indices"), _gather_rule, check_values=_check_indices, contracts=True, public=False)
+GATHER = Op(
+    "gather",
+    ("x", "indices"),
+    _gather_rule,
+    check_values=_check_indices,
+    verdicts=(IndexError,),
+    contracts=True,
+    public=False,
+)
 SCATTER_ADD = Op(
     "scatter_add", ("x", "indices"), _scatter_rule, check_values=_check_indices, contracts=True, public=False
 )
@@ -82,6 +89,6 @@ for _op, _name, _dtypes in (
     (SCATTER_ADD, "prepare_scatter_add", _single_or_double),
     (CUMSUM, "prepare_scan", _single_or_double),
 ):
-    _op.add_tuned("simd", getattr(cpu, _name), requires=(has_elements, _dtypes))
+    _op.add_tuned("simd", getattr(cpu, _name), requires=(has_elements, _dtypes), checks_values=_op is GATHER)
     add_cuda(_op, f"index.cuda.{_name}", requires=(has_elements, _dtypes))
     _op.add_reference(getattr(reference, _name))

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numkern.dispatch.ops.rules import result_spec
-from numkern.dispatch.registry import GENERAL, Kernel, Op, Outcome
+from numkern.dispatch.registry import GENERAL, Call, Kernel, Op, Outcome
 from numkern.kernels.core.conversions import assign, unflushed
 from numkern.kernels.core.specs import Prepared, Spec, quietly, xp_of
+from numkern.kernels.index import cpu
 from numkern.kernels.runtime.cuda.launch import is_cupy
 
 
@@ -48,6 +49,19 @@ ARGMIN = _by_library("argmin", lambda x, settings: x.argmin(settings.axis))
 ARGSORT = _by_library("argsort", _order)
 PROD = _by_library("prod", lambda x, settings: x.prod(settings.axis, x.dtype))
 LAST_POSITIONS = _by_library("last_positions", _last_positions)
+
+
+def _long_integers(call: Call) -> str | None:
+    return None if all(each and each.dtype == np.int64 for each in (*call.specs, *call.results)) else "needs int64"
+
+
+def _prepare_last_positions(call: Call) -> Prepared:
+    (places,), (y,) = call.specs, call.results
+    assert places and y
+    return cpu.prepare_last_positions(places, y)
+
+
+LAST_POSITIONS.add(Kernel("simd", GENERAL, _prepare_last_positions, requires=(_long_integers,), device="cpu"))
 
 
 class PrintSettings(NamedTuple):

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numkern.dispatch.call import outcome_of
 from numkern.dispatch.fused.copies import prepare_copy
 from numkern.dispatch.fused.derived import Surrounded, with_kernels_of
 from numkern.dispatch.ops.conv import CONV, CONV_GRAD_INPUT, CONV_GRAD_WEIGHT, CONV_TRANSPOSE
 from numkern.dispatch.ops.epilogue import Activation, epilogue_of
 from numkern.dispatch.ops.gemm import GEMM, LINEAR
+from numkern.dispatch.planning import outcome_of
 from numkern.dispatch.registry import Call, Op, Outcome
 from numkern.kernels.core.specs import Prepared, Spec, quietly, read_only, working_dtype
 

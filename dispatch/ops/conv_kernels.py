@@ -18,6 +18,7 @@ from numkern.kernels.conv.cpu.schedule import simplified
 from numkern.kernels.conv.cpu.winograd import forward as winograd
 from numkern.kernels.conv.cpu.winograd import weight_grad as winograd_grad
 from numkern.kernels.conv.problem import Backward, Conv, Transposed, WeightGrad
+from numkern.kernels.core.sizes import smaller
 from numkern.kernels.core.specs import Prepared, working_dtype
 from numkern.kernels.mapreduce.cpu import reduce
 from numkern.kernels.pointwise.cpu import pointwise
@@ -119,7 +120,9 @@ def _few_channels(call: Call) -> str | None:
 
 def _quicker_than(family: Family, *others: Family) -> Precondition:
     def pays_off(call: Call) -> str | None:
-        quicker = family.cycles(call.problem) < min(other.cycles(call.problem) for other in others)
+        quicker = family.cycles(call.problem) < functools.reduce(
+            smaller, [each.cycles(call.problem) for each in others]
+        )
         return None if quicker else "is estimated to be slower for these shapes"
 
     return pays_off

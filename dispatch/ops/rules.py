@@ -64,10 +64,14 @@ def result_spec(shape: tuple[int, ...], dtype: np.dtype, out: Spec | None, like:
 
 def broadcast_shapes(*shapes: tuple[int, ...]) -> tuple[int, ...]:
     """NumPy's function stops at 32 axes, and takes a shape that is too large for a mismatch."""
-    sizes = [set(axis) - {1} for axis in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)]
-    if any(len(each) > 1 for each in sizes):
-        raise ValueError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast")
-    return tuple(max(each, default=1) for each in reversed(sizes))
+    common: list[int] = []
+    for axis in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
+        first, *others = [size for size in axis if size != 1] or [1]
+        if any(size != first for size in others):
+            raise ValueError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast")
+        # Of equal sizes, a plain one is the cheapest to go on with.
+        common.append(next((size for size in others if type(size) is int), first))
+    return tuple(reversed(common))
 
 
 def broadcasts_to(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:

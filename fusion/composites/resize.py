@@ -11,6 +11,7 @@ from numkern.fusion.composites.composite import Array, body_of
 from numkern.fusion.gradients.rules import Forward, apply, gradient_of
 from numkern.fusion.graph import indexing
 from numkern.fusion.tracing.tracer import Tracer, on_device
+from numkern.kernels.core.sizes import pinned, replaced
 from numkern.kernels.core.specs import Spec
 from numkern.kernels.resize.problem import Taps
 
@@ -27,7 +28,7 @@ def _along(x: Array, axis: int, taps: Taps) -> Array:
 
 
 def _resized(op: Op, x: Array, settings: Any) -> Array:
-    problem = op.rule(Spec.dense(x.shape, x.dtype), None, settings).problem
+    problem = replaced(op.rule(Spec.dense(x.shape, x.dtype), None, settings).problem, pinned)
     for stretch in problem.stretches:
         x = _along(x, stretch.axis, problem.taps(stretch))
     return x

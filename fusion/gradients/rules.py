@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numkern.dispatch.call import outcome_of
+from numkern.dispatch.planning import outcome_of
 from numkern.dispatch.registry import SAVING, Op
 from numkern.fusion.graph import operations, views
 from numkern.fusion.graph.nodes import Node, Type, Value, constant, refusal

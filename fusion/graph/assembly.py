@@ -13,8 +13,8 @@ from numkern.dispatch.ops.rules import resized, result_spec
 from numkern.dispatch.registry import Op
 from numkern.fusion.graph import operations, views
 from numkern.fusion.graph.nodes import Node, Shape, Value, constant, refusal
-from numkern.kernels.core.padding import NUMPY_MODES, source_indices
-from numkern.kernels.core.windows import Axis
+from numkern.kernels.core.padding import NUMPY_MODES
+from numkern.kernels.core.sizes import Size, counted, length, range_of, whole
 from numkern.kernels.index.problem import Part
 
 _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
@@ -27,7 +27,7 @@ Pieces = Sequence[tuple[Part, Value]]  # each broadcasts to its part
 
 def assembled(op: Op, shape: Shape, pieces: Pieces, base: Value | None = None, *, adds: bool = False) -> Value:
     """All have one dtype."""
-    arrays = [views.broadcast_to(piece, tuple(map(len, part))) for part, piece in pieces]
+    arrays = [views.broadcast_to(piece, tuple(map(length, part))) for part, piece in pieces]
     settings = AssemblySettings(shape, tuple([part for part, _ in pieces]), adds)
     return operations.call(op, [base, *arrays] if base else arrays, settings).result
 
@@ -36,9 +36,9 @@ def concatenate(arrays: Sequence[Value], axis: int) -> Value:
     joined, dtype = operations.call(CONCAT, arrays, ConcatSettings(axis)).result, operations.common_dtype(*arrays)
     if joined.dtype == dtype:
         return joined
-    axis, whole = axis % len(joined.shape), tuple(map(range, joined.shape))  # `concat` would make integers float64
+    axis, all_of = axis % len(joined.shape), tuple(map(whole, joined.shape))  # `concat` would make integers float64
     ends = itertools.pairwise(itertools.accumulate((array.shape[axis] for array in arrays), initial=0))
-    parts = [(*whole[:axis], range(*pair), *whole[axis + 1 :]) for pair in ends]
+    parts = [(*all_of[:axis], range_of(*pair), *all_of[axis + 1 :]) for pair in ends]
     return assembled(
         JOIN, joined.shape, [(part, operations.astype(x, dtype)) for part, x in zip(parts, arrays, strict=True)]
     )
@@ -46,7 +46,7 @@ def concatenate(arrays: Sequence[Value], axis: int) -> Value:
 
 def with_part(x: Value, part: Part, piece: Value) -> Value:
     """x with that in place of the part."""
-    if part == tuple(map(range, x.shape)):
+    if part == tuple(map(whole, x.shape)):
         return views.broadcast_to(piece, x.shape)
     return assembled(ASSIGN, x.shape, [(part, piece)], operations.astype(x, x.dtype))
 
@@ -71,6 +71,8 @@ def seen_through(whole: Value, path: Sequence[Node]) -> Value:
 
 
 def _widths(shape: Shape, pad_width: Any) -> list[list[int]]:
+    if type(pad_width) is list and any(type(pair) is tuple and Size in map(type, pair) for pair in pad_width):
+        return [list(pair) for pair in pad_width]  # Only a model's operators pass sizes, which they have checked.
     if isinstance(pad_width, dict):  # by axis, as from NumPy 2.4 on
         given = {normalize_axis_index(axis, len(shape)): each for axis, each in pad_width.items()}
         pad_width = [np.broadcast_to(given.get(axis, 0), 2).tolist() for axis in range(len(shape))]
@@ -83,14 +85,14 @@ def _widths(shape: Shape, pad_width: Any) -> list[list[int]]:
 def _with_constants(x: Value, widths: list[list[int]], values: Any) -> Value:
     """A later axis's padding takes the corners."""
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
-    inside = tuple(range(before, before + size) for size, (before, _) in zip(x.shape, widths, strict=True))
+    inside = tuple(counted(before, size) for size, (before, _) in zip(x.shape, widths, strict=True))
     pieces = [(inside, x)]
     for axis, pair in enumerate(np.broadcast_to(values, (len(shape), 2))):
         converted = np.pad(np.empty(0, x.dtype), 1, constant_values=pair)  # as NumPy would for a whole array
-        for side, border in enumerate((range(inside[axis].start), range(inside[axis].stop, shape[axis]))):
+        for side, border in enumerate((whole(inside[axis].start), range_of(inside[axis].stop, shape[axis]))):
             if border:
                 pieces.append(
-                    ((*map(range, shape[:axis]), border, *inside[axis + 1 :]), constant(converted[side, ...]))
+                    ((*map(whole, shape[:axis]), border, *inside[axis + 1 :]), constant(converted[side, ...]))
                 )
     return assembled(PAD, shape, pieces)
 
@@ -100,17 +102,27 @@ def _runs(size: int, before: int, after: int, mode: str) -> list[tuple[range, ra
     runs, first = [], -before
     for end in (0, size, size + after):
         while first < end:
-            start = int(source_indices(Axis(size), mode, np.array(first)))
+            start = _source_of(first, size, mode)
             if (mode == "replicate" or size == 1) and not 0 <= first < size:
-                length, source = end - first, range(start, start + 1)
+                count, source = end - first, counted(start, 1)
             else:
                 forward = 0 <= first < size or first % _period(size, mode) < size
-                whole = range(start, size) if forward else range(start, 0 if mode == "reflect" else -1, -1)
-                source = whole[: end - first]
-                length = len(source)
-            runs.append((range(before + first, before + first + length), source))
-            first += length
+                period = range_of(start, size) if forward else range_of(start, 0 if mode == "reflect" else -1, -1)
+                source = period[: end - first]
+                count = length(source)
+            runs.append((counted(before + first, count), source))
+            first += count
     return runs or [(range(0), range(0))]
+
+
+def _source_of(index: int, size: int, mode: str) -> int:
+    """Returns the element that stands at an index of the padded axis. It is `source_indices` for sizes."""
+    if mode == "replicate" or size == 1:
+        return min(max(index, 0), size - 1)
+    period = _period(size, mode)
+    index += period * (index < 0) - period * (index >= period)
+    index = index if 0 <= index < period else index % period
+    return index if index < size else period - index - (mode != "reflect")
 
 
 def _period(size: int, mode: str) -> int:
@@ -129,7 +141,7 @@ def _with_copies(x: Value, widths: list[list[int]], mode: str) -> Value:
     y = assembled(
         PAD, tuple(runs[-1][0].stop for runs in chosen), [(part, views.sliced(x, source)) for part, source in blocks]
     )
-    return _with_copies(y, left, mode) if np.any(left) else y
+    return _with_copies(y, left, mode) if any(map(any, left)) else y
 
 
 def _with_periods(x: Value, axis: int, before: int, after: int, mode: str) -> Value:
@@ -137,10 +149,10 @@ def _with_periods(x: Value, axis: int, before: int, after: int, mode: str) -> Va
     size, widths = x.shape[axis], [[0, 0] for _ in x.shape]
     period = _period(size, mode)
     widths[axis][1], first = period - size, -before % period
-    once, length = views.reshape_as(np.expand_dims, _with_copies(x, widths, mode), axis), before + size + after
-    copies = views.broadcast_to(once, resized(once.shape, axis, -(-(first + length) // period)))
-    whole = views.reshape(copies, resized(x.shape, axis, copies.shape[axis] * period))
-    return views.index(whole, (*[slice(None)] * axis, slice(first, first + length)))
+    once, total = views.reshape_as(np.expand_dims, _with_copies(x, widths, mode), axis), before + size + after
+    copies = views.broadcast_to(once, resized(once.shape, axis, -(-(first + total) // period)))
+    joined = views.reshape(copies, resized(x.shape, axis, copies.shape[axis] * period))
+    return views.index(joined, (*[slice(None)] * axis, slice(first, first + total)))
 
 
 def pad(x: Value, pad_width: Any, mode: Any = "constant", **more: Any) -> Value:

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from numkern.dispatch.call import outcome_of
 from numkern.dispatch.ops.epilogue import Activation
 from numkern.dispatch.ops.pointwise import ACTIVATION, NoSettings, ReluSettings
+from numkern.dispatch.planning import outcome_of
 from numkern.dispatch.registry import SAVING, Op
 from numkern.fusion.graph import operations
 from numkern.fusion.graph.nodes import Node, Value

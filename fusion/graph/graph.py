@@ -17,7 +17,11 @@ class Graph:
         self.device, self.inputs = device, list(inputs)
         self.end = Node(OUTPUT, outputs, None, ())
         self.kept: set[Node] = set()  # a user's kernel accepts these, so they stay as they were called
+        # A template must agree to the last bit with a plain program of the same trace, if there can be one. It then folds
+        # even a constant that depends on sizes, which pins them.
+        self.has_plain_twin = True
         self.alike: dict[Hashable, Node] = {}  # for `common_nodes`, by what they compute. Entries may be out of date
+        self.alike_but_for_sizes: dict[Hashable, list[Node]] = {}
         # No edit may look at all the readers of a value, or all the inputs of a node: either may have thousands.
         self._readers: dict[Value, dict[Node, list[int]]] = {}  # with its places among each one's inputs
         self._uses: dict[Node, int] = {self.end: 1}  # of all its results

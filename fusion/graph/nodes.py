@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numkern.dispatch.plan import caller
-from numkern.kernels.core.specs import compact
+from numkern.kernels.core.sizes import Size
+from numkern.kernels.core.specs import Spec, compact
 
 Shape = tuple[int, ...]
 
@@ -53,6 +54,10 @@ class Source(NamedTuple):
 
 _inherited: ContextVar[Source | None] = ContextVar("numkern source", default=None)
 _numbers = itertools.count()
+
+
+def source_under_way() -> Source | None:
+    return _inherited.get()
 
 
 def current_source(ours: int = 0) -> Source:
@@ -147,6 +152,12 @@ class Value(NamedTuple):
         return self.node.settings if self.node.op is CONSTANT else None
 
     @property
+    def constant_spec(self) -> Spec:
+        """A constant's shape may hold sizes along the axes that it is broadcast along. Its array has the example's."""
+        pairs = zip(self.shape, self.node.settings.strides, strict=True)
+        return Spec(self.shape, tuple([0 if type(size) is Size else stride for size, stride in pairs]), self.dtype)
+
+    @property
     def number(self) -> Any:
         """If it is one constant in every element, that NumPy scalar. What is on a GPU cannot be looked at."""
         array = self.constant
@@ -155,8 +166,9 @@ class Value(NamedTuple):
         return array.flat[0] if array.size == 1 or compact(array).size == 1 else None
 
 
-def constant(array: np.ndarray) -> Value:
-    return Node(CONSTANT, (), array, (Type(array.shape, array.dtype),)).result
+def constant(array: np.ndarray, shape: Shape | None = None) -> Value:
+    """The shape is for one that holds sizes."""
+    return Node(CONSTANT, (), array, (Type(shape or array.shape, array.dtype),)).result
 
 
 def placeholder(type: Type) -> Value:

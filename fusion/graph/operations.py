@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from numkern.dispatch.call import outcome_of
 from numkern.dispatch.fused.reductions import MAX, MEAN, MIN, SUM, ReduceSettings
 from numkern.dispatch.ops.gemm import GEMM, GemmSettings
 from numkern.dispatch.ops.rules import broadcast_shapes
+from numkern.dispatch.planning import outcome_of
 from numkern.dispatch.registry import Op
 from numkern.fusion.graph import views
 from numkern.fusion.graph.guessing import guessed_types, is_guessing

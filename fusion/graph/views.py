@@ -1,5 +1,6 @@
 """Operations that look at the same memory in another way."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from numkern.dispatch.ops.rules import broadcasts_to
 from numkern.fusion.graph.guessing import is_guessing
 from numkern.fusion.graph.nodes import Node, Shape, Type, Value
+from numkern.kernels.core.sizes import Size, Sizeless, example, length, part_of, whole
 from numkern.kernels.core.specs import Spec
 from numkern.kernels.index import assembly
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class View(Sizeless):
     name: str
     of_array: Callable[[np.ndarray, Any], np.ndarray]  # takes the node's settings too
     of_spec: Callable[[Spec, Any], Spec | None]  # None if the memory would have to be copied
@@ -70,6 +73,29 @@ def _phantom(shape: Shape) -> np.ndarray:
     return np.ndarray(shape, bool, b"\0", 0, (0,) * len(shape))
 
 
+def _listed(shape: Any) -> Sequence[Any]:
+    return shape if isinstance(shape, tuple | list) else (shape,)
+
+
+def _has_sizes(*shapes: Any) -> bool:
+    return any(Size in map(type, _listed(shape)) for shape in shapes)
+
+
+def _in_example(shape: Any) -> tuple[int, ...]:
+    return tuple(map(example, _listed(shape)))
+
+
+def _new_shape(old: Shape, new: Any) -> Shape:
+    if not _has_sizes(old, new) or isinstance(new, np.ndarray):
+        return _phantom(old).reshape(new).shape
+    new = [size if type(size) is Size else operator.index(size) for size in _listed(new)]
+    total, known = math.prod(old), math.prod(size for size in new if size >= 0)
+    shape = tuple([size if size >= 0 else total // known for size in new])
+    if math.prod(shape) != total or sum(size < 0 for size in new) > 1:
+        raise ValueError(f"cannot reshape {old} to {new}")
+    return shape
+
+
 def identity(x: Value, order: tuple[int, ...] | None = None) -> Value:
     return Node(IDENTITY, (x,), order, (x.type,)).result
 
@@ -82,7 +108,7 @@ def reshape(x: Value, shape: Any) -> Value:
     if shape is x.shape:
         return x
     try:
-        shape = _phantom(x.shape).reshape(shape).shape
+        shape = _new_shape(x.shape, shape)
     except ValueError:
         if not is_guessing.get():
             raise
@@ -92,7 +118,11 @@ def reshape(x: Value, shape: Any) -> Value:
 
 def reshape_as(function: Callable[..., np.ndarray], x: Value, *args: Any, **kwargs: Any) -> Value:
     """For a NumPy function that only adds or removes axes."""
-    return reshape(x, function(_phantom(x.shape), *args, **kwargs).shape)
+    if not _has_sizes(x.shape):
+        return reshape(x, function(_phantom(x.shape), *args, **kwargs).shape)
+    long = iter([size for size in x.shape if size != 1])
+    pattern = function(_phantom(tuple([1 if size == 1 else 2 for size in x.shape])), *args, **kwargs).shape
+    return reshape(x, [1 if size == 1 else next(long) for size in pattern])
 
 
 def transpose_as(function: Callable[..., np.ndarray], x: Value, *args: Any, **kwargs: Any) -> Value:
@@ -103,13 +133,16 @@ def transpose_as(function: Callable[..., np.ndarray], x: Value, *args: Any, **kw
 
 
 def broadcast_to(x: Value, shape: Any) -> Value:
-    shape = np.broadcast_to(_phantom(x.shape), shape).shape
+    if not _has_sizes(x.shape, shape):
+        shape = np.broadcast_to(_phantom(x.shape), shape).shape
+    elif not broadcasts_to(x.shape, shape := tuple(_listed(shape))) or any(size < 0 for size in shape):
+        raise ValueError(f"cannot broadcast {x.shape} to {shape}")
     return x if shape == x.shape else _view(BROADCAST, x, shape, shape)
 
 
 def sliced(x: Value, ranges: Sequence[range]) -> Value:
-    whole = all(each == range(size) for each, size in zip(ranges, x.shape, strict=True))
-    return x if whole else _view(SLICE, x, tuple(ranges), tuple(map(len, ranges)))
+    is_whole = all(each == whole(size) for each, size in zip(ranges, x.shape, strict=True))
+    return x if is_whole else _view(SLICE, x, tuple(ranges), tuple(map(length, ranges)))
 
 
 def items_of(key: Any) -> tuple[Any, ...]:
@@ -124,15 +157,32 @@ def is_basic(item: Any) -> bool:
 def part_at(shape: Shape, key: Any) -> tuple[tuple[range, ...], Shape]:
     """What a basic index takes along each axis, and the shape that it gives."""
     items = items_of(key)
-    taken = np.shape(_phantom(shape)[items])
-    taking = [item for item in items if item is not None]
-    gap = taking.index(...) if ... in taking else len(taking)
-    taking[gap : gap + 1] = [slice(None)] * (len(shape) - len(taking) + (gap < len(taking)))
-    ranges = (
-        range(size)[item] if isinstance(item, slice) else range(first := operator.index(item) % size, first + 1)
-        for item, size in zip(taking, shape, strict=True)
-    )
-    return tuple(ranges), taken
+    _phantom(_in_example(shape))[tuple(map(_item_in_example, items))]  # for NumPy's checks
+    given = [*items] if any(item is ... for item in items) else [*items, ...]
+    gap = next(place for place, item in enumerate(given) if item is ...)
+    given[gap : gap + 1] = [slice(None)] * (len(shape) - sum(item is not None for item in given) + 1)
+
+    ranges, taken, sizes = list[range](), list[int](), iter(shape)
+    for item in given:
+        if item is None:
+            taken.append(1)
+        elif isinstance(item, slice):
+            ranges.append(part_of(next(sizes), item))
+            taken.append(length(ranges[-1]))
+        else:
+            ranges.append(part_of(size := next(sizes), slice(first := _position(item, size), first + 1)))
+    return tuple(ranges), tuple(taken)
+
+
+def _position(index: Any, size: int) -> int:
+    index = index if type(index) is Size else operator.index(index)
+    if not -size <= index < size:
+        raise IndexError(f"index {index} is out of bounds for an axis of size {size}")
+    return index + size if index < 0 else index
+
+
+def _item_in_example(item: Any) -> Any:
+    return slice(example(item.start), example(item.stop), item.step) if isinstance(item, slice) else example(item)
 
 
 def index(x: Value, key: Any) -> Value:

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numkern.dispatch.call import outcome_of
 from numkern.dispatch.ops.gemm import LINEAR, LinearSettings
 from numkern.dispatch.ops.recurrent import LSTM, LstmSettings, lstm_rule
 from numkern.dispatch.ops.rules import broadcasts_to
+from numkern.dispatch.planning import outcome_of
 from numkern.dispatch.registry import Op
 from numkern.fusion.gradients.recurrent import real_steps
 from numkern.fusion.gradients.rules import apply, zeros

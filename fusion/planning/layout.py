@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numkern.dispatch.call import outcome_of
 from numkern.dispatch.fused.copies import CONCAT_REST, REORDER, ReorderSettings, RestSettings
 from numkern.dispatch.ops.pieces import CONCAT
 from numkern.dispatch.ops.rules import layout_of
+from numkern.dispatch.planning import outcome_of
 from numkern.dispatch.registry import Op
 from numkern.fusion.graph import operations, views
 from numkern.fusion.graph.graph import Graph
@@ -50,7 +50,7 @@ def _natural_results(node: Node, specs: dict[Value, Spec], out: Any = None) -> S
     if isinstance(node.op, Op):
         return outcome_of(node.op, [*given, out], node.settings).results
     if node.op is CONSTANT:
-        return [Spec.of(node.settings)]
+        return [node.result.constant_spec]
     shape, dtype = node.result.type
     if isinstance(node.op, View):
         return [node.op.of_spec(specs[node.input(0)], node.settings) or Spec.dense(shape, dtype)]
@@ -61,7 +61,7 @@ def _natural_results(node: Node, specs: dict[Value, Spec], out: Any = None) -> S
 def out_of(node: Node, spec_of: Callable[[Value], Spec | None]) -> Any:
     """What its rule takes for `out`."""
     for_each = isinstance(node.op, Op) and node.op.out_for_each
-    return list(map(spec_of, node.results)) if for_each else spec_of(node.result)
+    return tuple(map(spec_of, node.results)) if for_each else spec_of(node.result)
 
 
 def natural_specs(graph: Graph, inputs: Sequence[Spec]) -> dict[Value, Spec]:

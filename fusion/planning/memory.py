@@ -1,5 +1,6 @@
 """Lets steps overwrite what is dead, and packs the buffers of intermediate values into one workspace."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from numkern.dispatch.registry import Op
 from numkern.fusion.graph.nodes import Node, Value
 from numkern.fusion.planning.layout import Buffer, Placement, base_of
 from numkern.fusion.rewrites.engine import Rewriter, planning_step
+from numkern.kernels.core.sizes import Size, example, larger
 from numkern.kernels.runtime.cpu.scratch import LINE
 
 OVERWRITE = planning_step("overwrite", "inplace")
@@ -49,8 +51,8 @@ def planned(placed: Placement, rewriter: Rewriter) -> MemoryPlan:
 
     inner = {buffer: lifetime for buffer, lifetime in lifetimes.items() if not buffer.is_result}
     offsets = _packed(dict.fromkeys(inner, Lifetime(0, math.inf)) if rewriter.excludes(REUSE) else inner)
-    nbytes = max((offset + buffer.nbytes for buffer, offset in offsets.items()), default=0)
-    if nbytes < sum(buffer.nbytes for buffer in inner):
+    nbytes = functools.reduce(larger, dict.fromkeys(start + buffer.nbytes for buffer, start in offsets.items()), 0)
+    if example(nbytes) < sum(example(buffer.nbytes) for buffer in inner):
         rewriter.allows(REUSE, steps[0])
     return MemoryPlan(overwritten, merged, offsets, nbytes)
 
@@ -85,11 +87,27 @@ def _packed(lifetimes: dict[Buffer, Lifetime]) -> dict[Buffer, int]:
     """The largest first, each in the lowest gap that is free for all of its life."""
     offsets: dict[Buffer, int] = {}
     placed = np.zeros((4, len(lifetimes)))  # where and when each is, from and to. There may be thousands
-    for count, buffer in enumerate(sorted(lifetimes, key=lambda buffer: -buffer.nbytes)):
-        (first, last), size = lifetimes[buffer], buffer.nbytes + -buffer.nbytes % LINE
+    for count, buffer in enumerate(sorted(lifetimes, key=lambda buffer: -example(buffer.nbytes))):
+        (first, last), size = lifetimes[buffer], example(_room_of(buffer))
         starts, ends = placed[:2, np.flatnonzero((placed[2, :count] <= last) & (first <= placed[3, :count]))]
         order = starts.argsort(kind="stable")
         gaps = np.append(0, np.maximum.accumulate(ends[order]))
         offsets[buffer] = offset = int(gaps[(gaps + size <= np.append(starts[order], math.inf)).argmax()])
         placed[:, count] = offset, offset + size, first, last
+    return _stacked(offsets, lifetimes) if any(type(buffer.nbytes) is Size for buffer in offsets) else offsets
+
+
+def _room_of(buffer: Buffer) -> int:
+    return (buffer.nbytes + LINE - 1) // LINE * LINE
+
+
+def _stacked(example_offsets: dict[Buffer, int], lifetimes: dict[Buffer, Lifetime]) -> dict[Buffer, int]:
+    """Each buffer rests on those that the example has under it, so no two overlap whatever their sizes are."""
+    steps = 1 + max(max(first, 0 if last == math.inf else int(last)) for first, last in lifetimes.values())
+    tops = [0] * steps
+    offsets: dict[Buffer, int] = {}
+    for buffer in sorted(example_offsets, key=example_offsets.__getitem__):
+        first, last = lifetimes[buffer].first, int(min(lifetimes[buffer].last, steps - 1))
+        offsets[buffer] = functools.reduce(larger, dict.fromkeys(tops[first : last + 1]))
+        tops[first : last + 1] = [offsets[buffer] + _room_of(buffer)] * (last + 1 - first)
     return offsets

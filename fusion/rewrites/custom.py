@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
-from numkern.dispatch.call import by_name
+from numkern.dispatch.planning import by_name
 from numkern.dispatch.registry import editing
 from numkern.fusion.graph.graph import Graph
 from numkern.fusion.graph.nodes import Node, Value

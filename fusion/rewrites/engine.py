@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from numkern.dispatch.explain import Attempt
-from numkern.dispatch.plan import FallbackWarning, caller
+from numkern.dispatch.plan import FallbackWarning, caller, is_trial
 from numkern.dispatch.registry import OTHER_TAGS
 from numkern.fusion.graph.graph import Graph
 from numkern.fusion.graph.nodes import Marker, Node, Value, on_behalf_of
@@ -109,6 +109,8 @@ class Rewriter:
         except MemoryError:
             raise
         except Exception as error:
+            if is_trial.get():
+                raise
             self._failed.add(rewrite.name)
             self._declined[rewrite.name, node] = f"failed with {error!r}"
             if not self.excludes(rewrite):

@@ -12,6 +12,7 @@ from numkern.fusion.rewrites.engine import Replacement, need, rewrite
 from numkern.fusion.rewrites.products import Product, product_of
 from numkern.kernels.conv.cpu.subnormals import flushed
 from numkern.kernels.core.devices import CPU
+from numkern.kernels.core.sizes import Size, pinned, replaced
 from numkern.kernels.core.specs import quietly, working_dtype
 
 
@@ -53,7 +54,7 @@ def _flushed(graph: Graph, value: Value, dtype: np.dtype) -> Value:
     """A dead filter's bias would hand subnormal values on to the next layer."""
     if value.constant is None or value.dtype.newbyteorder("=") != dtype or dtype.kind != "f":
         return value
-    return derived(graph, flushed, [value], lambda: flushed(value.node.settings)[...])
+    return derived(graph, flushed, [value], lambda: flushed(value.node.settings)[...], value.shape)
 
 
 @rewrite("freeze")
@@ -61,6 +62,10 @@ def pack_weights(node: Node, graph: Graph) -> Replacement | None:
     product = product_of(node)
     if product is None or product.op not in (CONV, CONV_TRANSPOSE, GEMM, LINEAR) or product.b.constant is None:
         return None
+    if Size in map(type, product.b.shape):
+        if not graph.has_plain_twin:
+            return None
+        replaced(product.b.shape, pinned)
     if graph.device is CPU:  # GPUs multiply subnormal values at full speed
         dtype = working_dtype(node.result.dtype)
         product = product._replace(

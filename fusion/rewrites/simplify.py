@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 
@@ -9,18 +10,39 @@ from numkern.dispatch.ops.pieces import SPLIT
 from numkern.dispatch.registry import Op
 from numkern.fusion.graph import operations, views
 from numkern.fusion.graph.graph import Graph
-from numkern.fusion.graph.nodes import Node, constant
+from numkern.fusion.graph.nodes import Node, Value, constant
 from numkern.fusion.graph.operations import Function
 from numkern.fusion.rewrites.chains import formula_of, is_pointwise
 from numkern.fusion.rewrites.constants import derived
 from numkern.fusion.rewrites.engine import Replacement, rewrite
+from numkern.kernels.core.sizes import Size, example, pinned, replaced, sizes_in
 from numkern.kernels.core.specs import compact
 from numkern.kernels.mapreduce.reference import evaluate
 
 
-def _view_of(node: Node) -> np.ndarray:
+def _view_of(node: Node, settings: Any) -> np.ndarray:
     """It is a copy if it reshapes a transpose."""
-    return node.op.of_array(node.input(0).node.settings, node.settings)[...]
+    return node.op.of_array(node.input(0).node.settings, settings)[...]
+
+
+def _is_broadcast_along_sizes(node: Node) -> bool:
+    """Whether a view of a constant has the same values for all sizes."""
+    x = node.input(0).constant_spec
+    y = node.op.of_spec(x, node.settings)
+    if y is None or sizes_in((y.strides, node.op.start(x, node.settings))):
+        return False
+    return all(not stride and size > 1 for size, stride in zip(y.shape, y.strides, strict=True) if type(size) is Size)
+
+
+def _folded_view(node: Node, graph: Graph) -> Value | None:
+    settings, shape = node.settings, node.result.shape
+    if sizes_in(node.input(0).shape) or sizes_in(settings):
+        if not _is_broadcast_along_sizes(node):
+            if not graph.has_plain_twin:
+                return None
+            _, settings, shape = replaced((node.input(0).shape, settings, shape), pinned)
+        settings = replaced(settings, example)
+    return derived(graph, (node.op, settings), node.given, lambda: _view_of(node, settings), shape)
 
 
 @rewrite("fusion", "simplify")
@@ -28,23 +50,50 @@ def fold_constants(node: Node, graph: Graph) -> Replacement | None:
     if not node.inputs or any(value.constant is None for value in node.given):
         return None
     if isinstance(node.op, views.View):
-        return {node.result: derived(graph, (node.op, node.settings), node.given, lambda: _view_of(node))}
+        folded = _folded_view(node, graph)
+        return folded and {node.result: folded}
     if not is_pointwise(node):
         return None
     formula, inputs = formula_of([node])
+    shape = node.result.shape
+    for value in inputs:  # An axis along which a constant varies has that constant's size.
+        for size, own in zip(shape[::-1], value.constant_spec.compact().shape[::-1], strict=False):
+            if own != 1:
+                pinned(size)
 
     def fold() -> np.ndarray:
         (folded,) = evaluate(formula, [compact(v.node.settings) if v.number is None else v.number for v in inputs])
-        return np.broadcast_to(folded, node.result.shape)
+        return np.broadcast_to(folded, tuple(map(example, shape)))
 
     if all(value.number is not None for value in inputs):
-        return {node.result: constant(fold())}
-    return {node.result: derived(graph, (node.op, node.settings), node.given, fold)}
+        return {node.result: constant(fold(), shape)}
+    return {node.result: derived(graph, (node.op, node.settings), node.given, fold, shape)}
 
 
 def _what_it_computes(node: Node) -> Hashable:
     operands = [x if x is None or (number := x.number) is None else (x.type, number.tobytes()) for x in node.inputs]
     return node.op, node.settings, *operands
+
+
+def _may_hold_sizes(node: Node) -> bool:
+    return any(Size in map(type, value.shape) for value in (*node.given, *node.results))
+
+
+def _earlier_twin(node: Node, graph: Graph) -> Node | None:
+    """Sizes that are equal may differ in their hashes, so nodes with sizes are compared one by one."""
+    key = _what_it_computes(node)
+    if _may_hold_sizes(node):
+        operands = [x if x is None or x.number is None else x.number.tobytes() for x in node.inputs]
+        others = graph.alike_but_for_sizes.setdefault((node.op, *operands), [])
+        if node not in others:
+            others.append(node)
+    else:
+        others = [graph.alike.setdefault(key, node)]
+    for other in others:
+        if other is not node and other in graph and other.number <= node.number and _what_it_computes(other) == key:
+            return other
+    graph.alike[key] = node
+    return None
 
 
 @rewrite("fusion", "simplify")
@@ -53,11 +102,8 @@ def common_nodes(node: Node, graph: Graph) -> Replacement | None:
         return None
     if isinstance(node.op, Op) and node.op.from_user:  # it may draw random numbers, or count its calls
         return None
-    other = graph.alike.setdefault(key := _what_it_computes(node), node)
-    if other is not node and other in graph and other.number <= node.number and _what_it_computes(other) == key:
-        return dict(zip(node.results, other.results, strict=True))
-    graph.alike[key] = node
-    return None
+    other = _earlier_twin(node, graph)
+    return other and dict(zip(node.results, other.results, strict=True))
 
 
 @rewrite("fusion", "simplify")

@@ -4,8 +4,8 @@ import contextvars
 import functools
 from collections.abc import Callable, Sequence
 
-from numkern.dispatch.call import new_plan
 from numkern.dispatch.options import current
+from numkern.dispatch.planning import new_plan
 from numkern.dispatch.registry import Op
 from numkern.fusion.graph.graph import Graph
 from numkern.fusion.graph.nodes import CONSTANT, Node, Value
@@ -27,6 +27,7 @@ from numkern.fusion.rewrites import (
 )
 from numkern.fusion.rewrites.engine import Rewriter
 from numkern.fusion.running.collector import uncollected
+from numkern.fusion.running.outline import Outline, outline_of
 from numkern.fusion.running.program import Program
 from numkern.kernels.core.devices import Device
 from numkern.kernels.core.specs import Spec
@@ -36,16 +37,25 @@ from numkern.kernels.core.specs import Spec
 def compiled(
     device: Device, inputs: Sequence[Value], specs: Sequence[Spec], outputs: Sequence[Value], in_any_order: int = 0
 ) -> Program:
-    """The last `in_any_order` outputs lie as suits the kernels, and the others as unfused calls would leave them."""
     with device.selected():
-        graph = Graph.copied(device, inputs, outputs)
-        program = contextvars.copy_context().run(_compiled, graph, specs, in_any_order)
+        return Program(outlined(Graph.copied(device, inputs, outputs), specs, in_any_order))
+
+
+def outlined(graph: Graph, specs: Sequence[Spec], in_any_order: int = 0) -> Outline:
+    """The last `in_any_order` outputs lie as suits the kernels, and the others as unfused calls would leave them."""
+    with graph.device.selected():
+        outline = contextvars.copy_context().run(_outlined, graph, specs, in_any_order)
         if any(node.op is CONSTANT and node.result.number is None for node in graph.nodes()):
-            device.wait()  # for these arrays, which later calls may read on other streams
-    return program
+            graph.device.wait()  # for these arrays, which later calls may read on other streams
+    return outline
 
 
-def _compiled(graph: Graph, specs: Sequence[Spec], in_any_order: int) -> Program:
+def has_user_code(graph: Graph) -> bool:
+    """Users' rewrites, rules and kernels get plain ints, so no template may be made of such a graph."""
+    return bool(custom.registered()) or any(isinstance(n.op, Op) and n.op.has_user_code for n in graph.nodes())
+
+
+def _outlined(graph: Graph, specs: Sequence[Spec], in_any_order: int) -> Outline:
     natural = functools.cache(lambda: layout.natural_specs(graph, specs))
     orders: list[tuple[int, ...] | None] = [_order_of(value, natural) for value in graph.outputs]
     orders[len(orders) - in_any_order :] = [None] * in_any_order
@@ -71,7 +81,7 @@ def _compiled(graph: Graph, specs: Sequence[Spec], in_any_order: int) -> Program
     chains.lower_functions(graph)
 
     placed = layout.Placement(graph, specs, orders, rewriter)
-    return Program(placed, memory.planned(placed, rewriter), rewriter.attempts())
+    return outline_of(placed, memory.planned(placed, rewriter), rewriter.attempts())
 
 
 def _order_of(value: Value, natural: Callable[[], dict[Value, Spec]]) -> tuple[int, ...]:

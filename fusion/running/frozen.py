@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numkern.dispatch.byte_cache import ByteCache
 from numkern.fusion.graph.nodes import CONSTANT, Node, Value, ancestors, refusal
-from numkern.fusion.running.cache import MOST_BYTES, circumstances
-from numkern.fusion.running.compiler import compiled
-from numkern.fusion.running.program import Program
+from numkern.fusion.running.cache import Programs, circumstances
+from numkern.fusion.running.template import AnyProgram
 from numkern.fusion.tracing import trees
 from numkern.fusion.tracing.changing import Arithmetic, ValueNeeded
 from numkern.fusion.tracing.contents import shared_snapshot
@@ -79,7 +77,7 @@ def _outline(nodes: Sequence[Node], arrays: Sequence[Value]) -> _Outline:
 
 
 class Ready(NamedTuple):
-    program: Program
+    program: AnyProgram
     traced: _Traced
 
     def holdings(self) -> dict[int, int]:
@@ -122,12 +120,15 @@ class _Recent:
 
 
 class Traces:
-    def __init__(self, function: Callable[..., Any], opens: Callable[[Any], bool] = is_opened) -> None:
+    def __init__(
+        self, function: Callable[..., Any], programs: Programs, opens: Callable[[Any], bool] = is_opened
+    ) -> None:
+        self._programs = programs
         self._function = function
         self._opens = opens
         self._retracing = Retracing(function, opens)
         self._unopened: Traces | None = None  # for a function that needs the values of a dataclass's arrays
-        self.cache = ByteCache(MOST_BYTES)
+        self.cache = programs.cache  # A trace is too dear to be let go of as soon as a stamped program is.
         self._latest: weakref.WeakValueDictionary[Hashable, _Traced] = weakref.WeakValueDictionary()
 
     def prepared(self, arguments: Any) -> tuple[Ready, Call]:
@@ -139,8 +140,8 @@ class Traces:
         except Exception:
             if not unopened_arrays(arguments):
                 raise
-        unopened = Traces(self._function, must_be_opened)
-        unopened.cache, unopened._latest = self.cache, self._latest
+        unopened = Traces(self._function, self._programs, must_be_opened)
+        unopened._latest = self._latest
         prepared = unopened._prepared(arguments)
         self._unopened = unopened
         return prepared
@@ -153,7 +154,7 @@ class Traces:
         ready = self.cache.get(key)
         if ready is None:
             given = [*recording.inputs, *traced.arithmetic.inputs]
-            program = compiled(recording.device, given, list(map(Spec.of, arrays)), recording.outputs)
+            program = self._programs.of_trace(recording.device, given, list(map(Spec.of, arrays)), recording.outputs)
             ready = Ready(program, traced)
             if traced.is_repeatable:
                 ready = self.cache.put(key, ready)

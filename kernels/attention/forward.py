@@ -26,6 +26,7 @@ from numkern.kernels.blocks.cpu.microkernel import Gathered
 from numkern.kernels.blocks.cpu.walk import ceil_div
 from numkern.kernels.compiler.simd import Bytes, Floats, Vector, any_lane, inline, lanes, load, splat, store, where
 from numkern.kernels.compiler.simd.exponential import exp_of_negative
+from numkern.kernels.core.sizes import larger, smaller
 from numkern.kernels.core.specs import Prepared, working_dtype
 from numkern.kernels.runtime.cpu.interrupts import is_interrupted
 from numkern.kernels.runtime.cpu.job import Job, Kernel
@@ -148,7 +149,7 @@ def _attend(
 def prepare(problem: Attention, threads: int) -> Prepared:
     dtype = working_dtype(problem.y.dtype)
     scratch, heads, queries = Layout(dtype), math.prod(problem.y.shape[:-2]), problem.y.shape[-2]
-    common = blocks.plan_for(problem, dtype, min(_CHUNK, max(heads * queries // (4 * threads), 32)), scratch)
+    common = blocks.plan_for(problem, dtype, smaller(_CHUNK, larger(heads * queries // (4 * threads), 32)), scratch)
     sizes = (common.block * blocks.width_for(dtype), common.chunk * common.values, common.chunk, common.chunk)
     options = bool(problem.statistics), bool(problem.added), problem.empty_row, problem.invalid_row
     plan, tasks = Plan(common, *options, *map(scratch.floats, sizes)), heads * ceil_div(queries, common.chunk)

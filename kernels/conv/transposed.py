@@ -14,6 +14,7 @@ import numpy as np
 
 from numkern.kernels.conv.problem import Conv, Transposed
 from numkern.kernels.core.padding import add_rows, fold_axis, source_indices
+from numkern.kernels.core.sizes import length, part_of, range_of
 from numkern.kernels.core.specs import Prepared, Spec, optional_view, quietly, read_only, working_dtype, xp_of
 from numkern.kernels.core.windows import Axis
 from numkern.kernels.pointwise.epilogue import finish
@@ -41,7 +42,7 @@ def _axis_phases(axis: Axis, flip: bool) -> Iterator[tuple[Axis, slice, slice]]:
     tap_step, dilation = axis.stride // common, axis.dilation // common
     for tap in range(min(axis.taps, tap_step)):
         shift, first = divmod(tap * axis.dilation - axis.before, axis.stride)
-        results, taps = len(range(first, axis.size, axis.stride)), len(range(tap, axis.taps, tap_step))
+        results, taps = length(range_of(first, axis.size, axis.stride)), len(range(tap, axis.taps, tap_step))
         if results:
             stored = axis.taps - 1 - tap - (taps - 1) * tap_step if flip else tap
             phase = Axis(
@@ -51,7 +52,7 @@ def _axis_phases(axis: Axis, flip: bool) -> Iterator[tuple[Axis, slice, slice]]:
 
 
 def _sliced(array: Spec, index: tuple[slice, ...]) -> Spec:
-    shape = tuple(len(range(size)[part]) for size, part in zip(array.shape[-3:], index, strict=True))
+    shape = tuple(length(part_of(size, part)) for size, part in zip(array.shape[-3:], index, strict=True))
     strides = tuple(stride * part.step for stride, part in zip(array.strides[-3:], index, strict=True))
     return Spec(array.shape[:-3] + shape, array.strides[:-3] + strides, array.dtype)
 
@@ -181,14 +182,14 @@ def _with_borders(using: Kernels, problem: Transposed) -> Prepared:
     slabs = []
     for i, axis in enumerate(axes):
         whole = [other._replace(size=other.before + other.size + other.overhang, before=0) for other in axes[i + 1 :]]
-        for first, length in ((-axis.before, axis.before), (axis.size, axis.overhang)):
-            if length:
-                slab_axes = (*axes[:i], axis._replace(size=length, before=axis.before + first), *whole)
+        for first, border in ((-axis.before, axis.before), (axis.size, axis.overhang)):
+            if border:
+                slab_axes = (*axes[:i], axis._replace(size=border, before=axis.before + first), *whole)
                 slab = Spec.dense(
                     y.shape[:-3] + tuple(each.size for each in slab_axes), working_dtype(y.dtype), y.memory_order()
                 )
                 part = problem._replace(bias=None, y=slab, axes=slab_axes, epilogue=Epilogue(epilogue.alpha))
-                targets = source_indices(axis, mode, np.arange(first, first + length))
+                targets = source_indices(axis, mode, np.arange(first, first + border))
                 slabs.append((_in_phases(using, part), slab, i, targets))
 
     @np.errstate(all="ignore")

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from numkern.kernels.core.sizes import Sizeless
 from numkern.kernels.core.specs import Spec
 
 _OVERLAP_EFFORT = 10_000
 
 
-class Device:
+class Device(Sizeless):
     """There is one object for each, so they compare by identity."""
 
     kind = "cpu"

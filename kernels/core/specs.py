@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from numkern.kernels.core.places import Place, recorder
+from numkern.kernels.core.sizes import Size
 
 _ON_HOST = (np.ndarray, Place, np.generic, int, float, complex, type(None))
 
@@ -91,6 +92,8 @@ class Spec(NamedTuple):
     def view(self, array: Any) -> Any:
         if type(array) is Place:
             return array.seen_as(self._replace(dtype=array.dtype))
+        if recorder.get() and Size in map(type, (*self.shape, *self.strides)):
+            return Place(array, 0, self._replace(dtype=array.dtype))
         return xp_of(array).lib.stride_tricks.as_strided(array, self.shape, self.strides)
 
     def byte_bounds(self) -> tuple[int, int]:

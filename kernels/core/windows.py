@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from numkern.kernels.core.sizes import larger
+
 PADDING_MODES = ("zeros", "reflect", "symmetric", "replicate", "circular")
 
 
@@ -23,7 +25,7 @@ class Axis(NamedTuple):
     @property
     def overhang(self) -> int:
         """How far the last window reaches past the input."""
-        return max(0, (self.outputs - 1) * self.stride + self.reach - self.before - self.size)
+        return larger(0, (self.outputs - 1) * self.stride + self.reach - self.before - self.size)
 
 
 POOL_MODES = ("max", "min", "sum", "mean")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from numkern.kernels.core.sizes import length
 from numkern.kernels.core.specs import Prepared, Spec, read_only, xp_of
 from numkern.kernels.index.problem import Assembly, Part
 
@@ -21,8 +22,8 @@ def slice_of(positions: range) -> slice:
 
 
 def sliced(x: Spec, part: Sequence[range]) -> Spec:
-    steps = (stride * (each.step if len(each) > 1 else 1) for stride, each in zip(x.strides, part, strict=True))
-    return Spec(tuple(map(len, part)), tuple(steps), x.dtype)
+    steps = (stride * (each.step if length(each) > 1 else 1) for stride, each in zip(x.strides, part, strict=True))
+    return Spec(tuple(map(length, part)), tuple(steps), x.dtype)
 
 
 def lie_apart(parts: Sequence[Part]) -> bool:
@@ -37,7 +38,7 @@ def lie_apart(parts: Sequence[Part]) -> bool:
 def prepare(copy: Move, add: Move, problem: Assembly) -> Prepared:
     y, base, pieces, parts, adds = problem
     adds = adds and (base is not None or not lie_apart(parts))
-    is_covered = not adds and sum(math.prod(map(len, part)) for part in parts) == y.size
+    is_covered = not adds and sum(math.prod(map(length, part)) for part in parts) == y.size
     start = None if is_covered else copy(base or Spec.dense((), y.dtype).broadcast(y.shape), y)
     prepare_move = functools.cache(add if adds else copy)  # many pieces are mostly alike
     moves: list[tuple[int, Any, Prepared]] = [

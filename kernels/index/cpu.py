@@ -3,6 +3,7 @@
 Where neighbouring lines share their indices, as in an embedding, they move together in vectors.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,13 +11,27 @@ import numpy as np
 
 from numkern.kernels.blocks.cpu.grid import CELL_VALUES, Grid, cell_at, grid_of, matrix_in
 from numkern.kernels.blocks.cpu.matrix import Matrix, copy, copy_row, fill, has_rows, shifted
-from numkern.kernels.compiler.simd import NATIVE, Bytes, Floats, as_bytes, as_table, cast, inline, lanes, load, store
+from numkern.kernels.compiler.simd import (
+    NATIVE,
+    Bytes,
+    Floats,
+    Table,
+    as_bytes,
+    as_table,
+    cast,
+    inline,
+    lanes,
+    load,
+    store,
+)
 from numkern.kernels.core.loops import Loop, loops_over
+from numkern.kernels.core.sizes import larger, smaller
 from numkern.kernels.core.specs import Prepared, Spec, working_dtype
-from numkern.kernels.index.problem import Gather, Scan, ScatterAdd
+from numkern.kernels.index.problem import Gather, Scan, ScatterAdd, check_indices
 from numkern.kernels.index.sorting import sorted_indices, sorted_spec
 from numkern.kernels.runtime.cpu.interrupts import is_interrupted
 from numkern.kernels.runtime.cpu.job import Job, Kernel
+from numkern.kernels.runtime.cpu.recording import if_raised, lowered_flags
 from numkern.kernels.runtime.cpu.tasks import Tasks
 
 _Y, _X, _INDICES = range(3)
@@ -28,6 +43,7 @@ class Plan(NamedTuple):
     length: int  # of x's lines
     x_step: int  # along them, in bytes
     index_step: int
+    checks: bool
 
 
 @inline
@@ -41,7 +57,7 @@ def _index(indices: Matrix, step: int, position: int, column: int) -> int:
 
 
 @Kernel
-def _gather(tasks: Tasks, scratch: Floats, plan: Plan, y: Bytes, x: Bytes, indices: Bytes) -> None:
+def _gather(tasks: Tasks, scratch: Floats, plan: Plan, y: Bytes, x: Bytes, indices: Bytes, wrong: Table) -> None:
     for task in tasks:
         cell = cell_at(plan.grid, task)
         target, source = matrix_in(plan.grid, cell, _Y, y), matrix_in(plan.grid, cell, _X, x)
@@ -50,6 +66,8 @@ def _gather(tasks: Tasks, scratch: Floats, plan: Plan, y: Bytes, x: Bytes, indic
         for row in range(cell.rows):
             for column in range(0, cell.columns, together):
                 index = _index(chosen, plan.index_step, cell.row + row, column)
+                if plan.checks and not -plan.length <= index < plan.length:
+                    wrong[0] = 1
                 index = min(max(index + plan.length if index < 0 else index, 0), plan.length - 1)
                 line = shifted(source, index * plan.x_step + column * source.column)
                 if together == 1 and source.storage == NATIVE:
@@ -118,26 +136,66 @@ def _scan(tasks: Tasks, scratch: Floats, plan: Plan, y: Bytes, x: Bytes) -> None
                     _at(sums, row, column, scratch)[0] = total
 
 
-def _job(kernel: Kernel, specs: Sequence[Spec], dtype: np.dtype, threads: int, *, whole_lines: bool = False) -> Job:
+class LastPositionsPlan(NamedTuple):
+    count: int
+    place_step: int  # in bytes, like the next
+    step: int
+    size: int
+
+
+def _last_positions(tasks: Tasks, scratch: Floats, plan: LastPositionsPlan, y: Bytes, places: Bytes) -> None:
+    for _ in tasks:
+        for i in range(plan.size):
+            as_table(y + i * plan.step)[0] = -1
+        for position in range(plan.count):
+            place = as_table(places + position * plan.place_step)[0]
+            if 0 <= place < plan.size:
+                as_table(y + place * plan.step)[0] = position
+
+
+_LAST_POSITIONS = Kernel(_last_positions, dtypes=(np.dtype(np.float64),))
+
+
+def prepare_last_positions(places: Spec, y: Spec) -> Prepared:
+    """Both are vectors of int64. It takes one thread, since the order of the writes matters."""
+    plan = LastPositionsPlan(places.size, places.strides[0], y.strides[0], y.size)
+    job = Job(_LAST_POSITIONS, np.dtype(np.float64), plan, tasks=1, cycles=places.size + y.size, threads=1)
+    return Prepared(job, job.nbytes)
+
+
+def _job(
+    kernel: Kernel,
+    specs: Sequence[Spec],
+    dtype: np.dtype,
+    threads: int,
+    *,
+    whole_lines: bool = False,
+    checks: bool = False,
+) -> Job:
     y, x, *indices = specs
     *outer, lines = loops_over(specs, range(len(y.shape) - 1), at_least=1)
     along = Loop(y.shape[-1], (y.strides[-1], *[0] * (len(specs) - 1)))
     is_inner = abs(y.strides[-1]) < abs(lines.strides[_Y])
-    columns = max(CELL_VALUES // along.size, 1) if is_inner else min(lines.size, _MOST_LINES)
+    columns = larger(CELL_VALUES // along.size, 1) if is_inner else smaller(lines.size, _MOST_LINES)
     grid = grid_of(specs, [*outer, along, lines], along.size if whole_lines else CELL_VALUES // columns, columns, dtype)
-    grid = grid._replace(cell_columns=min(grid.cell_columns, columns))
-    plan = Plan(grid, x.shape[-1], x.strides[-1], indices[0].strides[-1] if indices else 0)
-    cycles, scratch = max(y.size, x.size if kernel is _scatter_add else 0), grid.cell_columns * dtype.itemsize
+    grid = grid._replace(cell_columns=smaller(grid.cell_columns, columns))
+    plan = Plan(grid, x.shape[-1], x.strides[-1], indices[0].strides[-1] if indices else 0, checks)
+    cycles, scratch = larger(y.size, x.size if kernel is _scatter_add else 0), grid.cell_columns * dtype.itemsize
     return Job(kernel, dtype, plan, tasks=grid.cells, cycles=cycles, threads=threads, scratch=scratch)
 
 
 def prepare_gather(problem: Gather, threads: int) -> Prepared:
     """Integers of 4 or 8 bytes move as the floats that their bits spell."""
-    x, indices, y = problem
+    x, indices, y, checked = problem
     if y.dtype.kind != "f":
         x, y = (each._replace(dtype=np.dtype(f"f{y.dtype.itemsize}")) for each in (x, y))
-    job = _job(_gather, [y, x, indices], working_dtype(y.dtype), threads)
-    return Prepared(job, job.nbytes)
+    job = _job(_gather, [y, x, indices], working_dtype(y.dtype), threads, checks=checked)
+
+    def run(result: np.ndarray, values: np.ndarray, chosen: np.ndarray) -> None:
+        job(result, values, chosen, wrong := lowered_flags(1))
+        if_raised(wrong, functools.partial(check_indices, x.shape[-1]), [chosen])
+
+    return Prepared(run if checked else job, job.nbytes)
 
 
 def prepare_scatter_add(problem: ScatterAdd, threads: int) -> Prepared:

@@ -3,6 +3,9 @@
 import itertools
 from typing import NamedTuple
 
+import numpy as np
+
+from numkern.kernels.core.slabs import first_where
 from numkern.kernels.core.specs import Spec
 
 Part = tuple[range, ...]  # of an array, along each of its axes
@@ -27,6 +30,12 @@ class Gather(NamedTuple):
     x: Spec  # (*lines, n)
     indices: Spec  # int64, broadcast to y's shape
     y: Spec  # (*lines, m)
+    checked: bool = False  # so that an index out of range raises instead
+
+
+def check_indices(size: int, indices: np.ndarray) -> None:
+    if indices.size and (wrong := first_where(indices, lambda some: (some < -size) | (some >= size))) is not None:
+        raise IndexError(f"index {wrong} is out of bounds for an axis of size {size}")
 
 
 class ScatterAdd(NamedTuple):

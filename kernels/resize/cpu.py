@@ -14,6 +14,7 @@ from numkern.kernels.blocks.cpu.grid import CELL_VALUES
 from numkern.kernels.blocks.cpu.matrix import copy, matrix_of, transposed
 from numkern.kernels.blocks.cpu.walk import ceil_div
 from numkern.kernels.compiler.simd import VECTOR_BYTES, Floats, Table, inline, lanes, load, routine, splat, store
+from numkern.kernels.core.sizes import larger, pinned
 from numkern.kernels.core.slabs import Cut, Part, cut_to, fits, halves_of, in_slabs, outermost
 from numkern.kernels.core.specs import Prepared, Spec, read_only, working_dtype
 from numkern.kernels.pointwise.cpu.staging import Pair, staged, staged_bytes
@@ -111,17 +112,31 @@ def _resize(tasks: Tasks, scratch: Floats, plan: Plan, y: Floats, x: Floats, dow
                 copy(transposed(matrix_of(resized, count)), matrix_of(y + first * after, after), count, after, x)
 
 
-def _both(outer: tuple[Taps, int], inner: tuple[Taps, int]) -> tuple[Taps, int]:
-    """The Kronecker product. Each goes with the number of its inputs."""
-    (a, _), (b, inputs) = outer, inner
+class _Sparse(NamedTuple):
+    taps: Taps
+    inputs: int
+    outputs: int
+
+
+def _both(outer: _Sparse, inner: _Sparse) -> _Sparse:
+    """Returns their Kronecker product."""
+    if outer.inputs == outer.outputs == 1 and outer.taps.weights.tolist() == [1]:
+        return inner
+    a, b = (_trimmed(each.taps, pinned(each.outputs)) for each in (outer, inner))
     first, second = (np.repeat(np.arange(len(each.starts) - 1), np.diff(each.starts)) for each in (a, b))
-    outputs = len(b.starts) - 1
+    inputs, outputs = pinned(inner.inputs), pinned(inner.outputs)
     targets, sources = np.add.outer(first * outputs, second), np.add.outer(a.sources * inputs, b.sources)
-    return taps_from(targets, sources, np.outer(a.weights, b.weights), (len(a.starts) - 1) * outputs), outer[1] * inputs
+    taps = taps_from(targets, sources, np.outer(a.weights, b.weights), pinned(outer.outputs) * outputs)
+    return _Sparse(taps, outer.inputs * inputs, outer.outputs * outputs)
 
 
-def _unchanged(size: int) -> tuple[Taps, int]:
-    return Taps(np.arange(size + 1), np.arange(size), np.ones(size)), size
+def _trimmed(taps: Taps, outputs: int) -> Taps:
+    end = taps.starts[outputs]
+    return Taps(taps.starts[: outputs + 1], taps.sources[:end], taps.weights[:end])
+
+
+def _unchanged(size: int) -> _Sparse:
+    return _Sparse(Taps(np.arange(size + 1), np.arange(size), np.ones(size)), size, size)
 
 
 def _axes(problem: Resize) -> tuple[list[int], list[int], list[int]]:
@@ -140,19 +155,19 @@ def _pairs(problem: Resize) -> list[Pair]:
 
 def _prepare_whole(problem: Resize, threads: int) -> Prepared:
     x, y, dtype = problem.x, problem.y, working_dtype(problem.y.dtype)
-    own = {each.axis: (problem.taps(each), x.shape[each.axis]) for each in problem.stretches}
+    own = {each.axis: _Sparse(problem.taps(each), x.shape[each.axis], y.shape[each.axis]) for each in problem.stretches}
     (_, spatial, inner), lanes = _axes(problem), VECTOR_BYTES // dtype.itemsize
     rows, pixels = functools.reduce(_both, map(own.get, spatial[:-1]), _unchanged(1)), own[spatial[-1]]  # type: ignore[arg-type]
     channels, all_rows = x.pick(inner).size, y.size // y.pick([spatial[-1], *inner]).size
     block = 1 if channels >= lanes // 2 or all_rows == 1 else min(_MOST_BLOCK // dtype.itemsize, all_rows)
     if block > 1:
         pixels, channels = _both(pixels, _unchanged(channels)), 1
-    sides = [Side(taps.starts, taps.sources, inputs, len(taps.starts) - 1) for taps, inputs in (rows, pixels)]
-    weights = [read_only(taps.weights.astype(dtype)) for taps, _ in (rows, pixels)]
+    sides = [Side(taps.starts, taps.sources, inputs, outputs) for taps, inputs, outputs in (rows, pixels)]
+    weights = [read_only(taps.weights.astype(dtype)) for taps, _, _ in (rows, pixels)]
 
     before, after, scratch = sides[1].inputs * channels, sides[1].outputs * channels, Layout(dtype)
     regions = [scratch.floats(size) for size in (block * before, *[block * n * (block > 1) for n in (before, after)])]
-    task_rows = block * ceil_div(CELL_VALUES, block * max(before, after))
+    task_rows = block * ceil_div(CELL_VALUES, block * larger(before, after))
     plan = Plan(sides[0], sides[1], channels, all_rows, task_rows, block, *regions)
     cycles, tasks = x.size + y.size, ceil_div(all_rows, task_rows)
     job = Job(_resize, dtype, plan, tasks=tasks, cycles=cycles, threads=threads, scratch=scratch.size)

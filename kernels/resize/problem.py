@@ -1,10 +1,11 @@
 """Which inputs each output of a resize reads, and with which weights. The modes are PyTorch's."""
 
 import bisect
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from numkern.kernels.core.sizes import room_for
 from numkern.kernels.core.specs import Spec
 
 _SHARPNESS = -0.75  # of the cubic in Keys (1981)
@@ -27,6 +28,21 @@ def taps_from(targets: np.ndarray, sources: np.ndarray, weights: np.ndarray, out
     return Taps(np.searchsorted(targets[order], np.arange(outputs + 1)), sources[order], weights[order])
 
 
+class Sampling(Protocol):
+    """It is a rule of the caller's for an axis's sources and weights. It must be a named tuple, like all settings."""
+
+    @property
+    def taps(self) -> int:
+        """That is how many each output has."""
+
+    @property
+    def repeats(self) -> int | None:
+        """That is how often each input stands in the result, if it does nothing else."""
+
+    def matrix(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns a row of sources and one of weights for each output."""
+
+
 class Stretch(NamedTuple):
     """What happens to one axis."""
 
@@ -34,7 +50,7 @@ class Stretch(NamedTuple):
     before: int
     after: int
     step: float  # between outputs, in inputs
-    table: tuple[bytes, bytes] | None = None  # in place of the mode: each output's sources and weights, in float64
+    table: Sampling | None = None  # in place of the mode
     x_start: int = 0  # if the arrays are only a part of the whole
     y_start: int = 0
 
@@ -48,7 +64,12 @@ class Resize(NamedTuple):
     transposed: bool = False  # for the gradient, which goes from `after` to `before`
 
     def taps(self, stretch: Stretch) -> Taps:
+        """For a size, it may have more outputs than are used."""
         count = self.y.shape[stretch.axis]
+        is_whole = not (self.transposed or stretch.x_start or stretch.y_start)
+        if is_whole and stretch.table and (repeats := stretch.table.repeats):
+            room = room_for(count)
+            return Taps(np.arange(room + 1), np.arange(room) // repeats, np.ones(room))
         outputs = range(stretch.y_start, stretch.y_start + count)
         rows = self.inputs_of(stretch, outputs) if self.transposed else outputs
         sources, weights = self._matrix(stretch, rows)
@@ -60,7 +81,7 @@ class Resize(NamedTuple):
 
     def most_taps(self, stretch: Stretch) -> int:
         """For each output of the forward pass."""
-        return len(stretch.table[0]) // (8 * stretch.after) if stretch.table else _TAPS[self.mode]
+        return stretch.table.taps if stretch.table else _TAPS[self.mode]
 
     def inputs_of(self, stretch: Stretch, outputs: range) -> range:
         """It holds all those that these outputs read, and at least one. Both count from the start of the whole."""
@@ -93,7 +114,7 @@ def _neighbours(
     """A row for each output."""
     _, before, after, step, table, *_ = stretch
     if table:
-        return np.frombuffer(table[0]).reshape(after, -1)[outputs], np.frombuffer(table[1]).reshape(after, -1)[outputs]
+        return table.matrix(outputs)
     outputs = outputs[:, None]
     if mode == "nearest" and rank == 2 and after in (before, 2 * before):  # whatever the scale was
         return outputs * before // after, np.ones(1)

@@ -15,7 +15,7 @@ def _in_heads(x: Array, heads: int | None) -> Array:
 
 
 def _joined_heads(x: Array) -> Array:
-    return x.swapaxes(1, 2).reshape(len(x), x.shape[2], x.shape[1] * x.shape[3])
+    return x.swapaxes(1, 2).reshape(x.shape[0], x.shape[2], x.shape[1] * x.shape[3])
 
 
 def _both(mask: Array, is_allowed: Array) -> Array:

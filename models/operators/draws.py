@@ -10,12 +10,13 @@ from numkern.dispatch.registry import GENERAL, Kernel, Op, Outcome
 from numkern.fusion.graph import operations
 from numkern.fusion.tracing.recording import enclosing_trace
 from numkern.fusion.tracing.tracer import Tracer
+from numkern.kernels.core.sizes import Sizeless
 from numkern.kernels.core.specs import Prepared, xp_of
 from numkern.onnx.limits import checked_shape
 from numkern.onnx.operators.table import Array, Known, beside, dtype_of, number, operator
 
 
-class _Stream:
+class _Stream(Sizeless):
     """One node's draws. With a seed they repeat from one load of the model to the next."""
 
     def __init__(self, seed: float | None) -> None:

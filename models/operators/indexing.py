@@ -12,6 +12,8 @@ from numkern.dispatch.fused.library import LAST_POSITIONS, LibrarySettings
 from numkern.dispatch.ops.rules import resized
 from numkern.fusion.gradients.rules import apply
 from numkern.fusion.tracing.tracer import Tracer
+from numkern.kernels.core.devices import CPU
+from numkern.kernels.core.sizes import Size
 from numkern.onnx.limits import checked_shape
 from numkern.onnx.operators.table import Array, Indices, Known, along, beside, like, number, operator, positions, wide
 
@@ -29,7 +31,7 @@ def _columns(indices: Array) -> tuple[list[Array], Array]:
 
 def _flat(indices: Sequence[Array], sizes: Sequence[int], flat: Array = 0) -> Array:
     for each, size in zip(indices, sizes, strict=True):
-        flat = flat * size + checked_indices(each, size)
+        flat = flat * (beside(each, size) if type(size) is Size else size) + checked_indices(each, size)
     return flat
 
 
@@ -79,8 +81,10 @@ def scattered(rows: Array, flat: Array, updates: Array, reduction: str = "none")
     column = (-1, *[1] * (rows.ndim - 1))
     if reduction == "add":
         terms = updates if updates.dtype.kind in "iu" else wide(updates)
-        return like(rows + apply(SCATTER_ADD, (terms, flat.reshape(column)), ScatterSettings(0, len(rows))), rows)
-    sources = apply(LAST_POSITIONS, [flat], LibrarySettings((len(rows),), np.dtype(np.int32)))
+        return like(rows + apply(SCATTER_ADD, (terms, flat.reshape(column)), ScatterSettings(0, rows.shape[0])), rows)
+    # A GPU has atomic maxima of int32, and the CPU's kernel takes int64.
+    dtype = np.dtype(np.int64 if rows.tracing.device is CPU else np.int32)
+    sources = apply(LAST_POSITIONS, [flat], LibrarySettings((rows.shape[0],), dtype))
     return np.where(sources.reshape(column) >= 0, updates.take(sources, 0), rows)
 
 

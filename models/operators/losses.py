@@ -12,7 +12,7 @@ def _likelihood_loss(
     x: Array, labels: Indices, weights: Array = None, *, reduction: str, ignore_index: int | None = None
 ) -> Array:
     check_choice("reduction", reduction, ("none", "sum", "mean"))
-    if x.ndim < 2 or labels.shape != (len(x), *x.shape[2:]):
+    if x.ndim < 2 or labels.shape != (x.shape[0], *x.shape[2:]):
         raise ValueError(f"the labels have shape {labels.shape}, which does not fit scores of shape {x.shape}")
     counts = np.ones_like(labels, bool) if ignore_index is None else labels != ignore_index
     labels = np.where(counts, labels, 0)

@@ -12,8 +12,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numkern.dispatch.ops.resize import RESAMPLE, ResampleSettings
 from numkern.dispatch.ops.rules import check_choice
 from numkern.fusion.gradients.rules import apply
+from numkern.kernels.core.sizes import example, in_single, pinned, replaced
 from numkern.kernels.resize.problem import Stretch
 from numkern.onnx.limits import checked_shape
+from numkern.onnx.operators.sized import items_of
 from numkern.onnx.operators.table import (
     Array,
     Known,
@@ -26,6 +28,7 @@ from numkern.onnx.operators.table import (
 )
 
 _MODES = ("nearest", "linear", "cubic")
+_EXACT_PLACES = 1 << 20  # Up to so many outputs, float32 finds the right pixel for a whole factor.
 _TIE = 1e-6  # a place this close to the middle of two pixels counts as the middle, as in ONNX Runtime
 _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_floor": lambda places: np.ceil(places.astype(np.float64) - 0.5 - _TIE),
@@ -41,9 +44,10 @@ class _Axis(NamedTuple):
     scale: float
     roi: tuple[float, float]
 
-    def places(self, mode: str, real: Any) -> np.ndarray:
+    def places(self, outputs: np.ndarray, mode: str, real: Any) -> np.ndarray:
         """Of the outputs, among the inputs."""
-        j, scale, last = np.arange(self.after).astype(real), real(self.scale), self.before - 1
+        self = replaced(self, pinned)
+        j, scale, last = outputs.astype(real), real(self.scale), self.before - 1
         if mode == "tf_crop_and_resize":
             start, end = map(real, self.roi)
             return (
@@ -69,24 +73,71 @@ def _weights(distances: Array, mode: str, a: float) -> Array:
     return np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, np.where(d < 2, a * (d - 1) * (d - 2) ** 2, 0))
 
 
+def _scaled(size: int, factor: float) -> int:
+    """The runtimes multiply in float32."""
+    return (
+        size * int(factor) if float(factor).is_integer() else math.floor(in_single(in_single(size) * in_single(factor)))
+    )
+
+
+class _Sampling(NamedTuple):
+    """It makes an axis's table only when a kernel is planned, so a template need not know the sizes."""
+
+    axis: _Axis
+    mode: str
+    coordinates: str
+    rounding: str
+    squeeze: float  # of the filter, where it smooths before it shrinks
+    cubic_coeff_a: float
+    excludes_outside: bool
+    is_normalised: bool
+
+    @property
+    def taps(self) -> int:
+        return 1 if self.mode == "nearest" else 2 * math.ceil(_MODES.index(self.mode) / self.squeeze)
+
+    @property
+    def repeats(self) -> int | None:
+        before, after, scale, _ = self.axis
+        is_plain = (self.coordinates, self.rounding) == ("asymmetric", "floor")
+        if self.mode != "nearest" or not (is_plain or (self.coordinates == "half_pixel" and "round" in self.rounding)):
+            return None
+        count = after // before
+        return pinned(count) if scale == count and after == count * before < _EXACT_PLACES else None
+
+    def places(self, outputs: np.ndarray) -> np.ndarray:
+        """The runtimes find the nearest pixel in float32, whose rounding decides ties."""
+        return self.axis.places(outputs, self.coordinates, np.float32 if self.mode == "nearest" else np.float64)
+
+    def matrix(self, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        places = self.places(outputs)[:, None]
+        if self.mode == "nearest":
+            return _ROUNDINGS[self.rounding](places).astype(np.float64), np.ones(places.shape)
+        reach = pinned(self.taps) // 2
+        sources = np.floor(places) + np.arange(1 - reach, reach + 1)
+        weights = _weights((sources - places) * pinned(self.squeeze), self.mode, self.cubic_coeff_a)
+        if self.excludes_outside:
+            weights = np.where((sources < 0) | (sources >= pinned(self.axis.before)), 0, weights)
+        with np.errstate(all="ignore"):
+            return sources, np.nan_to_num(weights / weights.sum(1, keepdims=True)) if self.is_normalised else weights
+
+
 def _axes_of(x: Array, roi: Any, scales: Any, sizes: Any, axes: Any, policy: str) -> dict[int, _Axis]:
     axes = normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim)
-    before, given = [x.shape[axis] for axis in axes], sizes if sizes is not None and np.size(sizes) else scales
+    before, given = [x.shape[axis] for axis in axes], sizes if sizes is not None and sizes.size else scales
     if given is None or np.size(given) != len(axes):
         raise ValueError(f"it needs scales or sizes, with a value for each of {len(axes)} axes")
     if given is sizes:
         after, factors = ints(sizes), [b / max(a, 1) for a, b in zip(before, ints(sizes), strict=True)]
         if policy != "stretch":
             factors = [{"not_larger": min, "not_smaller": max}[policy](factors)] * len(axes)
-            after = [int(size * factors[0] + 0.5) for size in before]
+            after = [math.trunc(size * factors[0] + 0.5) for size in before]
     else:
-        factors = np.ravel(scales).tolist()
-        after = [
-            math.floor(np.float32(size) * np.float32(factor)) for size, factor in zip(before, factors, strict=True)
-        ]
+        factors = list(items_of(scales))
+        after = list(map(_scaled, before, factors))
     checked_shape(after[axes.index(axis)] if axis in axes else size for axis, size in enumerate(x.shape))
     ends = (
-        np.reshape(roi, (2, -1)).T.tolist()
+        list(map(tuple, np.reshape(roi, (2, -1)).T.tolist()))
         if roi is not None and np.size(roi) == 2 * len(axes)
         else [(0, 1)] * len(axes)
     )
@@ -132,29 +183,20 @@ def _resize(
             continue
         if not axis.before:
             raise ValueError(f"it cannot resize an axis from {axis.before} to {axis.after}")
-        # The runtimes find the nearest pixel in float32, whose rounding decides ties.
-        places = axis.places(coordinate_transformation_mode, np.float32 if mode == "nearest" else np.float64)[:, None]
+        rounding = nearest_mode or ("ceil" if axis.scale < 1 else "floor")
+        squeeze = min(axis.scale, 1) if antialias else 1
+        filtering = squeeze, cubic_coeff_a, bool(exclude_outside), bool(exclude_outside or antialias)
+        sampling = _Sampling(axis, mode, coordinate_transformation_mode, rounding, *filtering)
+        checked_shape((axis.after, sampling.taps))
+        replaced(sampling, example).matrix(np.arange(1))  # so that a wrong attribute is refused now
         if is_crop:
-            is_outside = is_outside | ((places < 0) | (places > axis.before - 1)).reshape(
-                -1, *[1] * (x.ndim - 1 - position)
-            )
-        if mode == "nearest":
-            sources = _ROUNDINGS[nearest_mode or ("ceil" if axis.scale < 1 else "floor")](places)
-            weights = np.ones_like(sources)
-        else:
-            squeeze = min(axis.scale, 1) if antialias else 1
-            _, reach = checked_shape((axis.after, math.ceil(_MODES.index(mode) / squeeze)))
-            sources = np.floor(places) + np.arange(1 - reach, reach + 1)
-            weights = _weights((sources - places) * squeeze, mode, cubic_coeff_a)
-            weights = np.where(exclude_outside & ((sources < 0) | (sources >= axis.before)), 0, weights)
-            weights = (
-                np.nan_to_num(weights / weights.sum(1, keepdims=True)) if exclude_outside or antialias else weights
-            )
-        table = sources.astype(np.float64).tobytes(), weights.astype(np.float64).tobytes()
-        stretches.append(Stretch(position, axis.before, axis.after, 1 / axis.scale, table))
+            places = sampling.places(np.arange(axis.after)).reshape(-1, *[1] * (x.ndim - 1 - position))
+            is_outside = is_outside | (places < 0) | (places > axis.before - 1)
+        stretches.append(Stretch(position, axis.before, axis.after, 1 / axis.scale, sampling))
     if mode == "nearest" and x.dtype.kind != "f":
         for each in stretches:
-            x = x.take(beside(x, np.frombuffer(each.table[0]).clip(0, each.before - 1), np.int64), each.axis)  # type: ignore[index]
+            sources = each.table.matrix(np.arange(each.after))[0].ravel()  # type: ignore[union-attr]
+            x = x.take(beside(x, sources.clip(0, pinned(each.before) - 1), np.int64), each.axis)
         y = x
     else:
         y = apply(RESAMPLE, [x], ResampleSettings(tuple(stretches))) if stretches else x
@@ -211,9 +253,9 @@ def _grid_sample(x: Array, grid: Array, *, align_corners: int, mode: str, paddin
     check_choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
     (batch, channels, *sizes), points = (
         x.shape,
-        wide(grid).reshape(len(grid), 1, math.prod(grid.shape[1:-1]), grid.shape[-1]),
+        wide(grid).reshape(grid.shape[0], 1, math.prod(grid.shape[1:-1]), grid.shape[-1]),
     )
-    if not 1 <= len(sizes) == grid.shape[-1] <= 3 or len(grid) != batch:
+    if not 1 <= len(sizes) == grid.shape[-1] <= 3 or grid.shape[0] != batch:
         raise ValueError(f"grid has shape {grid.shape}, which does not fit an image of shape {x.shape}")
     axes = [
         _taps_at(points[..., -1 - axis], size, mode, padding_mode, align_corners) for axis, size in enumerate(sizes)

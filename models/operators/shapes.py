@@ -9,8 +9,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from numkern.dispatch.ops.rules import broadcast_shapes, check_choice
+from numkern.kernels.core.sizes import Size
 from numkern.onnx.limits import checked_shape
-from numkern.onnx.operators.table import Array, Known, along, dtype_of, ints, number, operator
+from numkern.onnx.operators.sized import Sized, counting, sized, traced_number
+from numkern.onnx.operators.table import Array, Known, along, dtype_of, ints, like, number, operator
 
 
 @operator("Identity", only_hands_on=True)
@@ -20,12 +22,12 @@ def _identity(x: Array) -> Array:
 
 @operator("Shape", reads_only_shapes=True)
 def _shape(x: Array, *, start: int = 0, end: int | None = None) -> Array:
-    return np.array(x.shape[start:end], np.int64)
+    return sized(x.shape[start:end], np.int64)
 
 
 @operator("Size", reads_only_shapes=True)
 def _size(x: Array) -> Array:
-    return np.array(x.size, np.int64)
+    return sized([x.size], np.int64, ())
 
 
 @operator("Reshape")
@@ -76,7 +78,7 @@ def concatenated(*arrays: Array, axis: int) -> Array:
 
 
 def pieces(x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
-    if min(sizes, default=0) < 0 or sum(sizes) != x.shape[axis]:
+    if any(size < 0 for size in sizes) or sum(sizes) != x.shape[axis]:
         raise ValueError(f"the sizes {list(sizes)} must add up to {x.shape[axis]}, for axis {axis} of {x.shape}")
     return [x[along(axis, slice(*pair))] for pair in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
 
@@ -113,19 +115,22 @@ def _pad(x: Array, pads: Known, value: Known = None, axes: Known = None, *, mode
         widths[axis] = before, after
     checked_shape((size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)), x.dtype)
     kept = (*(slice(max(-before, 0), after if after < 0 else None) for before, after in widths), ...)
-    if max(pads, default=0) <= 0:
+    if all(each <= 0 for each in pads):
         return x[kept]
+    added = [(max(before, 0), max(after, 0)) for before, after in widths]
     pad: Any = np.pad
     if mode != "constant":  # what is cut off is not copied
-        return pad(x[kept], np.maximum(widths, 0), mode)
+        return pad(x[kept], added, mode)
     filling = 0 if value is None or not np.size(value) else np.ravel(value)[0]
-    return pad(x, np.maximum(widths, 0), constant_values=filling)[kept]
+    return pad(x, added, constant_values=filling)[kept]
 
 
 @operator("ConstantOfShape")
 def _constant_of_shape(shape: Known, *, value: np.ndarray | None = None) -> Array:
     value = np.zeros((), np.float32) if value is None else value.reshape(())
-    return np.broadcast_to(value, checked_shape(ints(shape), value.dtype))
+    return np.broadcast_to(
+        traced_number(value, value.dtype) if type(shape) is Sized else value, checked_shape(ints(shape), value.dtype)
+    )
 
 
 @operator("Range")
@@ -136,7 +141,11 @@ def _range(start: Known, limit: Known, delta: Known, *, stash_type: int = 1) -> 
     (count,) = checked_shape(
         [max(-((first - end) // step) if isinstance(step, int) else math.ceil((end - first) / step), 0)]
     )
-    return (first + np.arange(count) * step).astype(start.dtype)
+    if Size not in map(type, (first, count, step)):
+        return (first + np.arange(count) * step).astype(start.dtype)
+    wide = np.int64 if isinstance(step, int) else np.float64
+    distances = counting(count) if type(step) is int and step == 1 else counting(count) * traced_number(step, wide)
+    return like(distances if type(first) is int and not first else traced_number(first, wide) + distances, start)
 
 
 @operator("EyeLike", reads_only_shapes=True)

@@ -6,6 +6,7 @@ opset and is an input in a new one is then one parameter. It may also ask for `o
 
 import functools
 import inspect
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Any, TypeVar
@@ -14,8 +15,10 @@ import numpy as np
 from onnx import helper
 
 from numkern.fusion.tracing.tracer import Tracer, on_device
+from numkern.kernels.core.sizes import Size
 from numkern.kernels.runtime.cuda.launch import is_cupy
 from numkern.onnx.limits import checked_shape
+from numkern.onnx.operators.sized import Sized, counting, items_of, traced_number
 
 Array = Any  # plain or traced. If one input is traced, all are
 Known = Annotated[Any, "a plain array, since sizes or choices depend on its values"]
@@ -149,21 +152,25 @@ def on_host(value: Any) -> Any:
 
 
 def ints(known: Any) -> list[int]:
-    return [int(each) for each in np.ravel(known).tolist()]
+    return [math.trunc(each) for each in items_of(known)]
 
 
 def number(known: Any) -> Any:
-    return np.asarray(on_host(known)).item()
+    return known.items[0] if type(known) is Sized and known.size == 1 else np.asarray(on_host(known)).item()
 
 
 def beside(x: Array, table: Any, dtype: Any = None) -> Array:
     """A table that can meet x, on whatever device that is."""
+    if type(table) is Size:
+        return traced_number(table, dtype or np.int64)
     table = np.asarray(table, dtype)
     return on_device(x.tracing, table) if isinstance(x, Tracer) else table
 
 
 def positions(x: Array, size: int, after: int = 0) -> Array:
     """`np.arange(size)`, with so many axes of length 1 after it."""
+    if type(size) is Size:
+        return counting(size).reshape(size, *[1] * after)
     return beside(x, np.arange(size).reshape(size, *[1] * after))
 
 

@@ -58,7 +58,7 @@ class Windows(NamedTuple):
             most == 0 or (count <= 0 and not size) for size, count, most in zip(sizes, counts, rounded_up, strict=True)
         ):
             return None
-        return filled(x, (len(x), channels, *np.maximum(counts, 0)))
+        return filled(x, (x.shape[0], channels, *np.maximum(counts, 0)))
 
     @property
     def geometry(self) -> dict[str, Any]:
@@ -131,7 +131,7 @@ def _conv_transpose(
     else:
         wanted = [size - sum(pair) for size, pair in zip(whole, windows.padding, strict=True)]
     if 0 in (*sizes, *wanted):
-        zeros = filled(x, (len(x), w.shape[1] * group, *wanted))
+        zeros = filled(x, (x.shape[0], w.shape[1] * group, *wanted))
         return zeros if b is None else zeros + b.reshape(-1, *[1] * len(sizes))
     return nk.conv_transpose(x, w, b, groups=group, output_size=tuple(wanted), **windows.geometry)
 
@@ -288,7 +288,7 @@ def _max_unpool(
     natural = (*x.shape[:2], *((size - 1) * stride + taps - sum(pair) for size, stride, taps, pair in axes))
     shape = checked_shape(natural if output_shape is None else ints(output_shape))
     zeros = filled(x, [math.prod(shape)])
-    return scattered(zeros, checked_indices(indices, len(zeros)), x).reshape(shape)
+    return scattered(zeros, checked_indices(indices, zeros.size), x).reshape(shape)
 
 
 @operator("Col2Im")

@@ -18,6 +18,19 @@ from numkern.onnx.reading.normalising import described, opsets_of, reads_of
 _SEQUENCE_READERS = ("ConcatFromSequence", "SequenceAt", "SequenceErase", "SequenceLength")
 
 
+Declared = tuple[int | str | None, ...]  # for each axis: its size, its name or nothing
+
+
+def declared_shape(kind: Any) -> Declared | None:
+    tensor = kind.tensor_type
+    if not tensor.HasField("shape"):
+        return None
+    return tuple(
+        each.dim_value if each.HasField("dim_value") and each.dim_value >= 0 else each.dim_param or None
+        for each in tensor.shape.dim
+    )
+
+
 @dataclass(eq=False)
 class Node:
     source: Source
@@ -42,6 +55,7 @@ class Graph:
     constants: dict[str, np.ndarray]  # the main graph has those of its subgraphs too
     input_types: list[Any]
     output_types: list[Any]
+    declared: dict[str, Declared]  # the shapes that the file gives, or that follow from those
 
 
 def needed_by_value(nodes: list[Node], through: Callable[[Node], bool], also: Iterable[str] = ()) -> set[str]:
@@ -78,6 +92,9 @@ class Reader:
                 each.name: onnx.helper.make_tensor_type_proto(each.data_type, each.dims) for each in graph.initializer
             }
 
+        shapes = {name: declared_shape(kind) for name, kind in self._types.items()}
+        self._declared = {name: shape for name, shape in shapes.items() if shape is not None}
+
     def graph(self, proto: Any) -> Graph:
         constants = {each.name: self._skeleton.array_of(each) for each in proto.initializer}
         constants |= {each.values.name: self._skeleton.array_of(each) for each in proto.sparse_initializer}
@@ -97,7 +114,7 @@ class Reader:
         inputs, outputs = ([each.name for each in values] for values in (proto.input, proto.output))
         input_types, output_types = ([each.type for each in values] for values in (proto.input, proto.output))
         self._keep_sequences_out_of_programs(nodes)
-        return Graph(inputs, outputs, nodes, constants, input_types, output_types)
+        return Graph(inputs, outputs, nodes, constants, input_types, output_types, self._declared)
 
     def _keep_sequences_out_of_programs(self, nodes: list[Node]) -> None:
         """A program takes each item as an input of its own, so a loop would compile one for each length and index."""

@@ -12,8 +12,10 @@ from numkern.fusion.tracing.tracer import Tracer
 from numkern.kernels.core.devices import CPU, Device
 from numkern.kernels.core.specs import compact
 from numkern.onnx.limits import as_text, checked_shape
+from numkern.onnx.operators.sized import Sized, SizedTrace
 from numkern.onnx.operators.table import SEQUENCES, Operator
 from numkern.onnx.reading.graph import Node
+from numkern.onnx.running import size_arithmetic
 from numkern.onnx.running.float16 import narrowed, runs_in_float32, widened
 
 Upload = Callable[[np.ndarray, Device], Any]
@@ -45,6 +47,8 @@ def lifted(trace: Trace, upload: Upload, array: Any) -> Tracer:
     """The model's own arrays never change, so they need no copy. One number stays one, which rewrites can look at."""
     if isinstance(array, Tracer):
         return array
+    if type(array) is Sized and isinstance(trace, SizedTrace):
+        return trace.lifted(array)
     if array.dtype.kind not in "biufc":
         raise TypeError(f"an input has dtype {array.dtype}, which numkern cannot compute with")
     if isinstance(array, np.ndarray) and compact(array).size == 1:
@@ -75,11 +79,12 @@ def _in_trace(operator: Operator, inputs: list[Any], trace: Trace, upload: Uploa
             "a size or a choice here depends on traced values, so the model cannot be fused or "
             "differentiated through it; load it with outputs= that come before this node"
         )
-    if operator.only_hands_on or not (operator.is_always_traced or any(map(is_traced, inputs))):
+    has_sizes = Sized in map(type, inputs) and not operator.reads_only_shapes
+    if operator.only_hands_on or not (operator.is_always_traced or has_sizes or any(map(is_traced, inputs))):
         return inputs
     entered = []
     for place, value in enumerate(inputs):
-        if place not in operator.known and place not in operator.as_given:
+        if place not in operator.known and (place not in operator.as_given or type(value) is Sized):
             value = each_array(lambda array: lifted(trace, upload, array), value)
         if place in operator.indices and is_taken is not None and value is not None:
             value = np.where(is_taken, value, value.dtype.type(0))  # a branch that runs in vain must not fail
@@ -87,21 +92,43 @@ def _in_trace(operator: Operator, inputs: list[Any], trace: Trace, upload: Uploa
     return entered
 
 
+def _results_of(
+    node: Node,
+    inputs: list[Any],
+    values: dict[str, Any],
+    trace: Trace | None,
+    upload: Upload,
+    bodies: Mapping[str, Any],
+) -> Any:
+    is_wide = runs_in_float32(node, values)
+    if is_wide:
+        inputs = widened(node, inputs, values)
+    if trace:
+        inputs = _in_trace(node.operator, inputs, trace, upload, values.get(IS_TAKEN))
+    results = node.operator.function(*inputs, **node.attributes | dict(bodies))
+    return narrowed(node, results, values) if is_wide else results
+
+
 def evaluate(
-    node: Node, values: dict[str, Any], trace: Trace | None, upload: Upload, bodies: Mapping[str, Any]
+    node: Node,
+    values: dict[str, Any],
+    trace: Trace | None,
+    upload: Upload,
+    bodies: Mapping[str, Any],
+    *,
+    is_needed: bool = False,
 ) -> None:
-    """Adds its results to the values. Without a trace, it runs on arrays."""
+    """Adds its results to the values. Without a trace, it runs on arrays. Results that are needed stay out of it."""
     operator, inputs = node.operator, [values[name] if name else None for name in node.inputs]
     try:
-        is_wide = runs_in_float32(node, values)
-        if is_wide:
-            inputs = widened(node, inputs, values)
-        if trace:
-            inputs = _in_trace(operator, inputs, trace, upload, values.get(IS_TAKEN))
         with on_behalf_of(node.source), np.errstate(all="ignore"):
-            results = operator.function(*inputs, **node.attributes | dict(bodies))
-            if is_wide:
-                results = narrowed(node, results, values)
+            results = None
+            if Sized in map(type, inputs) and not (operator.reads_only_shapes or operator.only_hands_on):
+                results = None if any(map(is_traced, inputs)) else size_arithmetic.computed(node, inputs)
+                if results is None and is_needed:
+                    inputs = [np.asarray(each) if type(each) is Sized else each for each in inputs]
+            if results is None:
+                results = _results_of(node, inputs, values, trace, upload, bodies)
         results = results if type(results) is tuple else (results,)
         if any(node.outputs[len(results) :]):
             raise ValueError(f"it has {len(node.outputs)} outputs, but gives only {len(results)}")

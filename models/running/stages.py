@@ -17,6 +17,7 @@ class Stage:
     known: list[str]  # and those that are built into it
     outputs: list[str]
     ends: list[str]  # the values that no later stage needs
+    deciding: frozenset[Node]  # the nodes whose results it needs to know, so that they cannot be steps
 
 
 def static_nodes(nodes: Sequence[Node], constants: Collection[str]) -> set[Node]:
@@ -63,6 +64,7 @@ def stages_of(nodes: Sequence[Node], constants: Collection[str], outputs: Sequen
         needed, is_eager = needed_by_value(group, static.__contains__), group[0].operator.is_eager
         arrays, known = ([name for name in reads if (name in needed) == wanted] for wanted in (False, True))
         results, ends = [name for name in made if name in later], [name for name in reads if name not in later]
-        stages.append(Stage(group, is_eager, arrays, known, results, ends))
+        deciding = frozenset(node for node in group if not needed.isdisjoint(node.outputs))
+        stages.append(Stage(group, is_eager, arrays, known, results, ends, deciding))
         later.update(reads)
     return stages[::-1]

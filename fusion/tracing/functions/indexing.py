@@ -112,7 +112,8 @@ def _fitted(values: Any, x: Array, shape: Shape) -> Array:
         values = Tracer(x.tracing, values.as_value(x.dtype))
     values = traced(x, values)[1].astype(x.dtype, copy=False)
     extra = max(values.ndim - len(shape), 0)
-    return np.broadcast_to(values.reshape(values.shape[extra:]) if set(values.shape[:extra]) == {1} else values, shape)
+    has_spare_axes = extra and all(size == 1 for size in values.shape[:extra])
+    return np.broadcast_to(values.reshape(values.shape[extra:]) if has_spare_axes else values, shape)
 
 
 @traces(method="__setitem__")

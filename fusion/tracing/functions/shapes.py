@@ -22,6 +22,7 @@ from numkern.fusion.tracing.tracer import (
     traced,
 )
 from numkern.fusion.tracing.trees import MOST_ITEMS
+from numkern.kernels.core.sizes import Size
 
 
 def _viewing(kind: Callable[..., Value], function: Callable[..., Any]) -> Callable[..., Tracer]:
@@ -67,7 +68,8 @@ def _concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = No
 @traces(np.stack)
 def _stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Tracer:
     arrays = traced(*arrays)
-    if len(shapes := {each.shape for each in arrays}) > 1:
+    if any(each.shape != arrays[0].shape for each in arrays):
+        shapes = dict.fromkeys(each.shape for each in arrays)
         raise ValueError(f"all arrays to stack must have one shape, but they have {' and '.join(map(str, shapes))}")
     return _concatenate([np.expand_dims(each, axis) for each in arrays], axis, dtype=dtype)
 
@@ -141,7 +143,10 @@ def _repeat(a: Array, repeats: Any, axis: int | None = None) -> Tracer:
 
 @traces(np.tile)
 def _tile(A: Array, reps: Any) -> Tracer:
-    counts = np.ravel(reps).astype(int, casting="same_kind").tolist() if np.size(reps) else []
+    if type(reps) is list and Size in map(type, reps):
+        counts = reps
+    else:
+        counts = np.ravel(reps).astype(int, casting="same_kind").tolist() if np.size(reps) else []
     pairs = list(itertools.zip_longest(counts[::-1], A.shape[::-1], fillvalue=1))[::-1]
     copies: Array = np.broadcast_to(
         A.reshape([n for _, size in pairs for n in (1, size)]), tuple(itertools.chain(*pairs))

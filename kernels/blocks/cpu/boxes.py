@@ -9,6 +9,7 @@ import numpy as np
 from numkern.kernels.blocks.cpu.matrix import storage_of
 from numkern.kernels.blocks.cpu.walk import ceil_div
 from numkern.kernels.compiler.simd import Table, inline
+from numkern.kernels.core.sizes import larger
 from numkern.kernels.core.specs import Spec
 
 
@@ -59,7 +60,7 @@ def cut_into(sizes: tuple[int, ...], most: int, units: tuple[int, ...] = (1, 1, 
     cuts = []
     kept_back = (1, 1, depth, depth)
     for size, unit, later in zip(reversed(sizes), reversed(units), reversed(kept_back), strict=True):
-        cuts.append(Cut(size, ceil_div(ceil_div(size, unit), max(most // later, 1)), unit))
+        cuts.append(Cut(size, ceil_div(ceil_div(size, unit), larger(most // later, 1)), unit))
         most //= cuts[-1].longest
     return Blocks(*reversed(cuts))
 

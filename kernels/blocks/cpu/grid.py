@@ -9,6 +9,7 @@ from numkern.kernels.blocks.cpu.matrix import Matrix, storage_of
 from numkern.kernels.blocks.cpu.walk import Walk, ceil_div, even_part, offset, round_up, walk_of
 from numkern.kernels.compiler.simd import NATIVE, VECTOR_BYTES, Bytes, Table, inline
 from numkern.kernels.core.loops import Loop, loops_over
+from numkern.kernels.core.sizes import smaller
 from numkern.kernels.core.specs import Spec
 
 CELL_VALUES = 16384
@@ -46,9 +47,9 @@ def grid_of(
     *outer, rows, columns = loops
     storages = [storage_of(spec.dtype, dtype) if spec else NATIVE for spec in specs]
     width = round_up(even_part(columns.size, cell_columns), VECTOR_BYTES // dtype.itemsize)
-    arrays = np.array([storages, rows.strides, columns.strides]).T
+    arrays = [word for row in zip(storages, rows.strides, columns.strides, strict=True) for word in row]
     return Grid(
-        walk_of(outer), rows.size, columns.size, even_part(rows.size, cell_rows), min(width, columns.size), arrays
+        walk_of(outer), rows.size, columns.size, even_part(rows.size, cell_rows), smaller(width, columns.size), arrays
     )
 
 
@@ -56,14 +57,14 @@ def elementwise_grid(specs: Sequence[Spec | None], dtype: np.dtype) -> Grid:
     """Follows the memory order of the first array, which is the result."""
     assert specs[0] is not None
     *outer, columns = loops_over(specs, range(len(specs[0].shape)), at_least=2)
-    width = min(columns.size, CELL_VALUES)
+    width = smaller(columns.size, CELL_VALUES)
     # An input in another order is transposed a square at a time, so its contiguous axis has to be in the cell.
     for array, stride in enumerate(columns.strides):
         closer = [loop for loop in outer if 0 < abs(loop.strides[array]) < abs(stride) and loop.size > 3]
         if closer:
             rows = min(closer, key=lambda loop: abs(loop.strides[array]))
             outer.append(outer.pop(outer.index(rows)))
-            width = min(width, CELL_VALUES // min(rows.size, 128))
+            width = smaller(width, CELL_VALUES // smaller(rows.size, 128))
             break
     return grid_of(specs, [*outer, columns], CELL_VALUES // width, width, dtype)
 

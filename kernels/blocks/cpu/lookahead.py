@@ -7,6 +7,7 @@ weights that are next in turn form one contiguous *stream*, which goes before th
 from numkern.kernels.blocks.cpu.boxes import Box, Strides
 from numkern.kernels.blocks.cpu.walk import ceil_div
 from numkern.kernels.compiler.simd import TILE_ROWS, Bytes, Floats, Table, address, inline, itemsize, routine
+from numkern.kernels.core.sizes import smaller
 from numkern.kernels.runtime.cpu.scratch import LINE
 
 _NEXT, _END, _STREAM, _STREAM_END, _RAMP = range(5)
@@ -26,7 +27,7 @@ def stream_pace(rows: int, panel_row_bytes: int) -> int:
 
     A stream that outruns memory stalls the sum, so it is spread over a few tiles. The others are spared its cost.
     """
-    return min(LINE, ceil_div(panel_row_bytes, min(ceil_div(rows, TILE_ROWS), _STREAMING_TILES)))
+    return smaller(LINE, ceil_div(panel_row_bytes, smaller(ceil_div(rows, TILE_ROWS), _STREAMING_TILES)))
 
 
 @inline

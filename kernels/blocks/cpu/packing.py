@@ -8,7 +8,9 @@ import numpy as np
 from numkern.kernels.blocks.cpu.matrix import Matrix, copy, matrix_of
 from numkern.kernels.compiler.simd import Floats, lanes, routine, splat, store
 from numkern.kernels.core.sharing import made_once
+from numkern.kernels.core.sizes import pinned, replaced
 from numkern.kernels.runtime.cpu.job import Job
+from numkern.kernels.runtime.cpu.recording import at_once
 from numkern.kernels.runtime.cpu.scratch import aligned_bytes, borrow, give_back
 
 
@@ -40,7 +42,7 @@ def after_packing(packing: Packing | None, convolve: Job, frozen: bool) -> Calla
             convolve(x, w, None, *rest)
         elif frozen:
             if (address := w.ctypes.data) not in kept:
-                kept[address] = made_once((packing.form, address), w, lambda: _packed(packing, w))
+                kept[address] = made_once((replaced(packing.form, pinned), address), w, lambda: _packed(packing, w))
             convolve(x, w, kept[address], *rest)
         else:
             packing.run(w, packed := borrow(packing.nbytes))
@@ -51,5 +53,5 @@ def after_packing(packing: Packing | None, convolve: Job, frozen: bool) -> Calla
 
 
 def _packed(packing: Packing, w: np.ndarray) -> np.ndarray:
-    packing.run(w, packed := aligned_bytes(packing.nbytes))
+    at_once(packing.run, w, packed := aligned_bytes(pinned(packing.nbytes)))
     return packed

@@ -14,6 +14,7 @@ import numpy as np
 from numkern.kernels.blocks.cpu.boxes import Box, Span, Stored, Strides, corner, in_elements
 from numkern.kernels.blocks.cpu.matrix import Matrix, copy, fill, matrix_of, shifted, storage_of
 from numkern.kernels.compiler.simd import NATIVE, Bytes, Floats, Table, as_bytes, inline, itemsize, routine
+from numkern.kernels.core.sizes import chosen, is_less, offsets_of, room_for, smaller
 from numkern.kernels.core.specs import Spec
 from numkern.kernels.core.windows import PADDING_MODES, Axis
 from numkern.kernels.runtime.cpu.scratch import LINE, Layout, Region, table_at
@@ -79,7 +80,7 @@ def windows_in(x: Spec, axes: Sequence[Axis], dtype: np.dtype) -> tuple[Strides,
 def odd_lines(elements: int, dtype: np.dtype) -> int:
     """A pitch for runs of that many elements, which spreads them over all sets of the cache."""
     line = LINE // dtype.itemsize
-    return elements if elements <= 2 * line else (-(-elements // line) | 1) * line
+    return chosen(is_less(2 * line, elements), ((elements + line - 1) // line // 2 * 2 + 1) * line, elements)
 
 
 def plan_patch(
@@ -114,18 +115,23 @@ def plan_patch(
 
 def _plan_axis(axis: Axis, outputs: int, waste: int, layout: Layout) -> PatchAxis:
     span = (outputs - 1) * axis.stride + axis.reach
-    whole = span <= waste * axis.taps * outputs
+    # With a stride no longer than its taps, and no dilation, nothing in the span is unused.
+    whole = (waste and axis.stride <= axis.taps == axis.reach) or span <= waste * axis.taps * outputs
     segments, step, advance, reach, length = (
         (1, 1, axis.stride, axis.reach, span) if whole else (axis.taps, axis.stride, 1, 1, outputs)
     )
-    runs = layout.table(_RUN * segments * min(length, 1 + max(axis.before, 0) + axis.overhang))
+    runs = layout.table(_RUN * segments * smaller(length, 1 + max(axis.before, 0) + axis.overhang))
     return PatchAxis(axis.size, axis.stride, axis.before, segments, axis.dilation, step, advance, reach, length, runs)
 
 
-def tap_offsets(axes: Sequence[Axis], taps: Strides, channels: int, flip: bool) -> np.ndarray:
-    """Where the input of each weight lies in a window, as a (channel, d, h, w) array."""
-    steps = [np.arange(axis.taps)[:: -1 if flip else 1] * gap for axis, gap in zip(axes, taps[2:], strict=True)]
-    return np.asarray(sum(np.ix_(np.arange(channels) * taps.c, *steps)))
+def tap_offsets(
+    axes: Sequence[Axis], taps: Strides, channels: int, flip: bool, order: Sequence[int] = range(4)
+) -> Table:
+    """Where the input of each weight lies in a window. It is a flat (channel, d, h, w) table, with its axes in order."""
+    numbers = (np.arange(axis.taps)[:: -1 if flip else 1] for axis in axes)
+    may_spare = all(axis.taps == 1 for axis in axes)  # Further channels then come at the end.
+    indices = np.ix_(np.arange(room_for(channels) if may_spare else channels), *numbers)
+    return offsets_of([each.transpose(order) for each in indices], taps[1:])
 
 
 @inline

@@ -1,12 +1,12 @@
 """Steps through the same axes of several arrays at once, whatever their rank and strides."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from numkern.kernels.compiler.simd import Table, inline
 from numkern.kernels.core.loops import Loop
+from numkern.kernels.core.sizes import larger
 
 
 class Walk(NamedTuple):
@@ -17,8 +17,9 @@ class Walk(NamedTuple):
 
 
 def walk_of(loops: Sequence[Loop]) -> Walk:
-    table = np.array([(loop.size, *loop.strides) for loop in reversed(loops)], np.int64)
-    return Walk(int(table[:, 0].prod()) if loops else 1, len(loops), table.shape[-1], table)
+    table = [number for loop in reversed(loops) for number in (loop.size, *loop.strides)]
+    width = 1 + len(loops[0].strides) if loops else 0
+    return Walk(math.prod(loop.size for loop in loops), len(loops), width, table)
 
 
 @inline
@@ -44,4 +45,4 @@ def round_up(a: int, multiple: int) -> int:
 
 def even_part(total: int, most: int) -> int:
     """The size of the fewest nearly equal parts, none larger than `most`, that make up `total`. At least 1."""
-    return ceil_div(total, ceil_div(total, max(most, 1))) if total else 1
+    return ceil_div(total, ceil_div(total, larger(most, 1))) if total else 1

@@ -5,13 +5,13 @@ crosses from Python to a kernel, and from one kernel function to the next, as a 
 """
 
 import functools
+import itertools
 import operator
 import struct
 import typing
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core.imputils import lower_getattr_generic
@@ -21,6 +21,8 @@ from numba.extending import register_model
 from numkern.kernels.compiler.simd.pointer import TABLE, Table, pointer_to
 from numkern.kernels.compiler.simd.primitive import WORD, Code, Value, primitive
 from numkern.kernels.compiler.simd.vector import RegisterModel, RegisterType
+from numkern.kernels.core.sizes import Size
+from numkern.kernels.core.sizes.words import AnyWords, joined, words_of
 
 _FIELD_TYPES = {int: types.int64, bool: types.boolean, float: types.float64, Table: TABLE}
 
@@ -82,15 +84,19 @@ def _field_type(annotation: Any) -> Any:
     return _FIELD_TYPES.get(annotation) or record_type(annotation)
 
 
-def _listed(records: list[Any]) -> np.ndarray:
+def _listed(records: list[Any]) -> AnyWords:
     laid = list(map(lay_out, records))
-    return np.concatenate([[len(laid)], np.cumsum([1 + len(laid), *map(len, laid)])[:-1], *laid])
+    starts = list(itertools.accumulate([1 + len(laid), *map(len, laid)]))[:-1]
+    return joined([words_of([len(laid), *starts]), *laid])
 
 
-def lay_out(record: Any) -> np.ndarray:
-    """The words of a named tuple. A table's two are the distance to its entries, which come last, and their number."""
-    words: list[int] = []
-    tables: list[tuple[int, np.ndarray]] = []
+def lay_out(record: Any) -> Any:
+    """The words of a named tuple. A table's two are the distance to its entries, which come last, and their number.
+
+    They are an array, or `Words` if some are sizes.
+    """
+    words: list[Any] = []
+    tables: list[tuple[int, AnyWords]] = []
 
     def append(record: Any) -> None:
         kind = record_type(type(record))
@@ -101,9 +107,9 @@ def lay_out(record: Any) -> np.ndarray:
             if field is types.int64 or field is types.boolean:
                 words.append(value)
             elif field is types.float64:
-                words.extend(struct.unpack("q", struct.pack("d", value)))
+                words.append(1.0 * value if type(value) is Size else struct.unpack("q", struct.pack("d", value))[0])
             elif field is TABLE or type(field) is _ListType:
-                tables.append((len(words), np.asarray(value, np.int64).ravel() if field is TABLE else _listed(value)))
+                tables.append((len(words), words_of(value) if field is TABLE else _listed(value)))
                 words.extend((0, 0))
             else:
                 append(value)
@@ -113,7 +119,7 @@ def lay_out(record: Any) -> np.ndarray:
     for position, entries in tables:
         words[position : position + 2] = end - position, entries.size
         end += entries.size
-    return np.concatenate([np.array(words, np.int64), *(entries for _, entries in tables)])
+    return joined([words_of(words), *(entries for _, entries in tables)])
 
 
 @infer_getattr

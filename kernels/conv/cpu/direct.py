@@ -1,7 +1,10 @@
 """The `direct` kernels, for too few channels or filters to fill a matrix product. Lanes are groups or pixels."""
 
+import functools
+
 from numkern.kernels.conv.cpu import depthwise, gemm_grad, planar, planar_grad, stencil
 from numkern.kernels.conv.problem import Conv, WeightGrad
+from numkern.kernels.core.sizes import smaller
 from numkern.kernels.core.specs import Prepared
 
 MOST_WEIGHTS = planar.MOST_WEIGHTS
@@ -9,7 +12,7 @@ _FORWARD = (stencil, depthwise, planar)
 
 
 def estimated_cycles(conv: Conv) -> float:
-    return min(kernel.estimated_cycles(conv) for kernel in _FORWARD)
+    return functools.reduce(smaller, [kernel.estimated_cycles(conv) for kernel in _FORWARD])
 
 
 def prepare(conv: Conv, threads: int) -> Prepared:

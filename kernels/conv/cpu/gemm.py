@@ -35,12 +35,12 @@ from numkern.kernels.conv.cpu.schedule import (
     fitting_pixels,
     flag_index,
     group_walk,
-    in_weight_order,
     panel_width,
     quickest,
     simplified,
     task_after,
     task_at,
+    weight_order,
 )
 from numkern.kernels.conv.problem import Conv
 from numkern.kernels.core.loops import loops_over
@@ -208,7 +208,7 @@ def prepare(conv: Conv, threads: int, only: Schedule | None = None) -> Prepared:
     if plan.weights.shared:
         pieces = plan.schedule.groups.steps * plan.schedule.panels * ceil_div(depth, plan.weights.piece)
         pack = Job(_pack_all, dtype, plan, tasks=pieces, cycles=given.size / 2, threads=threads)
-        form = (_pack_all, given, conv.w, dtype, schedule.width)
+        form = (_pack_all.name, given, conv.w, dtype, schedule.width)
         packing = Packing(lambda w, packed: pack(as_matrix(w), packed), _packed_bytes(schedule, depth, dtype), form)
     pack_and_convolve = after_packing(packing, convolve, conv.frozen)
 
@@ -283,7 +283,7 @@ def _plan(conv: Conv, schedule: Schedule, partial: bool, dtype: np.dtype, layout
         plan_sums(conv, pixels, schedule.width, dtype, layout),
         reads_in_place=direct is not None,
         windows=windows,
-        columns=in_weight_order(tap_offsets(conv.axes, taps, sweep, conv.flip), conv.w),
+        columns=tap_offsets(conv.axes, taps, sweep, conv.flip, weight_order(conv.w)),
         channels=conv.w.shape[-4],
         sweep=sweep,
         taps=taps_per_channel,

@@ -35,7 +35,7 @@ from numkern.kernels.blocks.cpu.patch import (
 from numkern.kernels.blocks.cpu.walk import even_part, offset, round_up
 from numkern.kernels.compiler.simd import Bytes, Floats, Table, lanes
 from numkern.kernels.conv.cpu import depthwise, gemm
-from numkern.kernels.conv.cpu.schedule import X, Y, box_sizes, fitting_pixels, in_weight_order, panel_width, simplified
+from numkern.kernels.conv.cpu.schedule import X, Y, box_sizes, fitting_pixels, panel_width, simplified, weight_order
 from numkern.kernels.conv.cpu.weight_sums import Shares, finishing, share_at, shares_of, with_dense_sums, write_sums
 from numkern.kernels.conv.problem import Conv, WeightGrad
 from numkern.kernels.core.specs import Prepared
@@ -154,7 +154,7 @@ def _prepare(
         patch,
         patch.windows,
         channel_stride=problem.x.strides[-4],
-        tap_rows=in_weight_order(tap_offsets(conv.axes, patch.taps, channels, conv.flip), conv.w),
+        tap_rows=tap_offsets(conv.axes, patch.taps, channels, conv.flip, weight_order(conv.w)),
         dy=stored(conv.y, dtype),
         width=width,
         sums_pitch=pitch,

@@ -33,6 +33,7 @@ from numkern.kernels.compiler.simd import (
 )
 from numkern.kernels.conv.cpu.schedule import BIAS, Schedule, W, X, Y, fitting_pixels, quickest, simplified, task_at
 from numkern.kernels.conv.problem import Conv
+from numkern.kernels.core.sizes import offsets_of, smaller
 from numkern.kernels.core.specs import Prepared, Spec, read_only, working_dtype
 from numkern.kernels.pointwise.cpu.output import Output, plan_output, write_planes
 from numkern.kernels.runtime.cpu.interrupts import is_interrupted
@@ -120,7 +121,9 @@ def estimated_cycles(conv: Conv) -> float:
     copies = (2 * row.taps if row.stride > 1 else 1) * math.prod(min(axis.stride, axis.taps) for axis in conv.axes[:2])
     staging = channels * (copies * 6 if abs(conv.x.strides[-1]) == conv.x.dtype.itemsize else copies * 24)
     writing = filters * (6 if conv.y.strides[-1] == conv.y.dtype.itemsize else 24)
-    wasted = min(1.5, 1 + (row.reach - 1) / min(row.outputs, 1024)) if row.stride == 1 and row.dilation <= 4 else 1.2
+    wasted = (
+        smaller(1.5, 1 + (row.reach - 1) / smaller(row.outputs, 1024)) if row.stride == 1 and row.dilation <= 4 else 1.2
+    )
     return vectors * (wasted * channels * taps * (filters + 1) + staging + writing) + 1500 * math.prod(
         conv.y.shape[:-5]
     )
@@ -148,7 +151,7 @@ def prepare(conv: Conv, threads: int) -> Prepared:
         depth=depth,
         filter_rows=np.arange(width) * depth,
         sums_pitch=sums_pitch,
-        sums_rows=np.arange(width) * sums_pitch,
+        sums_rows=offsets_of([np.arange(width)], [sums_pitch]),
         patch_room=layout.floats(patch.size + slack),
         sums_room=layout.floats(width * sums_pitch),
         ahead=layout.table(QUEUE_LENGTH),

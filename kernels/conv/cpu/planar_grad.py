@@ -27,7 +27,7 @@ from numkern.kernels.blocks.cpu.patch import Patch, plan_patch, stage, tap_offse
 from numkern.kernels.blocks.cpu.walk import ceil_div, even_part, offset
 from numkern.kernels.compiler.simd import Bytes, Floats, Table, inline, lane_sum, lanes, load, routine, splat
 from numkern.kernels.conv.cpu import planar
-from numkern.kernels.conv.cpu.schedule import X, Y, box_sizes, in_weight_order, panel_width, simplified
+from numkern.kernels.conv.cpu.schedule import X, Y, box_sizes, panel_width, simplified, weight_order
 from numkern.kernels.conv.cpu.weight_sums import Shares, finishing, share_at, shares_of, with_dense_sums, write_sums
 from numkern.kernels.conv.problem import WeightGrad
 from numkern.kernels.core.specs import Prepared
@@ -150,7 +150,7 @@ def prepare(problem: WeightGrad, threads: int) -> Prepared:
         shares,
         patch,
         patch.windows,
-        tap_rows=in_weight_order(tap_offsets(conv.axes, patch.taps, 1, conv.flip), conv.w),
+        tap_rows=tap_offsets(conv.axes, patch.taps, 1, conv.flip, weight_order(conv.w)),
         dy=stored(conv.y, dtype),
         width=width,
         lane_rows=np.arange(_WEIGHTS_AT_ONCE) * width,

@@ -10,6 +10,7 @@ from numkern.kernels.blocks.cpu.matrix import Matrix, copy, matrix_of
 from numkern.kernels.blocks.cpu.microkernel import Ending
 from numkern.kernels.compiler.simd import Bytes, Floats, Table, cast, inline, lanes, routine
 from numkern.kernels.conv.problem import Conv
+from numkern.kernels.core.sizes import ramp
 from numkern.kernels.pointwise.cpu.epilogue import changes_values, steps_of
 from numkern.kernels.pointwise.cpu.output import Output, plan_output, write_box
 from numkern.kernels.pointwise.problem import Epilogue
@@ -53,7 +54,7 @@ def plan_sums(conv: Conv, pixels: int, width: int, dtype: np.dtype, layout: Layo
         width=width,
         y=y or Strides(0, 0, 0, 0, 0),
         y_rows=layout.table(pixels),
-        rows=np.arange(pixels) * width,
+        rows=ramp(pixels, width),
         room=layout.floats(pixels * width),
         bias_room=layout.floats(width),
     )

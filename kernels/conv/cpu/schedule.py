@@ -12,6 +12,7 @@ from numkern.kernels.blocks.cpu.walk import Walk, ceil_div, round_up, walk_of
 from numkern.kernels.compiler.simd import TILE_VECTORS, VECTOR_BYTES, inline
 from numkern.kernels.conv.problem import Conv
 from numkern.kernels.core.loops import Loop, loops_over
+from numkern.kernels.core.sizes import Size, chosen, example, is_less, larger, smaller
 from numkern.kernels.core.specs import Spec
 from numkern.kernels.core.windows import Axis
 
@@ -19,6 +20,7 @@ X, W, BIAS, Y = range(4)  # the arrays of `Schedule.groups`
 _FEWEST_PIXELS = 48  # fewer, and fetching the weights takes longer than using them
 _PATCH_BYTES = 320 << 10  # with a piece of the weights and the sums, it stays in the second-level cache
 _LARGEST_PATCH_BYTES = 2 << 20
+_MOST_TRIES = 6
 _EXPECTED_FILTERS = 64
 _TASKS_PER_THREAD = 8  # enough that a thread which is held up leaves the others little to wait for
 
@@ -82,9 +84,9 @@ def simplified(conv: Conv) -> Conv:
     )
 
 
-def in_weight_order(table: np.ndarray, w: Spec) -> np.ndarray:
-    """A (channel, d, h, w) table, flattened in the order in which one filter lies in memory."""
-    return table.transpose(w.pick(range(-4, 0)).memory_order()).ravel()
+def weight_order(w: Spec) -> list[int]:
+    """The order in which one filter's (channel, d, h, w) lie in memory."""
+    return w.pick(range(-4, 0)).memory_order()
 
 
 def box_sizes(conv: Conv) -> tuple[int, ...]:
@@ -97,13 +99,19 @@ def fitting_pixels(conv: Conv, pixels: int, patch_bytes: Callable[[tuple[int, ..
 
     If one window alone does not, a box may have a quarter more.
     """
+    least = 1.25 * patch_bytes((1, 1, 1, 1))
+    tried: list[tuple[int, int]] = []
     while pixels > 1:
         needed = patch_bytes(cut_into(box_sizes(conv), pixels).shape)
-        if needed <= (_PATCH_BYTES if pixels > _FEWEST_PIXELS else _LARGEST_PATCH_BYTES):
+        is_too_large = is_less(larger(_PATCH_BYTES if pixels > _FEWEST_PIXELS else _LARGEST_PATCH_BYTES, least), needed)
+        # With sizes it goes on until a patch fits with room to spare, so that other sizes seldom need more tries.
+        has_room = type(is_too_large) is not Size or 3 * example(needed) <= 2 * _PATCH_BYTES or len(tried) > _MOST_TRIES
+        if has_room and not is_too_large:
             break
-        if needed <= 1.25 * patch_bytes((1, 1, 1, 1)):
-            break
+        tried.append((is_too_large, pixels))
         pixels = pixels * 3 // 4
+    for is_too_large, more in reversed(tried):
+        pixels = chosen(is_too_large, pixels, more)
     return pixels
 
 
@@ -116,12 +124,11 @@ def panel_width(filters: int, dtype: np.dtype) -> int:
     return min(round_up(filters, lanes), TILE_VECTORS * lanes)
 
 
-def _schedule_of(conv: Conv, blocks: Blocks, width: int, threads: int, band: int) -> Schedule:
-    groups, filters = group_walk(conv), conv.y.shape[-4]
-    panels = ceil_div(filters, width)
-    wanted = ceil_div(_TASKS_PER_THREAD * threads, groups.steps * blocks.total) if threads > 1 else 1
-    most = max(panels // band, min(panels, ceil_div(threads, groups.steps * blocks.total)))
-    return Schedule(groups, blocks, blocks.total, filters, width, panels, min(most, wanted))
+def _schedule_of(groups: Walk, filters: int, blocks: Blocks, width: int, threads: int, band: int) -> Schedule:
+    panels, boxes = ceil_div(filters, width), blocks.total
+    wanted = chosen(is_less(1, threads), ceil_div(_TASKS_PER_THREAD * threads, groups.steps * boxes), 1)
+    most = larger(panels // band, smaller(panels, ceil_div(threads, groups.steps * boxes)))
+    return Schedule(groups, blocks, boxes, filters, width, panels, smaller(most, wanted))
 
 
 def quickest(
@@ -139,13 +146,16 @@ def quickest(
     `box_overhead` is what each panel of each box costs beyond its arithmetic, in units. A task has at least `band`
     panels if that leaves one for each thread.
     """
-    sizes = box_sizes(conv)
+    sizes, groups, filters = box_sizes(conv), group_walk(conv), conv.y.shape[-4]
     most = math.prod(cut_into(sizes, most, units, depth).shape)
-    cuts = dict.fromkeys(cut_into(sizes, ceil_div(most * eighths, 8), units, depth) for eighths in range(8, 3, -1))
-    return min(
-        (_schedule_of(conv, blocks, width, threads, band) for blocks in cuts),
-        key=lambda s: s.rounds(threads) + box_overhead * s.groups.steps * s.boxes * s.panels / threads,
-    )
+    best, least = None, math.inf
+    for blocks in dict.fromkeys(cut_into(sizes, ceil_div(most * n, 8), units, depth) for n in range(8, 3, -1)):
+        schedule = _schedule_of(groups, filters, blocks, width, threads, band)
+        time = schedule.rounds(threads) + box_overhead * groups.steps * schedule.boxes * schedule.panels / threads
+        best = schedule if best is None else chosen(is_less(time, least), schedule, best)
+        least = smaller(time, least)
+    assert best is not None
+    return best
 
 
 @inline

@@ -24,6 +24,7 @@ from numkern.kernels.compiler.simd import (
 from numkern.kernels.conv.cpu.schedule import simplified
 from numkern.kernels.conv.problem import Conv
 from numkern.kernels.core.loops import Loop, loops_over
+from numkern.kernels.core.sizes import smaller
 from numkern.kernels.core.specs import Prepared, Spec, working_dtype
 from numkern.kernels.core.windows import Axis
 from numkern.kernels.pointwise.cpu.epilogue import SPARE_BLOCKS, Steps, changes_values, finish, steps_of
@@ -117,7 +118,7 @@ def prepare(conv: Conv, threads: int) -> Prepared:
     w = Spec(y.shape, (*conv.w.strides[:-5], 0, conv.w.strides[-5], 0, 0, 0), conv.w.dtype)
     specs, rank = [y, x, w, conv.bias], len(y.shape)
     plane = [Loop(y.shape[axis], tuple(spec.strides[axis] if spec else 0 for spec in specs)) for axis in (-2, -1)]
-    columns = min(y.shape[-1], _CELL_COLUMNS)
+    columns = smaller(y.shape[-1], _CELL_COLUMNS)
     grid = grid_of(specs, [*loops_over(specs, range(rank - 2)), *plane], CELL_VALUES // 2 // columns, columns, dtype)
     taps = (2 * (down + across), -down, -across) if conv.flip else (0, down, across)
     plan = Plan(grid, conv.axes[1], conv.axes[2], *taps, steps_of(conv.epilogue, conv.bias is not None, dtype))

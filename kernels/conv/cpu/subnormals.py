@@ -5,6 +5,7 @@ weight is so much larger that no sum beside it could show them.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -24,11 +25,12 @@ from numkern.kernels.compiler.simd import (
     where,
 )
 from numkern.kernels.conv.cpu.fft import largest_magnitude
+from numkern.kernels.core.sizes import larger, smaller
 from numkern.kernels.core.specs import Prepared, Spec, compact, working_dtype
 from numkern.kernels.mapreduce.cpu import tiling
 from numkern.kernels.mapreduce.problem import Formula, Instruction, MapReduce
 from numkern.kernels.runtime.cpu.job import Job, Kernel
-from numkern.kernels.runtime.cpu.tape import if_raised, lowered_flags
+from numkern.kernels.runtime.cpu.recording import if_raised, lowered_flags
 from numkern.kernels.runtime.cpu.tasks import Tasks
 
 _FEWEST_CYCLES = 20_000  # in a call that is worth a search
@@ -107,7 +109,8 @@ def without_subnormals(product: Prepared, problem: Any, w: Spec, cycles: float, 
     if problem.frozen or not (w.size and is_searchable) or cycles < _FEWEST_CYCLES:
         return product
     flush = functools.cache(lambda: _prepare_flush(w, threads))
-    looks = min(max(int(cycles // _CYCLES_PER_LOOK), _FEWEST_LOOKS), ceil_div(4 * places * size, VECTOR_BYTES), places)
+    looks = larger(math.floor(cycles / _CYCLES_PER_LOOK), _FEWEST_LOOKS)
+    looks = smaller(looks, min(ceil_div(4 * places * size, VECTOR_BYTES), places))
     plan = Plan(storage_of(w.dtype, dtype), low, places, looks, size)
     search = Job(_search, dtype, plan, tasks=1, cycles=0, threads=1) if places > 0 else None
 

@@ -78,6 +78,9 @@ def _lengths(sides: list[Side], sizes: list[int], whole: list[int]) -> list[int]
     position, slack = sizes
     row_cost = _STRIDED_ROW_COST if abs(sides[-1].x) > max(LINE, position) else _ROW_COST
     costs = [side.halo + 0.25 for side in sides[:-1]] + [sides[-1].halo + row_cost / position]
+    *outer, row = (side.outputs + side.halo for side in sides)
+    if math.prod(outer) * (row * position + slack) < _ENOUGH[0][0]:  # It would grow to all of a small array.
+        return [side.outputs for side in sides]
     lengths = [side.outputs if i in whole else 1 for i, side in enumerate(sides)]
     while growing := [i for i, side in enumerate(sides) if lengths[i] < side.outputs]:
         *outer, row = (length + side.halo for length, side in zip(lengths, sides, strict=True))
@@ -94,7 +97,7 @@ def _lengths(sides: list[Side], sizes: list[int], whole: list[int]) -> list[int]
 
 def _odd_lines(size: int) -> int:
     """So that the rows of a strip fall into all sets of the cache."""
-    return (ceil_div(size, LINE) | 1) * LINE
+    return (ceil_div(size, LINE) // 2 * 2 + 1) * LINE
 
 
 def tiling_of(problem: Filter, lanes: np.dtype, *, in_place: bool = False, sorted_along: int | None = None) -> Tiling:

@@ -15,6 +15,7 @@ from numkern.kernels.blocks.cpu.matrix import Matrix, copy, fill, matrix_of, shi
 from numkern.kernels.blocks.cpu.walk import ceil_div
 from numkern.kernels.compiler.simd import Bytes, Floats, inline, lanes, load, store, where
 from numkern.kernels.core.loops import loops_over
+from numkern.kernels.core.sizes import larger, smaller
 from numkern.kernels.core.specs import Spec
 from numkern.kernels.runtime.cpu.interrupts import is_interrupted
 from numkern.kernels.runtime.cpu.job import Job, Kernel
@@ -131,8 +132,8 @@ def reduction_job(
     *outer_reduced, reduced = loops_over(specs, range(kept_axes, len(x.shape)), at_least=1)
     along = kept.size == 1 or (reduced.size > 1 and abs(reduced.strides[0]) < abs(kept.strides[0]))
     rows, columns = (kept, reduced) if along else (reduced, kept)
-    width = min(columns.size, CELL_VALUES // 4 if along else CELL_VALUES // min(rows.size, 16))
-    height = CELL_VALUES // width if along else min(CELL_VALUES // width, _MOST_ROWS)
+    width = smaller(columns.size, CELL_VALUES // 4 if along else CELL_VALUES // smaller(rows.size, 16))
+    height = CELL_VALUES // width if along else smaller(CELL_VALUES // width, _MOST_ROWS)
     grid = grid_of(specs, [*outer_kept, *outer_reduced, rows, columns], height, width, dtype)
 
     down, across = ceil_div(grid.rows, grid.cell_rows), ceil_div(grid.columns, grid.cell_columns)
@@ -140,7 +141,8 @@ def reduction_job(
         (down, across, grid.cell_rows) if along else (across, down, grid.cell_columns)
     )
     reduced_steps, layout = math.prod(loop.size for loop in outer_reduced), Layout(dtype)
-    parts = max(1, min(reduced_steps * reduced_cells // 4, _MOST_PARTS, _MOST_PARTIAL_RESULTS // result.size))
+    most_parts = smaller(_MOST_PARTS, _MOST_PARTIAL_RESULTS // result.size)
+    parts = larger(1, smaller(reduced_steps * reduced_cells // 4, most_parts))
     plan = Plan(
         grid,
         how,

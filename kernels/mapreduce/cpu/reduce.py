@@ -10,8 +10,10 @@ from numkern.kernels.blocks.cpu.grid import Cell
 from numkern.kernels.compiler.simd import Bytes, Floats
 from numkern.kernels.core.slabs import Cut, Part, cut_to, halves_of, in_slabs, outermost
 from numkern.kernels.core.specs import Prepared, Spec, working_dtype
+from numkern.kernels.mapreduce.cpu import tiling
 from numkern.kernels.mapreduce.cpu.parts import Plan, reducing, reduction_job, rows_in
-from numkern.kernels.mapreduce.problem import Reduce
+from numkern.kernels.mapreduce.problem import Formula, Instruction, MapReduce, Reduce
+from numkern.kernels.runtime.cpu.job import Job
 
 _RESULT_BYTES = 16  # that NumPy needs for each, if it has to finish them
 
@@ -21,12 +23,35 @@ def _fold(plan: Plan, cell: Cell, x: Bytes, _: Bytes, __: Bytes, terms: Floats, 
     fold_matrix(plan.how, plan.along, rows_in(plan, cell, 0, x, scratch), cell.rows, cell.columns, terms)
 
 
+def _prepare_adding(problem: Reduce, first: Job, shape: tuple[int, ...], divisor: float) -> Prepared | None:
+    """The parts are added in float64 by a second launch, so that the step stays on the tape."""
+    y = problem.y
+    parts, totals = Spec.dense(shape, y.dtype), Spec.dense(y.shape, np.dtype(np.float64))
+    terms, how = parts.pick([*range(2, len(shape)), 0]), FOLDS[problem.mode]
+    second, rest = reduction_job(_fold, [terms, None, None], len(y.shape), totals.dtype, 1, how=how, divisor=divisor)
+    if rest[0] > 1:
+        return None
+    rounding = tiling.prepare(
+        MapReduce((totals,), (y,), (), Formula((), (Instruction("astype", (0,), (y.dtype,) * 2),))), 1
+    )
+
+    def run(result: np.ndarray, x: np.ndarray) -> None:
+        first(partial := parts.empty(), x)
+        second(wide := totals.empty(), partial)
+        rounding.run(result, wide)
+
+    return Prepared(run, first.nbytes + second.nbytes + rounding.nbytes)
+
+
 def _prepare_whole(problem: Reduce, threads: int) -> Prepared:
     x, y, dtype = problem.x, problem.y, working_dtype(problem.y.dtype)
     how, divisor = FOLDS[problem.mode], x.size / y.size if problem.mode == "mean" else 1.0
     job, shape = reduction_job(_fold, [x, None, None], len(y.shape), dtype, threads, how=how, divisor=divisor)
     if shape[0] == 1 and y == Spec.dense(y.shape, dtype):
         return Prepared(job, job.nbytes)
+
+    if shape[0] > 1 and y.dtype == dtype and (adding := _prepare_adding(problem, job, shape, divisor)):
+        return adding
 
     @np.errstate(all="ignore")
     def run(y: np.ndarray, x: np.ndarray) -> None:

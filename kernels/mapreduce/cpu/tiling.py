@@ -12,6 +12,7 @@ from numkern.kernels.blocks.cpu.grid import CELL_VALUES, Grid, elementwise_grid,
 from numkern.kernels.blocks.cpu.walk import ceil_div, round_up
 from numkern.kernels.compiler.simd import POINTER_WORDS
 from numkern.kernels.core.loops import Loop, loops_over
+from numkern.kernels.core.sizes import chosen, is_less, larger, smaller
 from numkern.kernels.core.specs import Prepared, Spec
 from numkern.kernels.mapreduce import passes
 from numkern.kernels.mapreduce.cpu.chain import Plan, Tiles, evaluate
@@ -40,17 +41,25 @@ def _tile(kept: int, reduced: int, along: bool) -> tuple[int, int]:
     if along:
         columns = reduced if reduced <= _LONGEST_ROW else _TILE
     elif reduced * 2 * _WHOLE <= _LONGEST_ROW:
-        return reduced, min(kept, max(_TILE // reduced // _WHOLE, 2) * _WHOLE)
+        return reduced, smaller(kept, larger(_TILE // reduced // _WHOLE, 2) * _WHOLE)
     else:
         columns = kept if kept <= _TILE // 2 else _TILE // 4
-    return max(_TILE // columns, 1), columns
+    return larger(_TILE // columns, 1), columns
 
 
 def _parts_for(leader: Spec, axes: Sequence[int]) -> int:
     (*outer, kept), reduced, along = _loops([leader], axes)
     rows, columns = _tile(kept.size, reduced[-1].size, along)
     blocks = math.prod(loop.size for loop in outer) * ceil_div(kept.size, rows if along else columns)
-    return 1 if blocks >= _ENOUGH_TASKS else max(1, min(_MOST_PARTS, leader.size // CELL_VALUES // 4) // blocks)
+    parts = larger(1, smaller(_MOST_PARTS, leader.size // CELL_VALUES // 4) // blocks)
+    return chosen(is_less(blocks, _ENOUGH_TASKS), parts, 1)
+
+
+def _rows_in_whole_vectors(columns: int) -> int:
+    rows = _WHOLE
+    for factor in (2, 4, 8, _WHOLE):
+        rows = chosen(is_less(0, columns % factor), rows, _WHOLE // factor)
+    return rows
 
 
 def _tiled(problem: Lowered, specs: Sequence[Spec]) -> tuple[Grid, bool, Tiles, Tiles]:
@@ -60,9 +69,8 @@ def _tiled(problem: Lowered, specs: Sequence[Spec]) -> tuple[Grid, bool, Tiles, 
         grid = grid_of(specs, [*outer, *inner, *last], *_tile(kept.size, reduced.size, along), problem.lanes)
     else:
         grid = elementwise_grid(specs, problem.lanes)
-    unit = _WHOLE // math.gcd(_WHOLE, grid.cell_columns)  # so many rows are whole vectors
-    if unit < grid.cell_rows < grid.rows:
-        grid = grid._replace(cell_rows=round_up(grid.cell_rows, unit))
+    unit, rows = _rows_in_whole_vectors(grid.cell_columns), grid.cell_rows
+    grid = grid._replace(cell_rows=chosen(is_less(unit, rows) * is_less(rows, grid.rows), round_up(rows, unit), rows))
     down, across = ceil_div(grid.rows, grid.cell_rows), ceil_div(grid.columns, grid.cell_columns)
     if not problem.axes:
         return grid, False, Tiles(grid.outer.steps, down, across), Tiles(1, 1, 1)
@@ -96,7 +104,7 @@ def _prepare(problem: Lowered, threads: int) -> Prepared:
     steps = [step for stage in stages for step in stage.steps]
     ends = list(itertools.accumulate((len(stage.steps) for stage in stages), initial=0))
     lost = round_up(grid.cell_rows if along else grid.cell_columns, _WHOLE) if problem.axes else 0
-    room = round_up(max(grid.cell_values, 2 * lost), 2 * _WHOLE) + _WHOLE  # so that slots differ in the cache's sets
+    room = round_up(larger(grid.cell_values, 2 * lost), 2 * _WHOLE) + _WHOLE  # so that slots differ in the cache's sets
     slots, layout = slots + len(constants), Layout(dtype)
     plan = Plan(
         grid,
@@ -107,7 +115,7 @@ def _prepare(problem: Lowered, threads: int) -> Prepared:
         blocks_in_task=ceil_div(CELL_VALUES * problem.parts, grid.cell_values * reduced.total),
         parts=problem.parts,
         arrays=len(arrays),
-        part_bytes=np.array([each.part_bytes for each in arrays]),
+        part_bytes=[each.part_bytes for each in arrays],
         is_integer=np.array(is_integer),
         stages=len(stages),
         stage_table=np.array([(stage.loops, *ends[i : i + 2]) for i, stage in enumerate(stages)]),
@@ -115,7 +123,7 @@ def _prepare(problem: Lowered, threads: int) -> Prepared:
         constants=len(constants),
         constant_values=np.array(constants + constants[: len(constants) % 2], dtype).view(np.int64),
         slots=slots,
-        strip=min(room, _STRIP) if len(problem.results) == 1 and not problem.axes else room,
+        strip=smaller(room, _STRIP) if len(problem.results) == 1 and not problem.axes else room,
         room=room,
         lost=lost,
         values=layout.floats((slots + len(arrays) + 1) * room),

@@ -22,6 +22,7 @@ from numkern.kernels.compiler.simd import (
     load,
     store,
 )
+from numkern.kernels.core.sizes import offsets_of, smaller
 from numkern.kernels.core.specs import Prepared
 from numkern.kernels.matmul.cpu.operands import BIAS, A, B, Y, grid_for
 from numkern.kernels.matmul.problem import Gemm
@@ -122,9 +123,9 @@ def unfit(gemm: Gemm) -> str | None:
 def prepare(gemm: Gemm, threads: int) -> Prepared:
     """Either operand may be the one with few rows."""
     dtype, depth, layout = gemm.y.dtype, gemm.a.shape[-1], Layout(gemm.y.dtype)
-    grid, swapped = grid_for(gemm, MOST_ROWS, min(_CELL_COLUMNS, -(-max(gemm.y.shape[-2:]) // threads)))
+    grid, swapped = grid_for(gemm, MOST_ROWS, smaller(_CELL_COLUMNS, -(-max(gemm.y.shape[-2:]) // threads)))
     a_step, b_step = (gemm.a.strides[-1], gemm.b.strides[-2])[:: -1 if swapped else 1]
-    vector, rows = VECTOR_BYTES // dtype.itemsize, np.arange(grid.cell_rows)
+    vector, rows = VECTOR_BYTES // dtype.itemsize, np.arange(MOST_ROWS)
     pitch = odd_lines(grid.cell_columns + vector, dtype)
     plan = Plan(
         grid,
@@ -135,7 +136,7 @@ def prepare(gemm: Gemm, threads: int) -> Prepared:
         pitch,
         a_rows=rows * _TERMS,
         a_columns=np.arange(_STREAMS),
-        sums_rows=rows * pitch,
+        sums_rows=offsets_of([rows], [pitch]),
         a_room=layout.floats(grid.cell_rows * _TERMS),
         edge_room=layout.floats(_STREAMS * TILE_VECTORS * vector),
         part_room=layout.floats(grid.cell_rows * pitch),

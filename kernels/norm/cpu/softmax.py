@@ -28,6 +28,7 @@ from numkern.kernels.compiler.simd import (
 from numkern.kernels.compiler.simd.exponential import exp_of_negative
 from numkern.kernels.compiler.simd.powers import log1p
 from numkern.kernels.core.loops import loops_over
+from numkern.kernels.core.sizes import larger
 from numkern.kernels.core.slabs import Cut, Part, along, fits, halves_of, in_slabs, outermost
 from numkern.kernels.core.specs import Prepared, Spec, quietly, working_dtype
 from numkern.kernels.norm.problem import CrossEntropy, Softmax
@@ -153,12 +154,12 @@ def _plan(y: Spec, x: Spec, leader: int, dtype: np.dtype, log: bool) -> Plan:
     specs, last = [y, x], len(x.shape) - 1
     (axis,), (*outer, other) = loops_over(specs, [last], at_least=1), loops_over(specs, range(last), at_least=1)
     along = other.size == 1 or (axis.size > 1 and abs(axis.strides[leader]) < abs(other.strides[leader]))
-    lines = max(1, CELL_VALUES // axis.size)
+    lines = larger(1, CELL_VALUES // axis.size)
     if along and axis.size <= _FEW_CLASSES <= other.size:
         return Plan(grid_of(specs, [*outer, axis, other], axis.size, _FEW_CLASSES, dtype), False, log, transposes=True)
     if along:
         return Plan(grid_of(specs, [*outer, other, axis], lines, axis.size, dtype), along, log)
-    return Plan(grid_of(specs, [*outer, axis, other], axis.size, max(lines, 64), dtype), along, log)
+    return Plan(grid_of(specs, [*outer, axis, other], axis.size, larger(lines, 64), dtype), along, log)
 
 
 def _job(kernel: Kernel, plan: Plan, x: Spec, dtype: np.dtype, threads: int, *, in_place: bool) -> Job:

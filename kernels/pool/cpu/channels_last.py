@@ -33,6 +33,7 @@ from numkern.kernels.compiler.simd import (
     splat,
     store,
 )
+from numkern.kernels.core.sizes import smaller
 from numkern.kernels.core.specs import Prepared, Spec
 from numkern.kernels.core.windows import Axis
 from numkern.kernels.pointwise.cpu.output import Output, plan_output, write_box
@@ -138,7 +139,7 @@ def prepare(
     width = even_part(x.shape[1], _MOST_CHANNELS if in_place else min(_MOST_CHANNELS, 8 * _BOX_VALUES // spanned))
     blocks = cut_into((1, *y.shape[2:]), _BOX_VALUES // (width * (stepped if in_place else max(stepped, spanned))))
     seen = math.prod(
-        min(axis.size, (count - 1) * axis.stride + axis.reach)
+        smaller(axis.size, (count - 1) * axis.stride + axis.reach)
         for axis, count in zip(axes, blocks.shape[1:], strict=True)
     )
     results, unused = math.prod(blocks.shape) * width, Strides(0, 0, 0, 0, 0)

@@ -1,6 +1,8 @@
 """Turns a Python function into a kernel, and a kernel with its plan into a job that runs on threads."""
 
+import copy
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,10 +16,12 @@ from numkern.kernels.compiler.simd.pointer import BYTES
 from numkern.kernels.compiler.simd.record import lay_out
 from numkern.kernels.compiler.simd.threads import call_with
 from numkern.kernels.core.places import recorder
+from numkern.kernels.core.sizes import example, larger, smaller
+from numkern.kernels.core.sizes.words import Words
+from numkern.kernels.core.specs import read_only
 from numkern.kernels.runtime.cpu import launcher
 from numkern.kernels.runtime.cpu.interrupts import FLAG_BYTES, LONG_CYCLES, interruptibly
 from numkern.kernels.runtime.cpu.launcher import (
-    FIRST_ENTRY,
     FRAME_BYTES,
     MAX_ARGUMENTS,
     Argument,
@@ -57,7 +61,7 @@ class Kernel(Routine):
 
 def useful_threads(threads: int, cycles: float) -> int:
     """How many of the allowed threads are worth starting for work of about that many processor cycles."""
-    return max(1, min(threads, int(cycles // _CYCLES_PER_THREAD)))
+    return larger(1, smaller(threads, math.floor(cycles / _CYCLES_PER_THREAD)))
 
 
 class Job:
@@ -69,28 +73,40 @@ class Job:
     def __init__(
         self, kernel: Kernel, dtype: np.dtype, plan: Any, *, tasks: int, cycles: float, threads: int, scratch: int = 0
     ) -> None:
-        self._program, self._plan, self.tasks = kernel.program(dtype), lay_out(plan), tasks
+        self._program = kernel.program(dtype)
+        self.plan = read_only(lay_out(plan))
+        self.tasks = tasks
         # With a gap, so that one thread's prefetches do not take another's lines.
-        self._size = FLAG_BYTES + scratch + -scratch % LINE + 2 * LINE
-        self.workers = max(1, min(useful_threads(threads, cycles), tasks, _SCRATCH_BYTES // self._size))
+        self._size = FLAG_BYTES + (scratch + LINE - 1) // LINE * LINE + 2 * LINE
+        self.workers = larger(1, smaller(smaller(useful_threads(threads, cycles), tasks), _SCRATCH_BYTES // self._size))
         self.scratch_bytes = FRAME_BYTES + self.workers * (COUNTER_BYTES + self._size)
         self.cycles = cycles / self.workers
-        self.nbytes: int = self._plan.nbytes
+        self.nbytes: int = self.plan.nbytes
         self._start = 0  # the address of its table
-        _ask_for_runtime(self.workers > 1)
+        _ask_for_runtime(example(self.workers) > 1)
 
     def entry(self, arguments: Sequence[Argument]) -> list[int]:
-        arguments = [argument_at(self._plan), *arguments]
-        return launcher.entry(self._program.address, arguments, self.tasks, self.workers, self._size)
+        """The first argument is the plan."""
+        cycles = math.floor(self.cycles)
+        return launcher.entry(self._program.address, arguments, self.tasks, self.workers, self._size, cycles)
 
     def _table(self, arguments: Sequence[Argument]) -> np.ndarray:
-        return launcher.table(self.entry(arguments), self.workers, 0, self.scratch_bytes)
+        return launcher.table(self.entry([argument_at(self.plan), *arguments]), self.workers, 0, self.scratch_bytes)
+
+    def in_example(self) -> "Job":
+        """Returns the job for its sizes' present values. That is for work whose result does not depend on them."""
+        job = copy.copy(self)
+        vars(job).update({name: example(value) for name, value in vars(self).items()})
+        job.plan = self.plan.in_example() if isinstance(self.plan, Words) else self.plan
+        vars(job).pop("_own_table", None)
+        job._start = 0
+        return job
 
     def __call__(self, *arrays: np.ndarray | None) -> None:
         if not self.tasks:
             return
-        if tape := recorder.get():
-            tape.launch(self, arrays)
+        if recording := recorder.get():
+            recording.launch(self, arrays)
             return
         scratch = borrow(self.scratch_bytes)
         if CHECKED:
@@ -103,9 +119,9 @@ class Job:
             runner.ready(self.workers)
         if self.cycles > LONG_CYCLES:
             flags = scratch[FRAME_BYTES + self.workers * COUNTER_BYTES :: self._size][: self.workers]
-            failed = interruptibly(lambda: launcher.go()(start, FIRST_ENTRY, scratch, *arrays), flags)
+            failed = interruptibly(lambda: launcher.go()(start, 0, scratch, *arrays), flags)
         else:
-            failed = launcher.go()(start, FIRST_ENTRY, scratch, *arrays)
+            failed = launcher.go()(start, 0, scratch, *arrays)
         if failed:
             raise IndexError(FAILURE)
         give_back(scratch)

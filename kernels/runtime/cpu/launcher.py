@@ -26,6 +26,7 @@ from numkern.kernels.compiler.simd.compiler import python_entry, translated
 from numkern.kernels.compiler.simd.pointer import BYTES, bytes_at
 from numkern.kernels.compiler.simd.threads import call_address, leave, peek, spill, unspill
 from numkern.kernels.runtime.cpu import programs
+from numkern.kernels.runtime.cpu.interrupts import LONG_CYCLES
 from numkern.kernels.runtime.cpu.pool import Pool
 from numkern.kernels.runtime.cpu.prange import Prange
 from numkern.kernels.runtime.cpu.tasks import COUNTER_BYTES, deal
@@ -34,9 +35,11 @@ MAX_ARGUMENTS = 13  # the plan and the arrays
 FRAME_BYTES = 128 * POINTER_WORDS  # a launch's scratch starts with its arguments
 NO_BASE = -1  # the offset is an address
 
-# An entry is its kind, three numbers, the number of its arrays, and four words for each of those.
-END, CLEAR, PAUSE = range(3)  # any other kind is a kernel's address
-_KIND, _TASKS, _WORKERS, _SIZE, _COUNT, _ARRAYS = range(6)
+# An entry is its kind, four numbers, the number of its arrays, and four words for each of those.
+END, CLEAR, NEXT, PAUSE = range(4)  # any other kind is a kernel's address
+_KIND, _TASKS, _WORKERS, _SIZE, _CYCLES, _COUNT, _ARRAYS = range(7)
+_NUMBER, SKIP = _WORKERS, _SIZE  # of a pause, and the words after it that are left out if it is taken
+NO_PAUSE = -1  # in place of a pause's number
 _BASE, _OFFSET, _BEFORE, _AFTER, _ARRAY_WORDS = range(5)
 # The table's heading. CPython's layouts are data here, so that the code suits any version of it.
 _DATA, _NONE, _RUN, _STATE, _SCRATCH_START, _SCRATCH_BYTES, FIRST_ENTRY = range(7)
@@ -92,23 +95,46 @@ def _launch(table: Table, items: int, bases: int, entry: Table) -> None:
     )
 
 
-def _go(start: int, position: int, items: int, bases: int) -> None:
-    """CLEAR and PAUSE have an array of `tasks` flags. The second returns if one is set, or if it has none."""
-    table = as_table(bytes_at(start, 0, _ANY_LENGTH))
-    while table[position] != END:
-        entry = table + position
-        position += _ARRAYS + entry[_COUNT] * _ARRAY_WORDS
-        if entry[_KIND] > PAUSE:
+@inline
+def _any_set(flags: Table, count: int) -> bool:
+    found = 0
+    for i in range(count):
+        found |= flags[i]
+    return found != 0
+
+
+@inline
+def _note_stop(table: Table, items: int, pause: int, resume: int) -> None:
+    stop = as_table(bytes_at(_first_element(table, items, 0), 0, 16))
+    stop[0], stop[1] = pause, resume
+
+
+def _go(start: int, at: int, items: int, bases: int) -> None:
+    """CLEAR and PAUSE have an array of `tasks` flags. The second stops if one is set, or if it has none.
+
+    NEXT goes on at the address in the table's word number `tasks`, or ends if that is 0.
+    """
+    table, cycles = as_table(bytes_at(start, 0, _ANY_LENGTH)), 0
+    at = at if at else start + 8 * FIRST_ENTRY
+    while at and peek(at) != END:
+        entry = as_table(bytes_at(at, 0, _ANY_LENGTH))
+        kind, after = entry[_KIND], at + 8 * (_ARRAYS + entry[_COUNT] * _ARRAY_WORDS)
+        if kind > PAUSE:
+            if cycles and cycles + entry[_CYCLES] > LONG_CYCLES:  # Python notices Ctrl-C only when it runs.
+                _note_stop(table, items, NO_PAUSE, at)
+                leave(1)
+            cycles += entry[_CYCLES]
             _launch(table, items, bases, entry)
-            continue
-        if entry[_COUNT] == 0:
-            leave(position)
-        flags = as_table(_array(table, items, bases, entry + _ARRAYS))
-        for i in range(entry[_TASKS]):
-            if entry[_KIND] == CLEAR:
+        elif kind == NEXT:
+            after = table[entry[_TASKS]]
+        elif kind == CLEAR:
+            flags = as_table(_array(table, items, bases, entry + _ARRAYS))
+            for i in range(entry[_TASKS]):
                 flags[i] = 0
-            elif flags[i]:
-                leave(position)
+        elif entry[_COUNT] == 0 or _any_set(as_table(_array(table, items, bases, entry + _ARRAYS)), entry[_TASKS]):
+            _note_stop(table, items, entry[_NUMBER], after + 8 * entry[SKIP])
+            leave(1)
+        at = after
 
 
 _SOURCES = source_digest(__name__)
@@ -120,7 +146,10 @@ def program() -> programs.Program:
 
 @functools.cache
 def go() -> Callable[..., int]:
-    """It takes a table's address, a position and the bases. It gives 0, a pause's position, or -1 on failure."""
+    """It takes a table's address, an entry's or 0 for the first, and the bases. It gives 0, or -1 on failure.
+
+    If it gives 1, it has stopped. The scratch then starts with a pause's number, and the entry to go on from.
+    """
     return machine_code.as_builtin(b"launch", program().address)
 
 
@@ -138,8 +167,10 @@ def argument_at(array: np.ndarray | None) -> Argument:
     return Argument(NO_BASE, first, first - low, high - first)
 
 
-def entry(kind: int, arguments: Sequence[Argument] = (), tasks: int = 0, workers: int = 0, size: int = 0) -> list[int]:
-    return [kind, tasks, workers, size, len(arguments), *(word for argument in arguments for word in argument)]
+def entry(
+    kind: int, arguments: Sequence[Argument] = (), tasks: int = 0, workers: int = 0, size: int = 0, cycles: int = 0
+) -> list[int]:
+    return [kind, tasks, workers, size, cycles, len(arguments), *(word for argument in arguments for word in argument)]
 
 
 def table(entries: Sequence[int], workers: int, scratch_start: int, scratch_bytes: int) -> np.ndarray:

@@ -33,7 +33,7 @@ class Layout:
 
     def _take(self, size: int) -> Region:
         region = Region(self.size, size)
-        self.size += size + -size % LINE
+        self.size += (size + LINE - 1) // LINE * LINE
         return region
 
 

@@ -71,8 +71,8 @@ from numkern.kernels.core.specs import Prepared, working_dtype
 from numkern.kernels.pointwise.cpu.output import Output, plan_output, write_box
 from numkern.kernels.runtime.cpu.interrupts import is_interrupted
 from numkern.kernels.runtime.cpu.job import Job, Kernel, useful_threads
+from numkern.kernels.runtime.cpu.recording import if_raised, lowered_flags
 from numkern.kernels.runtime.cpu.scratch import Layout, Region, floats_at, table_at
-from numkern.kernels.runtime.cpu.tape import if_raised, lowered_flags
 from numkern.kernels.runtime.cpu.tasks import Tasks
 
 _MOST_VALUES = 36 * 16384  # of one block's transformed input, which must fit in scratch
@@ -276,7 +276,7 @@ def prepare(conv: Conv, threads: int) -> Prepared:
             threads=threads,
             scratch=layout.size,
         )
-        form = (store_all, conv.w, conv.flip, tilings, dtype, schedule.width, blocking.stored)
+        form = (store_all.name, conv.w, conv.flip, tilings, dtype, schedule.width, blocking.stored)
         packing = Packing(transform, weights.all_pieces * stored_size(weights) * dtype.itemsize, form)
     transform_and_convolve = after_packing(packing, convolve, conv.frozen)
     flags = schedule.groups.steps * schedule.boxes * schedule.panels

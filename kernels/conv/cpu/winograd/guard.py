@@ -33,6 +33,7 @@ from numkern.kernels.compiler.simd import (
 )
 from numkern.kernels.conv.cpu.winograd.tiling import Tilings, start_of
 from numkern.kernels.conv.cpu.winograd.toom_cook import noise_of
+from numkern.kernels.core.sizes import offsets_of
 
 # In the units of `Noise.error`, of which F(4x4, 3x3) has 9 on random data. That is an error of about 1e-6.
 _MOST_ERROR, _MOST_GRADIENT_ERROR = 30, 68
@@ -67,16 +68,18 @@ def most_cancelling(tilings: Tilings, *, of_weight_grad: bool = False) -> float:
 
 
 def plan_guard(tilings: Tilings, pixels: Strides, filters: int, dtype: np.dtype) -> Guard:
-    steps = (np.arange(axis.outputs) * axis.dilation * pitch for axis, pitch in zip(tilings, pixels[2:], strict=True))
-    tile = np.ravel(sum(np.ix_(*steps)))
-    results = tile.size * VECTOR_BYTES // dtype.itemsize
+    indices = np.indices([axis.outputs for axis in tilings]).reshape(3, -1)
+    steps = [axis.dilation * pitch for axis, pitch in zip(tilings, pixels[2:], strict=True)]
+    size = indices.shape[1]
+    repeated = indices.take(np.arange(round_up(size, 4)), 1, mode="wrap")
+    results = size * VECTOR_BYTES // dtype.itemsize
     return Guard(
         tilings,
         pixels,
         filters,
-        tile,
-        np.resize(tile * filters, round_up(tile.size, 4)),
-        tile.size,
+        offsets_of(list(indices), steps),
+        offsets_of(list(repeated), [step * filters for step in steps]),
+        size,
         most_faint=4 + results / 128,
     )
 

@@ -9,11 +9,12 @@ from numkern.kernels.blocks.cpu.boxes import Box, Span, Strides
 from numkern.kernels.blocks.cpu.matrix import fill
 from numkern.kernels.blocks.cpu.patch import Patch, is_planar, odd_lines, plan_patch, stage_over
 from numkern.kernels.blocks.cpu.walk import ceil_div
-from numkern.kernels.compiler.simd import VECTOR_BYTES, Bytes, Floats, inline, lanes, routine
+from numkern.kernels.compiler.simd import VECTOR_BYTES, Bytes, Floats, Table, inline, lanes, routine
 from numkern.kernels.conv.cpu.winograd.blanks import Slab
 from numkern.kernels.conv.cpu.winograd.tiling import Tiling, Tilings, segments_of, start_of
 from numkern.kernels.conv.cpu.winograd.transforms import Steps, Transform, plan_line, plan_transform, transform
 from numkern.kernels.conv.problem import Conv
+from numkern.kernels.core.sizes import offsets_of
 from numkern.kernels.runtime.cpu.scratch import Layout, Region, floats_at
 
 _STAGED_VECTORS = 8
@@ -45,7 +46,7 @@ def plan_inputs(
     staged = vector * min(vectors, 1 if is_planar(conv.x) else _STAGED_VECTORS)
     patch = plan_patch(conv.x, axes, (1, *box[1:]), staged, dtype, layout, planar=False, mode=conv.padding_mode)
     image, pitch = depth * height * width * vector, patch.pitch
-    at = Strides(image, images * image // vector, height * width * vector, width * vector, vector)
+    at = Strides(image, images * depth * height * width, height * width * vector, width * vector, vector)
     plane, slices = odd_lines(vectors * images * image, dtype), Steps(0, pitch.d, pitch.w)
     source = Steps(h.step * pitch.h, w.step * pitch.w, w.outputs * w.step * pitch.w)
     return Inputs(
@@ -63,12 +64,12 @@ def plan_inputs(
     )
 
 
-def term_offsets(inputs: Inputs, channels: int, dtype: np.dtype) -> np.ndarray:
-    """Where each term of a tile's sum is in a plane, as a (segment, channel) array."""
+def term_offsets(inputs: Inputs, channels: int, dtype: np.dtype) -> Table:
+    """Where each term of a tile's sum is in a plane, as a flat (segment, channel) table."""
     channel = np.arange(channels)
     lane = channel % (VECTOR_BYTES // dtype.itemsize)
-    shifts = segments_of(inputs.tilings).shifts @ inputs.strides[2:]
-    return np.add.outer(shifts, (channel - lane) * inputs.strides.c + lane)
+    shifts = segments_of(inputs.tilings).shifts.T[..., None]
+    return offsets_of([*shifts, channel - lane, lane], [*inputs.strides[2:], inputs.strides.c, 1])
 
 
 @inline

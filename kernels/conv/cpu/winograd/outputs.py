@@ -31,6 +31,7 @@ from numkern.kernels.conv.cpu.winograd.transforms import (
     plan_transform,
     transform_and_check,
 )
+from numkern.kernels.core.sizes import ramp
 from numkern.kernels.runtime.cpu.scratch import Layout, Region, floats_at
 
 _SAMPLE_GAP = 16  # blocks
@@ -60,7 +61,7 @@ def plan_products(tilings: Tilings, box: tuple[int, ...], filters: int, dtype: n
     return Products(
         tilings,
         plane,
-        np.arange(tiles) * filters,
+        ramp(tiles, filters),
         pitch,
         flat=plan_transform("output", h, w, source, target, dtype),
         deep=plan_line("output", d, slices, slices, dtype),

@@ -3,7 +3,6 @@
 People count with those, and the plain kernel's sums of them are exact. Winograd's are not, so it leaves them alone.
 """
 
-import contextvars
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -27,12 +26,12 @@ from numkern.kernels.compiler.simd import (
 )
 from numkern.kernels.conv.problem import Conv
 from numkern.kernels.core.loops import Loop, loops_over
-from numkern.kernels.core.places import recorder
 from numkern.kernels.core.sharing import made_once
+from numkern.kernels.core.sizes import pinned, replaced
 from numkern.kernels.core.specs import Spec, working_dtype
 from numkern.kernels.runtime.cpu.interrupts import is_interrupted
 from numkern.kernels.runtime.cpu.job import Job, Kernel
-from numkern.kernels.runtime.cpu.tape import Run, if_raised, lowered_flags
+from numkern.kernels.runtime.cpu.recording import Run, at_once, if_raised, lowered_flags
 from numkern.kernels.runtime.cpu.tasks import Tasks
 
 _STEPS = 256.0  # in 1
@@ -100,9 +99,7 @@ def _longest_last(loops: Sequence[Loop]) -> list[Loop]:
 
 def is_found(search: Job, array: np.ndarray) -> np.ndarray:
     """Returns the flag. The search runs at once, even while a tape is being recorded."""
-    found, context = np.zeros(1, np.int64), contextvars.copy_context()
-    context.run(recorder.set, None)
-    context.run(search, array, found)
+    at_once(search, array, found := np.zeros(1, np.int64))
     return found
 
 
@@ -117,7 +114,7 @@ def unless_round(conv: Conv, usual: Run, plain: Callable[[], Run]) -> Run:
 
     def run_frozen(y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> None:
         if (address := w.ctypes.data) not in verdicts:
-            verdicts[address] = made_once((_search, conv.w, address), w, lambda: is_found(search, w))
+            verdicts[address] = made_once((_search, replaced(conv.w, pinned), address), w, lambda: is_found(search, w))
         (plain() if verdicts[address] else usual)(y, x, w, bias)
 
     return run_frozen if conv.frozen else run

@@ -241,7 +241,7 @@ def _plan(conv: Conv, tilings: Tilings, threads: int, layout: Layout) -> Plan:
     inputs = plan_inputs(conv, tilings, box, shares.channel_block, dtype, layout)
     tiles, pitch = math.prod(box) * tilings.tiles_in_block, results_pitch(tilings, box, width)
     dy_plane, sums_plane = odd_lines(tiles * width, dtype), odd_lines(terms * width, dtype)
-    places = tap_offsets(conv.axes, Strides(*conv.w.strides[-5:]), 1, conv.flip).ravel() // dtype.itemsize
+    places = np.asarray(tap_offsets(conv.axes, Strides(*conv.w.strides[-5:]), 1, conv.flip)) // dtype.itemsize
     one_slice = h.taps * w.taps * width
     pixels, slices = Steps(h.dilation * pitch.h, w.dilation * width, w.unit * width), Steps(0, pitch.d, width)
     taps, tap_slices = Steps(w.taps * width, width, d.side * one_slice), Steps(0, one_slice, d.side * one_slice)

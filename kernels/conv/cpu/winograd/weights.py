@@ -71,7 +71,7 @@ def plan_filters(
 ) -> Filters:
     (d, h, w), width, channels, strides = tilings, schedule.width, conv.w.shape[-4], Strides(*conv.w.strides[-5:])
     sign = -1 if conv.flip else 1
-    numbers, offsets = segments_of(tilings).taps[:, ::sign], tap_offsets(conv.axes, strides, 1, conv.flip).ravel()
+    numbers, offsets = segments_of(tilings).taps[:, ::sign], np.asarray(tap_offsets(conv.axes, strides, 1, conv.flip))
     gaps = np.diff(offsets[numbers])
     is_regular = ABSENT not in numbers and (gaps == gaps[0, 0]).all()
     terms, one_slice = len(numbers) * channels, h.taps * w.taps * width

@@ -1,0 +1,153 @@
+"""Plain calls at a new shape. Their plans are stamped from templates, so no rule or `prepare` runs again."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numkern.dispatch.options import Options
+from numkern.dispatch.plan import Arrays, Plan
+from numkern.dispatch.planning import new_plan
+from numkern.dispatch.registry import Op
+from numkern.dispatch.templates import FIRST_TEMPLATE, History, Templates, attempted
+from numkern.kernels.core.devices import CPU
+from numkern.kernels.core.places import Place
+from numkern.kernels.core.sizes import Symbols
+from numkern.kernels.core.specs import Spec
+from numkern.kernels.runtime.cpu.recording import Needs, Pause, Recording
+from numkern.kernels.runtime.cpu.stamps import Stamp
+from numkern.kernels.runtime.cpu.tape import Tape
+
+Looks = Sequence[tuple[tuple[int, ...], tuple[int, ...], np.dtype] | None]  # of the arrays, and last of `out`
+_OBJECT_BYTES = 2 << 10  # of the Python objects around some words, roughly
+
+
+class _Request(NamedTuple):
+    op: Op
+    settings: Any
+    options: Options
+
+    def plan(self, looks: Looks) -> Plan:
+        return new_plan(self.op, [look and Spec(*look) for look in looks], self.settings, self.options, CPU)
+
+
+def _recorded(plan: Plan, recording: Recording) -> bool:
+    """The tape's bases are the results, and then the arrays."""
+    specs = (*plan.results, *plan.call.specs)
+    return plan.record(recording, [spec and Place(base, 0, spec) for base, spec in enumerate(specs, 1)])
+
+
+class _CallTemplate(NamedTuple):
+    """Its words start with the tape's needs, the address of its first entry, and each result's shape and strides."""
+
+    stamp: Stamp
+    results: list[tuple[slice, slice, np.dtype] | None]  # where those are
+    heading: int
+    kept: list[Any]
+
+
+def _template(request: _Request, symbols: Symbols, looks: Looks) -> _CallTemplate | None:
+    plan, numbers = request.plan(looks), list[int]()
+    results: list[tuple[slice, slice, np.dtype] | None] = []
+    for spec in plan.results:
+        start, rank = len(Needs._fields) + 1 + len(numbers), len(spec.shape) if spec else 0
+        results.append(spec and (slice(start, start + rank), slice(start + rank, start + 2 * rank), spec.dtype))
+        numbers += (*spec.shape, *spec.strides) if spec else ()
+    heading = len(Needs._fields) + 1 + len(numbers)
+    recording = Recording(symbols, heading)
+    if not plan.has_work or not _recorded(plan, recording):
+        return None
+    recording.end()
+    words = recording.words([*recording.needs, recording.address_of(0), *numbers])
+    return _CallTemplate(Stamp(symbols, words), results, heading, recording.kept)
+
+
+def _pause_at(request: _Request, looks: Looks, pauses: list[Pause], number: int) -> Pause:
+    """A pause is rare, and needs a plain plan. That makes the same pauses in the same order."""
+    if not pauses:
+        _recorded(request.plan(looks), recording := Recording())
+        pauses[:] = recording.pauses
+    return pauses[number]
+
+
+class StampedPlan:
+    """It runs as a `Plan` does whose kernel is settled."""
+
+    has_work = True
+
+    def __init__(self, request: _Request, looks: Looks, template: _CallTemplate, words: np.ndarray) -> None:
+        self._request = request
+        self._looks = looks
+        numbers = tuple(words[: template.heading].tolist())
+        self.results = [each and Spec(numbers[each[0]], numbers[each[1]], each[2]) for each in template.results]
+        pause_at = functools.partial(_pause_at, request, looks, [])
+        self._tape = Tape.through(numbers[3:4], numbers[:3], pause_at, (words, template))
+        self._holdings = {id(self): _OBJECT_BYTES + words.nbytes}
+
+    def holdings(self) -> dict[int, int]:
+        return self._holdings
+
+    def planned(self) -> Plan:
+        return self._request.plan(self._looks)
+
+    def for_values(self, arrays: Arrays) -> "StampedPlan":
+        return self
+
+    def run(self, results: Arrays, arrays: Arrays, reads_result: bool) -> None:
+        self._tape.replay(*results, *arrays)
+
+
+def numbers_of(looks: Looks) -> list[int]:
+    numbers: list[int] = []
+    for look in looks:
+        if look:
+            numbers += look[0]
+            numbers += look[1]
+    return numbers
+
+
+def with_numbers(looks: Looks, numbers: Sequence[int]) -> list[Any]:
+    """It is the inverse of `numbers_of`, and returns specs."""
+    specs, start = list[Any](), 0
+    for look in looks:
+        rank = len(look[0]) if look else 0
+        shape, strides = numbers[start : start + rank], numbers[start + rank : start + 2 * rank]
+        specs.append(look and Spec(tuple(shape), tuple(strides), look[2]))
+        start += 2 * rank
+    return specs
+
+
+class CallTemplates:
+    """These are for the calls of one op that differ only in their shapes and strides."""
+
+    def __init__(self, op: Op, settings: Any, options: Options, looks: Looks) -> None:
+        self._request = _Request(op, settings, options)
+        self._history = History(len(numbers := numbers_of(looks)))
+        self._history.note(numbers)
+        self._templates = Templates[_CallTemplate]()
+        self._failures = 0
+
+    def holdings(self) -> dict[int, int]:
+        return {id(self): _OBJECT_BYTES + sum(each.stamp.nbytes for each in self._templates.all)}
+
+    def plan_for(self, looks: Looks) -> StampedPlan | None:
+        numbers = numbers_of(looks)
+        match = self._templates.match(inputs := np.array(numbers, np.float64))
+        if match is None and self._adds_template(looks, numbers):
+            match = self._templates.match(inputs)
+        return match and StampedPlan(self._request, looks, match.template, match.words)
+
+    def _adds_template(self, looks: Looks, numbers: list[int]) -> bool:
+        self._history.note(numbers)
+        # Most kernels that cannot be recorded never can, so each failure doubles the wait.
+        if self._history.calls < FIRST_TEMPLATE << self._failures or not self._templates.repays_another():
+            return False
+        symbols = Symbols()
+        sized = with_numbers(looks, self._history.sizes(symbols, numbers))
+        template = attempted(lambda: _template(self._request, symbols, sized))
+        if template is None:
+            self._failures += 1
+        else:
+            self._templates.add(template)
+        return template is not None

@@ -1,0 +1,101 @@
+"""The steps of a template that share a plan, and their entries on a tape for any sizes.
+
+A kernel's choice and its plan have guards of their own, which fail far more often than those of the graph. So each group
+has its own templates, and a failure plans only that group again.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numkern.dispatch.plan import Plan
+from numkern.dispatch.templates import Templates, attempted
+from numkern.fusion.running.outline import Request, Step
+from numkern.kernels.core.devices import CPU
+from numkern.kernels.core.sizes import Size, Symbols, Term, with_terms
+from numkern.kernels.runtime.cpu.recording import Needs, Pause, Recording
+from numkern.kernels.runtime.cpu.stamps import Stamp
+from numkern.kernels.runtime.cpu.tape import slot_of
+
+TermValue = Callable[[Term], Any]
+
+# A pause's number is its step's times this, plus its own number within the step.
+PAUSES_IN_STEP = 1 << 20
+_WHOLE_STEP = PAUSES_IN_STEP - 1  # for a step that could not be recorded
+_PLAIN_PLANS = 4  # that a group keeps for its pauses
+
+
+def reader_of(values: np.ndarray) -> TermValue:
+    """Returns what gives each term's number, from the values that a stamp has found."""
+    return lambda term: type(term.value)(values[term.number])
+
+
+class Member(NamedTuple):
+    number: int  # among all steps
+    step: Step
+    arrays: list[Any]
+
+    def arrays_for(self, term_value: TermValue) -> list[Any]:
+        """A step in place has one object for both its arrays, and must keep that."""
+        changed = {id(each): with_terms(each, term_value) for each in self.arrays}
+        return [changed[id(each)] for each in self.arrays]
+
+
+class _Entries(NamedTuple):
+    """Its words start with the tape's needs, and the address of each member's first entry."""
+
+    stamp: Stamp
+    kept: list[Any]
+
+
+class Group:
+    def __init__(self, request: Request, members: Sequence[Member]) -> None:
+        self._request = request
+        self.members = members
+        self.heading = len(Needs._fields) + len(members)
+        self._templates = Templates[_Entries]()
+        self._plain_plan = functools.lru_cache(_PLAIN_PLANS)(functools.partial(Request.plan, device=CPU))
+
+    def holdings(self) -> list[Any]:
+        return self._templates.all
+
+    def stamped(self, values: np.ndarray) -> tuple[np.ndarray, _Entries]:
+        """Takes the values of the graph's terms. Returns the words, and what must live as long as they do."""
+        if match := self._templates.match(values):
+            return match.words, match.template
+        plain = reader_of(values)
+        entries = attempted(lambda: self._for_any_sizes(plain)) if self._templates.repays_another() else None
+        if entries:
+            found, words = entries.stamp(values)
+            if not found[0]:
+                self._templates.add(entries)
+                return words, entries
+        entries = self._entries(self._plain_plan(with_terms(self._request, plain)), Symbols(), plain)
+        return entries.stamp(values)[1], entries
+
+    def _for_any_sizes(self, plain: TermValue) -> _Entries:
+        symbols = Symbols()
+        sized = functools.cache(lambda term: Size(symbols.input(term.number, plain(term))))
+        return self._entries(with_terms(self._request, sized).plan(CPU), symbols, sized)
+
+    def _entries(self, plan: Plan, symbols: Symbols, term_value: TermValue) -> _Entries:
+        recording, starts = Recording(symbols, self.heading), []
+        for member in self.members:
+            starts.append(len(recording.entries))
+            recording.first_pause, recording.pauses = member.number * PAUSES_IN_STEP, []
+            if not plan.record(recording, member.arrays_for(term_value)):
+                recording.pause_for(recording.first_pause + _WHOLE_STEP)
+            recording.go_on(slot_of(member.number + 1))
+        words = recording.words([*recording.needs, *map(recording.address_of, starts)])
+        return _Entries(Stamp(symbols, words), recording.kept)
+
+    def pause_at(self, member: Member, number: int, values: np.ndarray) -> Pause:
+        """Python needs a plain plan to go on with. That makes the same pauses in the same order."""
+        plain = reader_of(values)
+        plan, arrays = self._plain_plan(with_terms(self._request, plain)), member.arrays_for(plain)
+        if number == _WHOLE_STEP:
+            return Pause(functools.partial(member.step.run, plan), arrays, member.step.note)
+        plan.record(recording := Recording(), arrays, member.step.note)
+        return recording.pauses[number]

@@ -1,0 +1,85 @@
+"""Small arrays that hold sizes, as `Shape` gives them while a template is made."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numkern.fusion.graph.nodes import constant
+from numkern.fusion.tracing.context import Trace, active
+from numkern.fusion.tracing.tracer import Tracer
+from numkern.kernels.core.devices import Device
+from numkern.kernels.core.sharing import made_once
+from numkern.kernels.core.sizes import Size, example, pinned
+from numkern.kernels.core.specs import Spec, read_only
+
+_LEAST_COUNTING = 1 << 16
+
+
+class Sized:
+    """Its own shape is plain. An operator that takes it for an array pins its sizes."""
+
+    def __init__(self, items: Sequence[Any], shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self.items = items
+        self.shape = shape
+        self.dtype = dtype
+        self.ndim = len(shape)
+        self.size = len(items)
+
+    def with_sizes(self, change: Callable[[Any], Any]) -> Any:
+        return sized(change(self.items), self.dtype, self.shape)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(list(map(pinned, self.items)), self.dtype).reshape(self.shape).astype(dtype or self.dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.__array__(), name)
+
+
+def sized(items: Sequence[Any], dtype: Any, shape: tuple[int, ...] | None = None) -> Any:
+    """Returns a plain array if no item is a size. The default shape is a vector's."""
+    shape = (len(items),) if shape is None else shape
+    if Size in map(type, items):
+        return Sized(tuple(items), shape, np.dtype(dtype))
+    return read_only(np.array(items, dtype).reshape(shape))
+
+
+def items_of(array: Any) -> Sequence[Any]:
+    return array.items if type(array) is Sized else np.ravel(array).tolist()
+
+
+class SizedTrace(Trace):
+    """Sizes that are computed with become further inputs of its program."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(snapshots=True, device=device)
+        self.sized: list[Sized] = []
+        self.sized_specs: list[Spec] = []
+
+    def lifted(self, array: Sized) -> Tracer:
+        self.sized.append(array)
+        self.sized_specs.append(Spec.dense(array.shape, array.dtype))
+        return Tracer(self, self.input(self.sized_specs[-1]), is_argument=True)
+
+
+def sized_trace() -> Any:
+    """Returns the trace under way, for an operator that has been given sizes and no traced array."""
+    return active.get()
+
+
+def traced_number(number: Any, dtype: Any) -> Tracer:
+    trace = sized_trace()
+    if type(number) is Size:
+        return trace.lifted(Sized((number,), (), np.dtype(dtype)))
+    return Tracer(trace, constant(np.array(number, dtype)))
+
+
+def counting(size: int) -> Tracer:
+    """Returns `np.arange` of a size, as the start of a longer constant."""
+    trace, room = sized_trace(), max(_LEAST_COUNTING, 2 << math.frexp(example(size))[1])
+    with trace.device.selected():
+        numbers = made_once((counting, trace.device, room), None, lambda: trace.device.xp.arange(room, dtype=np.int64))
+    return Tracer(trace, constant(numbers))[:size]
