@@ -3,12 +3,13 @@
 import os
 import threading
 import weakref
-from collections import Counter, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Hashable, Mapping
 from typing import Any, Protocol
 
 Holdings = Mapping[int, int]  # the bytes of each object that something keeps alive, by that object's id
 
+_FEWEST_RECENT = 8
 _UNSETTLED = 4  # a plan grows when it first runs, so the newest entries are weighed again
 
 
@@ -48,16 +49,15 @@ class ByteCache:
         entry.is_used = True
         return entry.value
 
-    def put(self, key: Hashable, value: Holder, *, grows: bool = True) -> Any:
+    def put(self, key: Hashable, value: Holder) -> Any:
         """Return the value that the key has, which is another thread's if that came first."""
         with self._lock:
             if not self._is_counted:
                 self._count_again()
             self._is_counted = False
             entry = self._entries.setdefault(key, _Entry(value))
-            if grows:
-                self._newest.append(key)
-            for each in filter(None, map(self._entries.get, self._newest)) if grows else [entry]:
+            self._newest.append(key)
+            for each in filter(None, map(self._entries.get, self._newest)):
                 if (holdings := each.value.holdings()) != each.holdings:
                     self._note(each, holdings)
             while self.nbytes > self.limit + self._heaviest and len(self._entries) > 1:
@@ -86,6 +86,25 @@ class ByteCache:
             self.nbytes += size - self._sizes.get(held, 0)
             self._holders[held], self._sizes[held] = self._holders[held] + 1, size
         entry.holdings, self._heaviest = holdings, max(self._heaviest, sum(holdings.values()))
+
+
+class Recent:
+    """Keeps the latest entries, for those that are so cheap to make that weighing them all would not pay."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._entries: OrderedDict[Hashable, Any] = OrderedDict()
+        self.get = self._entries.get
+
+    def put(self, key: Hashable, value: Any, nbytes: int) -> None:
+        """It takes all the others to be as large as this one."""
+        entries = self._entries
+        entries[key] = value
+        while len(entries) > _FEWEST_RECENT + self._limit // nbytes:
+            try:
+                entries.popitem(last=False)
+            except KeyError:  # Other threads have emptied it.
+                return
 
 
 _caches: weakref.WeakSet[ByteCache] = weakref.WeakSet()

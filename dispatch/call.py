@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from numkern.dispatch.arrays import OnGpu, WithStandIn
-from numkern.dispatch.byte_cache import ByteCache
+from numkern.dispatch.byte_cache import ByteCache, Recent
 from numkern.dispatch.options import Options, current
 from numkern.dispatch.plan import Arrays, Plan
 from numkern.dispatch.planning import new_plan
@@ -17,6 +17,7 @@ from numkern.kernels.core.devices import CPU, Device
 from numkern.kernels.core.specs import Spec
 
 plans = ByteCache(limit=16 << 20)
+_stamped = Recent(limit=4 << 20)
 _templates = ByteCache(limit=1 << 20)  # Each is weighed before it has any, so this bounds their number.
 
 # While this holds a list, calls add their plans to it and run nothing.
@@ -50,7 +51,7 @@ def _call(
     options = current()
     looks = [None if array is None else (array.shape, array.strides, array.dtype) for array in (*arrays, out)]
     key: Hashable = (op, op.version, device, settings, options, *looks)
-    known = plans.get(key)
+    known = plans.get(key) or _stamped.get(key)
     plan = known or _plan_for(op, looks, settings, options, device)
     if (rehearsed := rehearsal.get()) is not None:
         rehearsed.append((plan.planned() if isinstance(plan, StampedPlan) else plan).for_values(arrays))
@@ -61,7 +62,7 @@ def _call(
         shared = [(i, array) for i, array in enumerate(arrays) if array is not None and device.overlap(array, out)]
         if may_fail or not all(op.may_overwrite(i) and _same_elements(array, out, device) for i, array in shared):
             if known is None:
-                plans.put(key, plan)
+                _keep(key, plan)
             apart = out.copy(order="K") if reads_out else np.empty_like(out)
             np.copyto(out, _call(device, op, arrays, settings, apart, reads_out, False))
             return out
@@ -70,12 +71,19 @@ def _call(
     if plan.has_work:
         chosen.run(results, arrays, reads_out)
     if known is None:
-        plans.put(key, plan, grows=type(plan) is Plan)
+        _keep(key, plan)
     return op.bundle(results) if op.bundle else results[0]
 
 
+def _keep(key: Hashable, plan: Plan | StampedPlan) -> None:
+    if isinstance(plan, StampedPlan):
+        _stamped.put(key, plan, plan.nbytes)
+    else:
+        plans.put(key, plan)
+
+
 def _plan_for(op: Op, looks: Looks, settings: Any, options: Options, device: Device) -> Plan | StampedPlan:
-    if device is CPU and not (options.autotune or op.has_user_code or rehearsal.get() is not None):
+    if device is CPU and not options.autotune and rehearsal.get() is None:
         key = (op, op.version, settings, options, *[look and (len(look[0]), look[2]) for look in looks])
         templates = _templates.get(key)
         if templates is None:

@@ -17,9 +17,10 @@ from numkern.kernels.core.sizes import Symbols
 from numkern.kernels.core.specs import Spec
 from numkern.kernels.runtime.cpu.recording import Needs, Pause, Recording
 from numkern.kernels.runtime.cpu.stamps import Stamp
-from numkern.kernels.runtime.cpu.tape import Tape
+from numkern.kernels.runtime.cpu.tape import Tape, table_through
 
 Looks = Sequence[tuple[tuple[int, ...], tuple[int, ...], np.dtype] | None]  # of the arrays, and last of `out`
+_TABLE_WORDS, _TAPE_NUMBERS = len(table_through([0], Needs(), has_threads=False)), 3
 _OBJECT_BYTES = 2 << 10  # of the Python objects around some words, roughly
 
 
@@ -39,7 +40,7 @@ def _recorded(plan: Plan, recording: Recording) -> bool:
 
 
 class _CallTemplate(NamedTuple):
-    """Its words start with the tape's needs, the address of its first entry, and each result's shape and strides."""
+    """Its words start with a tape's whole table. The numbers for that tape follow, and each result's shape and strides."""
 
     stamp: Stamp
     results: list[tuple[slice, slice, np.dtype] | None]  # where those are
@@ -51,15 +52,17 @@ def _template(request: _Request, symbols: Symbols, looks: Looks) -> _CallTemplat
     plan, numbers = request.plan(looks), list[int]()
     results: list[tuple[slice, slice, np.dtype] | None] = []
     for spec in plan.results:
-        start, rank = len(Needs._fields) + 1 + len(numbers), len(spec.shape) if spec else 0
+        start, rank = _TAPE_NUMBERS + len(numbers), len(spec.shape) if spec else 0
         results.append(spec and (slice(start, start + rank), slice(start + rank, start + 2 * rank), spec.dtype))
         numbers += (*spec.shape, *spec.strides) if spec else ()
-    heading = len(Needs._fields) + 1 + len(numbers)
+    heading = _TABLE_WORDS + _TAPE_NUMBERS + len(numbers)
     recording = Recording(symbols, heading)
     if not plan.has_work or not _recorded(plan, recording):
         return None
     recording.end()
-    words = recording.words([*recording.needs, recording.address_of(0), *numbers])
+    needs = recording.needs
+    table = table_through([recording.address_of(0)], needs, has_threads=request.options.threads > 1)
+    words = recording.words([*table, recording.address, needs.workers, needs.nbytes, *numbers])
     return _CallTemplate(Stamp(symbols, words), results, heading, recording.kept)
 
 
@@ -79,14 +82,11 @@ class StampedPlan:
     def __init__(self, request: _Request, looks: Looks, template: _CallTemplate, words: np.ndarray) -> None:
         self._request = request
         self._looks = looks
-        numbers = tuple(words[: template.heading].tolist())
+        numbers = tuple(words[_TABLE_WORDS : template.heading].tolist())
         self.results = [each and Spec(numbers[each[0]], numbers[each[1]], each[2]) for each in template.results]
         pause_at = functools.partial(_pause_at, request, looks, [])
-        self._tape = Tape.through(numbers[3:4], numbers[:3], pause_at, (words, template))
-        self._holdings = {id(self): _OBJECT_BYTES + words.nbytes}
-
-    def holdings(self) -> dict[int, int]:
-        return self._holdings
+        self._tape = Tape(numbers[0], numbers[1], numbers[2], pause_at, (words, template))
+        self.nbytes = _OBJECT_BYTES + words.nbytes
 
     def planned(self) -> Plan:
         return self._request.plan(self._looks)
@@ -140,6 +140,8 @@ class CallTemplates:
 
     def _adds_template(self, looks: Looks, numbers: list[int]) -> bool:
         self._history.note(numbers)
+        if self._request.op.has_user_code:
+            return False
         # Most kernels that cannot be recorded never can, so each failure doubles the wait.
         if self._history.calls < FIRST_TEMPLATE << self._failures or not self._templates.repays_another():
             return False

@@ -11,6 +11,7 @@ from numkern.kernels.core.sizes import Size, Symbols
 from numkern.kernels.runtime.cpu.stamps import Stamp
 
 FIRST_TEMPLATE = 3  # Where nothing declares sizes open, two shapes do not yet show that more will come.
+_PLANS_IN_TEMPLATE = 6  # That many plain plans take as long to make, roughly.
 MOST_TEMPLATES = 32  # of one kind. A call that fits none has tried them all.
 
 
@@ -35,7 +36,8 @@ class Templates(Generic[Kind]):
     def __init__(self) -> None:
         self.all: list[Kind] = []  # the one that was used last comes first
         self._misses = 0
-        self._unused = 0  # those that were made since one last fitted
+        self._hits = 0
+        self._made = 0
 
     def match(self, inputs: np.ndarray) -> Match[Kind] | None:
         templates = self.all
@@ -44,20 +46,20 @@ class Templates(Generic[Kind]):
             if not values[0]:
                 if template is not templates[0]:
                     self.all = [template, *(other for other in templates if other is not template)]
-                self._unused = 0
+                self._hits += 1
                 return Match(template, values, words)
         self._misses += 1
         return None
 
     def repays_another(self) -> bool:
-        """A template costs several plain plans. If new ones never fit again, ever fewer misses get one."""
+        """Earlier templates must have saved what a new one costs. If they have not, ever fewer misses get one."""
         if len(self.all) >= MOST_TEMPLATES:
             return self._misses.bit_count() == 1
-        return self._unused < self._misses.bit_length()
+        return self._made <= self._hits // _PLANS_IN_TEMPLATE + self._misses.bit_length() // 2
 
     def add(self, template: Kind) -> None:
         self.all = [template, *self.all][:MOST_TEMPLATES]
-        self._unused += 1
+        self._made += 1
 
 
 def symbol(symbols: Symbols, position: int, value: int, name: str = "") -> Any:

@@ -19,6 +19,7 @@ from numkern.fusion.tracing.tracer import Tracer
 from numkern.kernels.filters.precision import are_long_integers, ends_of
 from numkern.kernels.filters.problem import CONSTANT, Side
 from numkern.kernels.runtime.cuda.launch import is_cupy
+from numkern.ndimage._recipes import note_side_effect
 
 Array = Any  # NumPy's, CuPy's, Dask's or a traced one
 Output = Array | DTypeLike
@@ -31,6 +32,7 @@ _MOST_TAPS = 1 << 26
 
 
 def warn(message: str) -> None:
+    note_side_effect()
     warnings.warn(message, UserWarning, stacklevel=caller()[1])
 
 

@@ -1,7 +1,9 @@
 """Filters that are made of several. A large NumPy array goes a block at a time, so that what lies between is small."""
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from numkern.kernels.core.specs import quietly
 from numkern.kernels.filters.problem import Side, Stage
 from numkern.ndimage._arguments import Array
-from numkern.ndimage._running import Target, filtered
+from numkern.ndimage._running import Target, filtered, summed_at_once
 
 Block = tuple[range, ...]  # with the mode "wrap", it may reach past the array's ends
 Chain = Sequence[Sequence[Stage]]  # filters, each of which reads what the one before it gives
@@ -92,6 +94,13 @@ def chained(x: Array, chain: Chain, cval: float, target: Target) -> Array:
     if len(chain) > 1 and _is_large(x, target):
         return _in_blocks(x, [chain], target, lambda x, block, to: _part(x, chain, cval, block, to))
     return _whole(x, chain, cval, target)
+
+
+def summed(x: Array, terms: Sequence[Sequence[Stage]], cval: complex, target: Target) -> Array:
+    total = None if _is_large(x, target) else summed_at_once(x, terms, cval, target)
+    return (
+        combined(x, terms, functools.partial(functools.reduce, operator.add), cval, target) if total is None else total
+    )
 
 
 @quietly

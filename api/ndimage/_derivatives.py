@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.ndimage import _arguments as read
 from numkern.ndimage._arguments import Array, Ints, Modes, Output
-from numkern.ndimage._blocks import combined
+from numkern.ndimage._blocks import combined, summed
 from numkern.ndimage._linear import gaussians, line
+from numkern.ndimage._recipes import with_recipes
 from numkern.ndimage._running import filtered, target_of
 
 
@@ -23,6 +24,7 @@ def _slope(smoothing: list[int], input: Any, axis: int, output: Output, mode: Mo
     return filtered(x, [line(x, axis, [-1, 0, 1], modes[axis]), *across], cval, target_of(output, x))
 
 
+@with_recipes
 def sobel(
     input: ArrayLike, axis: int = -1, output: Output = None, mode: Modes = "reflect", cval: complex = 0.0
 ) -> Array:
@@ -30,6 +32,7 @@ def sobel(
     return _slope([1, 2, 1], input, axis, output, mode, cval)
 
 
+@with_recipes
 def prewitt(
     input: ArrayLike, axis: int = -1, output: Output = None, mode: Modes = "reflect", cval: complex = 0.0
 ) -> Array:
@@ -53,13 +56,14 @@ def _with_modes(x: Array, axes: Ints | None, mode: Modes) -> list[tuple[int, str
     return list(zip(chosen, read.each_axis("mode", mode, len(chosen)), strict=True))
 
 
+@with_recipes
 def laplace(
     input: ArrayLike, output: Output = None, mode: Modes = "reflect", cval: complex = 0.0, *, axes: Ints | None = None
 ) -> Array:
     """The sum of the second differences `[1, -2, 1]` along the axes."""
     x = read.image(input)
     terms = [[line(x, axis, [1, -2, 1], own)] for axis, own in _with_modes(x, axes, mode)]
-    return combined(x, terms, _total, cval, target_of(output, x))
+    return summed(x, terms, cval, target_of(output, x))
 
 
 def _derivatives(x: Array, order: int, sigma: Any, axes: Ints | None, mode: Modes, more: dict[str, Any]) -> list[Any]:
@@ -73,6 +77,7 @@ def _derivatives(x: Array, order: int, sigma: Any, axes: Ints | None, mode: Mode
     ]
 
 
+@with_recipes
 def gaussian_laplace(
     input: ArrayLike,
     sigma: float | Sequence[float],
@@ -88,7 +93,7 @@ def gaussian_laplace(
     chosen = read.axes_of(axes, x.ndim)
     sigmas = read.by_axis("sigma", sigma, chosen, x)
     terms = _derivatives(x, 2, [sigmas.get(axis, 0) for axis in range(x.ndim)], chosen, mode, kwargs)
-    return combined(x, terms, _total, cval, target_of(output, x))
+    return summed(x, terms, cval, target_of(output, x))
 
 
 def gaussian_gradient_magnitude(

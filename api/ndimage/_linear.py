@@ -16,6 +16,7 @@ from numkern.kernels.filters.folding import folded_line
 from numkern.kernels.filters.problem import Side, Stage
 from numkern.ndimage import _arguments as read
 from numkern.ndimage._arguments import Array, Ints, Modes, Output
+from numkern.ndimage._recipes import with_recipes
 from numkern.ndimage._running import Target, filtered, imag, joined, real, target_of
 
 _LEAST_SIGMA = 1e-15
@@ -195,6 +196,7 @@ def gaussians(
     ]
 
 
+@with_recipes
 def gaussian_filter(
     input: ArrayLike,
     sigma: float | Sequence[float],
@@ -217,6 +219,7 @@ def gaussian_filter(
     )
 
 
+@with_recipes
 def gaussian_filter1d(
     input: ArrayLike,
     sigma: float,
@@ -256,6 +259,7 @@ def box_along(
     return filtered(x, [Stage(kind, (side,))], cval, target_of(output, x))
 
 
+@with_recipes
 def uniform_filter(
     input: ArrayLike,
     size: Ints = 3,
@@ -271,6 +275,7 @@ def uniform_filter(
     return filtered(x, boxes("mean", read.axes_of(axes, x.ndim), size, origin, mode), cval, target_of(output, x))
 
 
+@with_recipes
 def uniform_filter1d(
     input: ArrayLike,
     size: int,

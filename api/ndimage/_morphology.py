@@ -11,6 +11,7 @@ from numkern.ndimage import _arguments as read
 from numkern.ndimage._arguments import Array, Ints, Modes, Output
 from numkern.ndimage._blocks import chained
 from numkern.ndimage._linear import box_along, boxes
+from numkern.ndimage._recipes import with_recipes
 from numkern.ndimage._running import target_of
 
 
@@ -61,6 +62,7 @@ def _morphed(kinds: Sequence[str], input: Any, window: Window, cval: float, outp
     return _extremes(kinds, input, window, cval, output)
 
 
+@with_recipes
 def minimum_filter(
     input: ArrayLike,
     size: Ints | None = None,
@@ -76,6 +78,7 @@ def minimum_filter(
     return _extremes(["min"], input, Window(size, footprint, None, origin, mode, axes), cval, output)
 
 
+@with_recipes
 def minimum_filter1d(
     input: ArrayLike,
     size: int,
@@ -89,6 +92,7 @@ def minimum_filter1d(
     return box_along("min", input, size, axis, output, mode, cval, origin)
 
 
+@with_recipes
 def maximum_filter(
     input: ArrayLike,
     size: Ints | None = None,
@@ -104,6 +108,7 @@ def maximum_filter(
     return _extremes(["max"], input, Window(size, footprint, None, origin, mode, axes), cval, output)
 
 
+@with_recipes
 def maximum_filter1d(
     input: ArrayLike,
     size: int,
@@ -117,6 +122,7 @@ def maximum_filter1d(
     return box_along("max", input, size, axis, output, mode, cval, origin)
 
 
+@with_recipes
 def grey_erosion(
     input: ArrayLike,
     size: Ints | None = None,
@@ -133,6 +139,7 @@ def grey_erosion(
     return _morphed(["min"], input, Window(size, footprint, structure, origin, mode, axes), cval, output)
 
 
+@with_recipes
 def grey_dilation(
     input: ArrayLike,
     size: Ints | None = None,

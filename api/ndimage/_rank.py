@@ -12,6 +12,7 @@ from numkern.kernels.filters.problem import Stage
 from numkern.ndimage import _arguments as read
 from numkern.ndimage._arguments import Array, Ints, Output
 from numkern.ndimage._morphology import Window, maximum_filter, minimum_filter
+from numkern.ndimage._recipes import with_recipes
 from numkern.ndimage._running import filtered, target_of
 
 
@@ -50,6 +51,7 @@ def _ranked(rank_among: Callable[[int], int], input: Any, window: Window, cval: 
     return filtered(x, [Stage("rank", sides, footprint, rank=rank)], cval, target_of(output, x))
 
 
+@with_recipes
 def median_filter(
     input: ArrayLike,
     size: Ints | None = None,
@@ -65,6 +67,7 @@ def median_filter(
     return _ranked(lambda count: count // 2, input, Window(size, footprint, None, origin, mode, axes), cval, output)
 
 
+@with_recipes
 def rank_filter(
     input: ArrayLike,
     rank: int,
@@ -83,6 +86,7 @@ def rank_filter(
     )
 
 
+@with_recipes
 def percentile_filter(
     input: ArrayLike,
     percentile: float,

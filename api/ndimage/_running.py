@@ -8,17 +8,17 @@ import numpy as np
 
 from numkern import _arguments as check
 from numkern.dispatch.arrays import is_dask_array
-from numkern.dispatch.call import dispatch
-from numkern.dispatch.ops.filters import FILTER, RANK_FILTER, FilterSettings
+from numkern.dispatch.ops.filters import FILTER, FILTER_SUM, RANK_FILTER, FilterSettings, FilterSumSettings
 from numkern.dispatch.registry import Op
 from numkern.fusion.composites import filters  # noqa: F401  (it gives the op its other kernels)
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.kernels.core.specs import quietly
-from numkern.kernels.filters.folding import folded, is_too_long
+from numkern.kernels.filters.folding import folded, is_too_long, may_be_too_long
 from numkern.kernels.filters.precision import are_long_integers, ends_of, widened
 from numkern.kernels.filters.problem import CONSTANT, Side, Stage, shape_after
 from numkern.ndimage._arguments import Array, check_dtype, known, real_cval, warn
 from numkern.ndimage._long_means import long_mean
+from numkern.ndimage._recipes import allows_any_kernel, dispatched
 
 _DOUBLE = np.dtype(np.float64)
 _STORING = Stage("mean", (Side(0, 1, 0, 0, "replicate"),))  # it only gives a mean the result's dtype
@@ -112,7 +112,22 @@ def filtered(x: Array, stages: Sequence[Stage], cval: complex, target: Target, w
     if stages[0].kind == "mean" and any(is_too_long(stage, x.shape) for stage in stages):
         return _with_long_means(x, stages, cval, target)
     settings = FilterSettings(tuple(folded(stage, x.shape) for stage in stages), cval, target.dtype)
-    return dispatch(op, check.arrays(op.arrays, (x, weights), target.array, optional=1), settings, target.array)
+    arrays = check.arrays(op.arrays, (x, weights), target.array, optional=1)
+    return dispatched(op, arrays, settings, target.array, stages)
+
+
+def summed_at_once(x: Array, terms: Sequence[Sequence[Stage]], cval: complex, target: Target) -> Array | None:
+    """Returns the sum of these filters of x, if one call of the CPU's kernels can give it."""
+    stages = [stage for term in terms for stage in term]
+    is_plain = type(x) is np.ndarray and x.size and target.array is None and allows_any_kernel()
+    is_real = x.dtype.kind != "c" and target.dtype.kind in "iuf" and target.dtype != np.float16
+    if not (is_plain and is_real and len(terms) > 1 and all(terms)) or any(map(may_be_too_long, stages)):
+        return None
+    paddings = (_padding(real_cval(cval), term, x.dtype, target.dtype) for term in terms)
+    settings = tuple(
+        FilterSettings(tuple(term), each, target.dtype) for term, each in zip(terms, paddings, strict=True)
+    )
+    return dispatched(FILTER_SUM, (x,), FilterSumSettings(settings), None, stages)
 
 
 def real(value: Any) -> Any:

@@ -12,6 +12,7 @@ from numkern.kernels.core.conversions import assign
 from numkern.kernels.core.specs import Prepared, Spec
 from numkern.kernels.index import pieces
 from numkern.kernels.index.problem import Pieces
+from numkern.kernels.mapreduce.cpu import tiling
 from numkern.kernels.pointwise.cpu import pointwise
 
 
@@ -41,10 +42,17 @@ def _floating(call: Call) -> str | None:
     return None if fits else f"needs floating values, got {target.dtype}"
 
 
+def _same_integers(call: Call) -> str | None:
+    source, target = call.problem
+    fits = source.dtype == target.dtype and target.dtype.kind in "biu" and tiling.copies(source, target)
+    return None if fits else f"needs integers of one dtype, got {source.dtype} and {target.dtype}"
+
+
 REORDER = Op("reorder", ("x",), _reorder_rule, public=False)
 REORDER.add_tuned(
     "simd", lambda specs, threads: pointwise.prepare_copy(specs[0], specs[1], threads), requires=(_floating,)
 )
+REORDER.add_tuned("integers", lambda specs, threads: tiling.prepare_copy(*specs, threads), requires=(_same_integers,))
 add_cuda(REORDER, "blocks.cuda.copies.prepare_reorder", requires=(_floating,))
 REORDER.add_reference(lambda specs: Prepared(assign))
 

@@ -24,6 +24,15 @@ def _rule(x: Spec, weights: Spec | None, out: Spec | None, settings: FilterSetti
     return Outcome(y, Filter(x, y, settings.stages, settings.cval))
 
 
+class FilterSumSettings(NamedTuple):
+    terms: tuple[FilterSettings, ...]  # They keep the input's shape, and have one dtype.
+
+
+def _sum_rule(x: Spec, out: None, settings: FilterSumSettings) -> Outcome:
+    outcomes = [_rule(x, None, None, term) for term in settings.terms]
+    return Outcome(outcomes[0].result, [outcome.problem for outcome in outcomes])
+
+
 def _prepare(call: Call) -> Prepared:
     prepare = planning.prepare_for_any_weights if "weights" in call.given else planning.prepare
     return prepare(call.problem, call.threads)
@@ -35,3 +44,7 @@ FILTER, RANK_FILTER = (
 for _op in (FILTER, RANK_FILTER):
     _op.add(Kernel("simd", GENERAL, _prepare, device="cpu"))
 RANK_FILTER.add_reference(reference.prepare_rank)
+
+# It saves a small array the cost of a call for each term.
+FILTER_SUM = Op("filter_sum", ("input",), _sum_rule, public=False)
+FILTER_SUM.add_tuned("simd", planning.prepare_sum)

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 from numkern.dispatch.ops.gpu import add_cuda
 from numkern.dispatch.ops.rules import axis_of, exact_dtype, floating, resized, result_spec
 from numkern.dispatch.ops.windows import PerAxis
-from numkern.dispatch.registry import Op, Outcome
+from numkern.dispatch.registry import Call, Op, Outcome
 from numkern.kernels.core.specs import Prepared, Spec
 from numkern.kernels.index import pieces, reference
 from numkern.kernels.index.problem import Pieces
+from numkern.kernels.mapreduce.cpu import tiling
 from numkern.kernels.pointwise.cpu.pointwise import prepare_copy
 
 MOST_PIECES = 1 << 20
@@ -63,8 +64,18 @@ def _on_cpu(prepare: Callable[[pieces.Copy, Pieces], Prepared]) -> Callable[[Pie
     return lambda problem, threads: prepare(functools.partial(prepare_copy, threads=threads), problem)
 
 
+def _same_integers(call: Call) -> str | None:
+    fits = call.dtype.kind in "iu" and all(each and each.dtype == call.dtype for each in (*call.specs, *call.results))
+    return None if fits else "needs integers of one dtype"
+
+
+def _prepare_concat_of_integers(problem: Pieces, threads: int) -> Prepared:
+    return pieces.prepare_concat(functools.partial(tiling.prepare_copy, threads=threads), problem)
+
+
 CONCAT = Op("concat", ("arrays",), _concat_rule, variadic=True)
 CONCAT.add_tuned("simd", _on_cpu(pieces.prepare_concat), requires=(floating,))
+CONCAT.add_tuned("integers", _prepare_concat_of_integers, requires=(_same_integers,))
 add_cuda(CONCAT, "index.cuda.prepare_concat", requires=(floating,))
 CONCAT.add_reference(reference.prepare_concat)
 

@@ -81,7 +81,7 @@ def _pool_rule(x: Spec, out: Spec | None, settings: PoolSettings) -> Outcome:
         spans = tuple(axis.reach for axis in axes)
         raise ValueError(f"padding is {settings.padding}, but must be less than the window, which spans {spans}")
     # With ceil_mode a window may be far larger than the padded input. Its taps out there change nothing.
-    axes = tuple(a._replace(taps=min(a.taps, len(range(0, a.before + a.size + a.after, a.dilation)))) for a in axes)
+    axes = tuple(a._replace(taps=min(a.taps, -(-(a.before + a.size + a.after) // a.dilation))) for a in axes)
     check_taps(axes, "window")
     y = result_spec(layout.resized(x.shape, [axis.outputs for axis in axes]), dtype, out, like=x)
     order = _pooled_last(x, layout)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numkern.dispatch.byte_cache import ByteCache, Holder
+from numkern.dispatch.byte_cache import ByteCache, Holder, Recent
 from numkern.dispatch.explain import Guard
 from numkern.dispatch.options import current
 from numkern.dispatch.registry import Op
@@ -76,7 +76,7 @@ class _First(NamedTuple):
 class Programs:
     def __init__(self) -> None:
         self.cache = ByteCache(MOST_BYTES)
-        self._stamped = ByteCache(_STAMPED_BYTES)
+        self._stamped = Recent(_STAMPED_BYTES)
 
     def get(self, key: Hashable) -> Any:
         return self.cache.get(key) or self._stamped.get(key)
@@ -84,7 +84,8 @@ class Programs:
     def put(self, key: Hashable, entry: Any) -> Any:
         """Keeps something that has a `program`. Returns it, or another thread's if that came first."""
         if type(entry.program) is StampedProgram:
-            return self._stamped.put(key, entry, grows=False)
+            self._stamped.put(key, entry, sum(entry.holdings().values()))
+            return entry
         return self.cache.put(key, entry)
 
     def family(self, key: Hashable, make: Callable[[], Holder]) -> Any:

@@ -41,6 +41,7 @@ class Program:
         self._constants = holdings_of(outline.constants.slots)
         self._has_run = False
         self._tape: Tape | None = None
+        self._tape_bytes = 0
 
         self._steps = [action for action in outline.actions if isinstance(action, Step)]
         shared: dict[Request, Plan] = {}
@@ -117,6 +118,7 @@ class Program:
     def _recorded(self) -> Tape:
         self._record(recording := Recording(), *self._outline.bases())
         self._tape = tape = Tape.of(recording)
+        self._tape_bytes = 8 * len(recording.entries)
         return tape
 
     def _record(self, recording: Recording, arrays: Sequence[Any], results: Sequence[Any], spare: Place) -> None:
@@ -125,7 +127,7 @@ class Program:
                 recording.pause(functools.partial(step.run, plan), places, step.note)
 
     def holdings(self) -> dict[int, int]:
-        own = sum(plan.nbytes for plan in set(self._plans)) + (self._tape.nbytes if self._tape else 0)
+        own = sum(plan.nbytes for plan in set(self._plans)) + self._tape_bytes
         return {id(self): own, **self._constants}
 
     def explanation(self) -> Explanation:

@@ -20,7 +20,7 @@ from numkern.kernels.core.sizes import Size, Symbols, Term, with_terms
 from numkern.kernels.core.sizes.words import words_of
 from numkern.kernels.runtime.cpu.recording import Needs, Pause
 from numkern.kernels.runtime.cpu.stamps import Stamp
-from numkern.kernels.runtime.cpu.tape import Tape
+from numkern.kernels.runtime.cpu.tape import Tape, table_through
 
 _STEP_BYTES, _TERM_BYTES = 4 << 10, 400  # of their Python objects, roughly
 
@@ -109,13 +109,14 @@ class Template:
             return self.planned(values)
         stamped = [group.stamped(values) for group in self._groups]
         headings = np.concatenate([own[: group.heading] for (own, _), group in zip(stamped, self._groups, strict=True)])
-        needs = headings[self._needs].max(0).tolist()
+        needs = Needs(*headings[self._needs].max(0).tolist())
         pause_at = functools.cache(functools.partial(self._pause_at, values))
-        tape = Tape.through(headings[self._addresses].tolist(), needs, pause_at, stamped)
+        table = table_through(headings[self._addresses].tolist(), needs, has_threads=needs.workers > 1)
+        tape = Tape.with_table(table, needs, pause_at, stamped)
 
         numbers = tuple(words.tolist())
         results = [(numbers[shape], numbers[strides], dtype) for shape, strides, dtype in self._places]
-        nbytes = values.nbytes + tape.nbytes + sum([own.nbytes for own, _ in stamped])
+        nbytes = values.nbytes + 8 * len(table) + sum([own.nbytes for own, _ in stamped])
         return StampedProgram(functools.partial(self.planned, values), tape, numbers[0], results, nbytes)
 
     def _pause_at(self, values: np.ndarray, number: int) -> Pause:
@@ -131,7 +132,7 @@ class StampedProgram:
         self._tape = tape
         self._workspace_bytes = workspace_bytes
         self._new_results = makers_of(results)
-        self._holdings = {id(self): _STEP_BYTES + nbytes}
+        self.nbytes = _STEP_BYTES + nbytes
 
     def run(self, arrays: Sequence[np.ndarray], workspace: Workspace) -> list[np.ndarray]:
         results = list(map(operator.call, self._new_results))
@@ -141,7 +142,7 @@ class StampedProgram:
         return results
 
     def holdings(self) -> dict[int, int]:
-        return self._holdings
+        return {id(self): self.nbytes}
 
     def seconds_of_steps(self, arrays: Sequence[np.ndarray], workspace: Workspace) -> list[float]:
         return self._planned().seconds_of_steps(arrays, workspace)

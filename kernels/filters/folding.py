@@ -16,8 +16,13 @@ def period_of(side: Side, size: int) -> int | None:
     return {"symmetric": 2 * size, "reflect": max(2 * size - 2, 1), "circular": size}.get(side.mode)
 
 
+def may_be_too_long(stage: Stage) -> bool:
+    """Whether what is done with it depends on the array's shape."""
+    return stage.is_folded or math.prod(stage.shape) > (_MOST_UNFOLDED_IN_BOX if stage.is_box else _MOST_UNFOLDED)
+
+
 def is_too_long(stage: Stage, shape: tuple[int, ...]) -> bool:
-    if math.prod(stage.shape) <= (_MOST_UNFOLDED_IN_BOX if stage.is_box else _MOST_UNFOLDED) or 0 in shape:
+    if not may_be_too_long(stage) or 0 in shape:
         return False
     return any(max(side.before, side.after) > 2 * shape[side.axis] for side in stage.sides)
 
@@ -77,10 +82,11 @@ def _numbers(stage: Stage, shape: tuple[int, ...]) -> np.ndarray:
 
 def folded_line(side: Side, weights: np.ndarray, shape: tuple[int, ...]) -> Stage:
     """A sum along one axis. Weights that are too many are not even copied."""
-    if is_too_long(Stage("sum", (side,)), shape):
-        size = shape[side.axis]
-        side, weights = clipped(side, size), _folded_along(weights, 0, side, size, np.add)
-    return Stage("sum", (side,), numbers=weights.tobytes(), is_line=True)
+    if not is_too_long(Stage("sum", (side,)), shape):
+        return Stage("sum", (side,), numbers=weights.tobytes(), is_line=True)
+    size = shape[side.axis]
+    weights = _folded_along(weights, 0, side, size, np.add)
+    return Stage("sum", (clipped(side, size),), numbers=weights.tobytes(), is_line=True, is_folded=True)
 
 
 def folded(stage: Stage, shape: tuple[int, ...]) -> Stage:

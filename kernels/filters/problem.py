@@ -30,6 +30,7 @@ class Stage(NamedTuple):
     numbers: bytes | None = None  # a float64 for each that counts: its weight, its height, or how often it is ranked
     rank: int = 0
     is_line: bool = False  # a sum as `correlate1d` makes it, which counts weights of 0 and pairs equal ones
+    is_folded: bool = False  # It was longer, and suits only arrays of one size.
 
     @property
     def shape(self) -> tuple[int, ...]:

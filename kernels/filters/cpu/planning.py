@@ -2,10 +2,12 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from numkern.kernels.compiler.simd import VECTOR_BYTES
+from numkern.kernels.core.sizes import chosen, is_less, pinned, smaller
 from numkern.kernels.core.specs import Prepared, Spec
 from numkern.kernels.filters.cpu import running_rank
 from numkern.kernels.filters.cpu.tiling import MOST_BYTES, Tiling, tiling_of
@@ -13,6 +15,8 @@ from numkern.kernels.filters.cpu.visits import FEW_TAPS, Planner
 from numkern.kernels.filters.folding import folded
 from numkern.kernels.filters.precision import lanes_of, widened
 from numkern.kernels.filters.problem import Filter, Stage
+from numkern.kernels.mapreduce.cpu import tiling as map_reduce
+from numkern.kernels.mapreduce.problem import Formula, Instruction, MapReduce
 
 _SMALL_NETWORK, _LARGEST_NETWORK = 27, 128
 _READING, _PASSING = 4, 8  # cycles for a vector: to come into a tile, and to go through memory once more
@@ -34,8 +38,13 @@ def _sliding(problem: Filter, lanes: np.dtype) -> tuple[float, int]:
         side.axis: len(running_rank.changes(mask, i)[0]) + stage.terms / y.shape[side.axis]
         for i, side in enumerate(stage.sides)
     }
-    axis = min(flips, key=lambda axis: (round(flips[axis]), abs(y.strides[axis])))
-    return 8 * flips[axis] + 60 + 16 * lanes.itemsize, axis
+    axis, *others = sorted(flips, key=lambda axis: abs(y.strides[axis]))
+    fewest = flips[axis]
+    for other in others:
+        is_better = is_less(math.floor(flips[other] + 0.5), math.floor(fewest + 0.5))
+        axis = chosen(is_better, other, axis)
+        fewest = smaller(fewest, flips[other])
+    return 8 * fewest + 60 + 16 * lanes.itemsize, axis
 
 
 def _prepare_rank(problem: Filter, lanes: np.dtype, threads: int) -> Prepared:
@@ -44,7 +53,7 @@ def _prepare_rank(problem: Filter, lanes: np.dtype, threads: int) -> Prepared:
     has_network = stage.terms <= _LARGEST_NETWORK and stage.numbers is None
     repays = has_network and size >= (1 << 12 if stage.terms <= _SMALL_NETWORK else 1 << 18)
     by_network = _cycles(stage) * lanes.itemsize / VECTOR_BYTES if repays else math.inf
-    tiling = tiling_of(problem, lanes, sorted_along=axis if cycles < by_network else None)
+    tiling = tiling_of(problem, lanes, sorted_along=pinned(axis) if cycles < by_network else None)
     job = Planner(problem, lanes, tiling).job(min(cycles, by_network) * size, threads)
     return Prepared(job, job.nbytes)
 
@@ -92,6 +101,23 @@ def prepare(problem: Filter, threads: int, in_place: bool = False) -> Prepared:
         return _in_two_passes(problem, threads, in_place)
     job = Planner(problem, lanes, tiling).job(cycles * vectors, threads)
     return Prepared(job, job.nbytes)
+
+
+def prepare_sum(terms: Sequence[Filter], threads: int) -> Prepared:
+    """The filters have one x, and their results lie as y does. They are added in their order."""
+    first, *others = filters = [prepare(term, threads) for term in terms]
+    y = terms[0].y
+    adding = Formula((), (Instruction("add", (0, 1), (y.dtype,) * 3),))
+    add = map_reduce.prepare(MapReduce((y, y), (y,), (), adding), threads)
+
+    def run(result: np.ndarray, x: np.ndarray) -> None:
+        first.run(result, x)
+        term = y.empty()
+        for other in others:
+            other.run(term, x)
+            add.run(result, result, term)
+
+    return Prepared(run, add.nbytes + sum(each.nbytes for each in filters))
 
 
 def prepare_for_any_weights(problem: Filter, threads: int) -> Prepared:

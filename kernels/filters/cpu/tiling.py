@@ -8,6 +8,7 @@ import numpy as np
 from numkern.kernels.blocks.cpu.walk import ceil_div, even_part, round_up
 from numkern.kernels.compiler.simd.wide import WIDE_BYTES
 from numkern.kernels.core.loops import loops_over
+from numkern.kernels.core.sizes import chosen, is_less
 from numkern.kernels.core.windows import PADDING_MODES
 from numkern.kernels.filters.cpu.tiles import Side
 from numkern.kernels.filters.problem import Filter
@@ -17,6 +18,7 @@ MOST_BYTES = 8 << 20
 # A tile stops growing once it has so many bytes, and its halo multiplies the work by no more than so much.
 _ENOUGH = ((96 << 10, 1.1), (256 << 10, 1.2), (2 << 20, 1.6), (MOST_BYTES, math.inf))
 _SHORT_ROW, _LONG_WINDOW = 24, 4096
+_SMALL, _SHORT_ROW_IF_SMALL = 4096, 8  # Turning so few values gains less than a second plan costs.
 _ROW_COST = 16 << 10  # in bytes of halo. Memory is far quicker to stream in whole rows than in parts of them
 _STRIDED_ROW_COST = 128  # a row across the input's memory stays short, so that the next finds its lines in the cache
 
@@ -65,7 +67,8 @@ def _arranged(problem: Filter, itemsize: int, row_axis: int | None) -> Tiling:
         if len(found) > 1 and axis is None and is_dense and inner.size * itemsize < 4 * WIDE_BYTES:
             members = found.pop()[1].size
         longest = max(reversed(found), key=lambda each: each[1].halo if each[1].halo > _LONG_WINDOW else 0)
-        if longest is found[-1] and longest[1].outputs * members < _SHORT_ROW:
+        shortest = chosen(is_less(problem.y.size, _SMALL), _SHORT_ROW_IF_SMALL, _SHORT_ROW)
+        if longest is found[-1] and longest[1].outputs * members < shortest:
             longest = max(reversed(found), key=lambda each: min(each[1].outputs // _SHORT_ROW, 4))
         if members == 1:
             found.sort(key=lambda each: each is longest)
@@ -91,7 +94,7 @@ def _lengths(sides: list[Side], sizes: list[int], whole: list[int]) -> list[int]
         if any(size >= least and overhead <= most for least, most in _ENOUGH):
             break
         i = max(growing, key=lambda i: costs[i] / lengths[i])
-        lengths[i] = min(max(lengths[i] * 5 // 4 + 1, int(costs[i]) // 16), sides[i].outputs)
+        lengths[i] = min(max(lengths[i] * 5 // 4 + 1, math.floor(costs[i]) // 16), sides[i].outputs)
     return [even_part(side.outputs, length) for length, side in zip(lengths, sides, strict=True)]
 
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from numkern.kernels.blocks.cpu.patch import CONSTANT
 from numkern.kernels.blocks.cpu.walk import round_up
-from numkern.kernels.compiler.simd import VECTOR_BYTES
+from numkern.kernels.compiler.simd import VECTOR_BYTES, Table
 from numkern.kernels.compiler.simd.wide import WIDE_BYTES
+from numkern.kernels.core.sizes import offsets_of, pinned
 from numkern.kernels.filters.cpu import counted_rank, moves, running_rank, runs, sums
 from numkern.kernels.filters.cpu.steps import FOLD, LIFT, LIFT_INTEGERS, RUN, Ranking, Step, network
 from numkern.kernels.filters.cpu.tiles import FILTER, Plan, Visit
@@ -38,6 +39,11 @@ def _packed(numbers: np.ndarray | list[float], lanes: np.dtype) -> np.ndarray:
     return np.frombuffer(values + bytes(-len(values) % 8), np.int64)
 
 
+def _offsets(taps: np.ndarray, pitches: list[int]) -> Table:
+    """The taps have a column for each pitch."""
+    return offsets_of([np.zeros(len(taps), np.int64), *taps.T], [0, *pitches])
+
+
 class Planner:
     """It lays out the scratch as it goes."""
 
@@ -51,8 +57,8 @@ class Planner:
         self._values += self._spare_size
         return self._values - self._spare_size
 
-    def _step(self, routine: Routine, offsets: np.ndarray | list[int]) -> Step:
-        return Step(routine.cell(self._lanes), len(offsets), np.asarray(offsets), len(offsets))
+    def _step(self, routine: Routine, offsets: Table) -> Step:
+        return Step(routine.cell(self._lanes), len(offsets), offsets, len(offsets))
 
     @functools.cached_property
     def _second_tile(self) -> int:
@@ -67,18 +73,24 @@ class Planner:
     def _running(self, stage: Stage, taps: int) -> Step:
         return Step(RUN[stage.kind].cell(self._lanes), taps)
 
-    def _sum_in_runs(self, stage: Stage, offsets: np.ndarray, side: int) -> Step:
-        is_row = side == self._last
-        pitch = VECTOR_BYTES // self._lanes.itemsize if is_row else self._tiling.sides[side].pitch
-        order, firsts, counts = runs.in_runs(offsets, pitch)
-        step = self._step(runs.ALONG_ROW if is_row else runs.DOWN_ROWS, offsets[firsts])
-        return step._replace(numbers=_packed(stage.values()[order], self._lanes), runs=counts)
+    def _sum_in_runs(self, stage: Stage, taps: np.ndarray, pitches: list[int], side: int) -> Step:
+        """Which taps form runs does not depend on the pitches, so stand-ins for them that lie far apart will do."""
+        own, is_row = [self._tiling.axes.index(each.axis) for each in stage.sides], side == self._last
+        pitch = VECTOR_BYTES // self._lanes.itemsize
+        apart, step = [0] * len(own), pinned(self._tiling.members)
+        for place in sorted(range(len(own)), key=own.__getitem__, reverse=True):
+            step = step if own[place] == self._last else step * pitch + 1
+            apart[place], step = step, step * (stage.sides[place].taps + 2 * pitch)
+        pitch = pitch if is_row else apart[own.index(side)]
+        order, firsts, counts = runs.in_runs(taps @ np.array(apart, np.int64), pitch)
+        summing = self._step(runs.ALONG_ROW if is_row else runs.DOWN_ROWS, _offsets(taps[firsts], pitches))
+        return summing._replace(numbers=_packed(stage.values()[order], self._lanes), runs=counts)
 
-    def _sum(self, stage: Stage, offsets: np.ndarray, side: int) -> Step:
+    def _sum(self, stage: Stage, taps: np.ndarray, pitches: list[int], side: int) -> Step:
         if allows_any_order(self._problem, stage):
-            return self._sum_in_runs(stage, offsets, side)
+            return self._sum_in_runs(stage, taps, pitches, side)
         symmetry, order = terms_of(stage)
-        return self._step(sums.IN_PAIRS if symmetry else sums.ONE_BY_ONE, offsets[order])._replace(
+        return self._step(sums.IN_PAIRS if symmetry else sums.ONE_BY_ONE, _offsets(taps[order], pitches))._replace(
             numbers=_packed(stage.values()[order], self._lanes),
             symmetry=float(symmetry),
             may_overflow=has_long_values(self._problem),
@@ -106,33 +118,34 @@ class Planner:
         offsets = left_over + [start + tap * pitch for tap in range(taps)]
         return [*steps, self._fold(stage.kind, offsets, stage.terms % _GROUP)]
 
-    def _sliding(self, stage: Stage, offsets: np.ndarray, pitches: np.ndarray) -> tuple[Step, Step]:
+    def _sliding(self, stage: Stage, offsets: Table, pitches: list[int]) -> tuple[Step, Step]:
         along, values = [side.axis for side in stage.sides].index(self._tiling.axes[-1] or 0), self._tiling.values
         room = self._layout.table(running_rank.words_for(values))
         if stage.numbers is None:
-            leaving, entering = (taps @ pitches for taps in running_rank.changes(stage.mask(), along))
+            leaving, entering = (_offsets(taps, pitches) for taps in running_rank.changes(stage.mask(), along))
             ranking, routine = Ranking(stage.rank, len(leaving), leaving, entering, values, room), running_rank.SLIDE
         else:
             taps, gains = counted_rank.changes(stage, along)
             tallies = self._layout.table(counted_rank.words_for(values))
-            ranking = Ranking(stage.rank, len(taps), entering=taps @ pitches, values=values, room=room)
+            ranking = Ranking(stage.rank, len(taps), entering=_offsets(taps, pitches), values=values, room=room)
             ranking = ranking._replace(counts=stage.values().astype(np.int64), gains=gains, tallies=tallies)
             routine = counted_rank.SLIDE
         slide = self._step(routine, offsets)._replace(target=self._spare_row(), ranking=ranking)
         return Step(running_rank.SORT.cell(self._lanes), 0, ranking=ranking), slide
 
-    def _steps(self, stage: Stage, side: int, pitches: np.ndarray) -> list[Step]:
+    def _steps(self, stage: Stage, side: int, pitches: list[int]) -> list[Step]:
         if stage.is_box and stage.terms > FEW_TAPS:
             if side == self._last:
                 return self._box_in_row(stage)
             return [self._running(stage, stage.terms)]
-        offsets = np.argwhere(stage.mask()) @ pitches
+        taps = np.argwhere(stage.mask())
+        offsets = _offsets(taps, pitches)
         if stage.kind == "rank":
             if self._tiling.is_sorted:
                 return list(self._sliding(stage, offsets, pitches))
             return [self._step(network(stage.terms, stage.rank), offsets)]
         if stage.kind == "sum":
-            return [self._sum(stage, offsets, side)]
+            return [self._sum(stage, taps, pitches, side)]
         if stage.numbers is None:
             return [self._fold(stage.kind, offsets, len(offsets))]
         heights, wrapping = lifts_of(self._problem, stage, self._lanes)
@@ -149,7 +162,7 @@ class Planner:
     def _visit(self, stage: Stage) -> Visit:
         own, sides = [self._tiling.axes.index(side.axis) for side in stage.sides], self._tiling.sides
         side = self._side_for(stage, own)
-        steps = self._steps(stage, side, np.array([sides[i].pitch for i in own], np.int64))
+        steps = self._steps(stage, side, [sides[i].pitch for i in own])
         rounding = rounding_of(self._problem, stage, self._lanes)
         if stage.kind == "mean" and has_long_values(self._problem):
             steps, rounding = self._in_halves(stage, side, steps), rounding._replace(divisor=1.0)

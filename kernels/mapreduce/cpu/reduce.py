@@ -12,7 +12,7 @@ from numkern.kernels.core.slabs import Cut, Part, cut_to, halves_of, in_slabs, o
 from numkern.kernels.core.specs import Prepared, Spec, working_dtype
 from numkern.kernels.mapreduce.cpu import tiling
 from numkern.kernels.mapreduce.cpu.parts import Plan, reducing, reduction_job, rows_in
-from numkern.kernels.mapreduce.problem import Formula, Instruction, MapReduce, Reduce
+from numkern.kernels.mapreduce.problem import Reduce
 from numkern.kernels.runtime.cpu.job import Job
 
 _RESULT_BYTES = 16  # that NumPy needs for each, if it has to finish them
@@ -31,9 +31,7 @@ def _prepare_adding(problem: Reduce, first: Job, shape: tuple[int, ...], divisor
     second, rest = reduction_job(_fold, [terms, None, None], len(y.shape), totals.dtype, 1, how=how, divisor=divisor)
     if rest[0] > 1:
         return None
-    rounding = tiling.prepare(
-        MapReduce((totals,), (y,), (), Formula((), (Instruction("astype", (0,), (y.dtype,) * 2),))), 1
-    )
+    rounding = tiling.prepare_copy(totals, y, 1)
 
     def run(result: np.ndarray, x: np.ndarray) -> None:
         first(partial := parts.empty(), x)

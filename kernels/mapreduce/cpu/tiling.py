@@ -17,8 +17,8 @@ from numkern.kernels.core.specs import Prepared, Spec
 from numkern.kernels.mapreduce import passes
 from numkern.kernels.mapreduce.cpu.chain import Plan, Tiles, evaluate
 from numkern.kernels.mapreduce.cpu.families import cell_and_number, cycles_of
-from numkern.kernels.mapreduce.lowering import Lowered
-from numkern.kernels.mapreduce.problem import MapReduce
+from numkern.kernels.mapreduce.lowering import Lowered, refusal
+from numkern.kernels.mapreduce.problem import Formula, Instruction, MapReduce
 from numkern.kernels.mapreduce.schedule import APPLY, Step, scheduled
 from numkern.kernels.runtime.cpu.job import Job
 from numkern.kernels.runtime.cpu.scratch import Layout
@@ -136,6 +136,20 @@ def _prepare(problem: Lowered, threads: int) -> Prepared:
     tasks = ceil_div(plan.blocks, plan.blocks_in_task) * plan.parts
     job = Job(evaluate, dtype, plan, tasks=tasks, cycles=cycles, threads=threads, scratch=layout.size)
     return Prepared(job, job.nbytes)
+
+
+def prepare_copy(source: Spec, target: Spec, threads: int) -> Prepared:
+    """It is for any real dtypes that `copies` accepts. Its run takes the target and then the source."""
+    return prepare(_copying(source, target), threads)
+
+
+def copies(source: Spec, target: Spec) -> bool:
+    return target.size > 0 and refusal(_copying(source, target)) is None
+
+
+def _copying(source: Spec, target: Spec) -> MapReduce:
+    dtype = target.dtype.newbyteorder("=")
+    return MapReduce((source,), (target,), (), Formula((), (Instruction("astype", (0,), (dtype, dtype)),)))
 
 
 def prepare(problem: MapReduce, threads: int) -> Prepared:

@@ -91,7 +91,8 @@ class Job:
         return launcher.entry(self._program.address, arguments, self.tasks, self.workers, self._size, cycles)
 
     def _table(self, arguments: Sequence[Argument]) -> np.ndarray:
-        return launcher.table(self.entry([argument_at(self.plan), *arguments]), self.workers, 0, self.scratch_bytes)
+        entry = self.entry([argument_at(self.plan), *arguments])
+        return np.array(launcher.table(entry, self.workers > 1, 0, self.scratch_bytes), np.int64)
 
     def in_example(self) -> "Job":
         """Returns the job for its sizes' present values. That is for work whose result does not depend on them."""

@@ -173,6 +173,6 @@ def entry(
     return [kind, tasks, workers, size, cycles, len(arguments), *(word for argument in arguments for word in argument)]
 
 
-def table(entries: Sequence[int], workers: int, scratch_start: int, scratch_bytes: int) -> np.ndarray:
-    run, state = runner.addresses() if workers > 1 else (0, 0)
-    return np.array([object.__basicsize__, id(None), run, state, scratch_start, scratch_bytes, *entries, END], np.int64)
+def table(entries: Sequence[int], has_threads: bool, scratch_start: int, scratch_bytes: int) -> list[int]:
+    run, state = runner.addresses() if has_threads else (0, 0)
+    return [object.__basicsize__, id(None), run, state, scratch_start, scratch_bytes, *entries, END]

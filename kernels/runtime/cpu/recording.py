@@ -38,6 +38,10 @@ class Needs(NamedTuple):
     temporary_bytes: int = LINE
     scratch_bytes: int = 0
 
+    @property
+    def nbytes(self) -> int:
+        return self.temporary_bytes + self.scratch_bytes
+
 
 class Recording:
     """With `symbols` it takes jobs whose plans hold sizes, and its words are then for a stamp.
@@ -51,7 +55,7 @@ class Recording:
         self.first_pause = 0  # the number that the entries give to the first of those
         self.kept: list[Any] = []  # what the entries hold addresses of
         self.needs = Needs()
-        self._address: Any = symbols and Size(symbols.address())
+        self.address: Any = symbols and Size(symbols.address())  # of the stamped words
         self._plans: dict[Words, int] = {}  # with the position of each
         self._first_entry = heading
         self._taken = LINE
@@ -87,7 +91,7 @@ class Recording:
             if array not in self._plans:
                 self._plans[array] = self._first_entry
                 self._first_entry += array.size
-            return Argument(NO_BASE, self._address + 8 * self._plans[array], 0, array.nbytes)
+            return Argument(NO_BASE, self.address + 8 * self._plans[array], 0, array.nbytes)
         if array is not None and array.flags.writeable:
             raise TypeError("Python may read or write this array")
         self.kept.append(array)
@@ -132,7 +136,7 @@ class Recording:
 
     def address_of(self, position: int) -> int:
         """Returns that of an entry among the stamped words. It holds once all has been recorded."""
-        return self._address + 8 * (self._first_entry + position)
+        return self.address + 8 * (self._first_entry + position)
 
     def words(self, heading: Sequence[int]) -> AnyWords:
         return joined([words_of(heading), *self._plans, words_of(self.entries)])

@@ -11,40 +11,45 @@ from numkern.kernels.core.places import Place
 from numkern.kernels.runtime.cpu import launcher
 from numkern.kernels.runtime.cpu.job import FAILURE
 from numkern.kernels.runtime.cpu.launcher import FIRST_ENTRY, NEXT, NO_PAUSE, entry, runner
-from numkern.kernels.runtime.cpu.recording import Pause, Recording
+from numkern.kernels.runtime.cpu.recording import Needs, Pause, Recording
 from numkern.kernels.runtime.cpu.scratch import borrow, give_back
 
 _read_stop = struct.Struct("qq").unpack_from
 
 
 def slot_of(part: int) -> int:
-    """Returns the word of the table that holds the address of that part, in a tape that goes `through` parts."""
+    """Returns the word of the table that holds the address of that part, in a `table_through` parts."""
     return FIRST_ENTRY + len(entry(NEXT)) + part
 
 
 _TO_FIRST_PART = entry(NEXT, (), slot_of(0))
 
 
-class Tape:
-    """It holds on to `kept`, in which is all that its words have addresses of."""
+def table_through(parts: Sequence[int], needs: Needs, *, has_threads: bool) -> list[int]:
+    """The parts are the addresses of entries elsewhere. Each ends by going on to the next one's slot."""
+    return launcher.table([*_TO_FIRST_PART, *parts], has_threads, needs.temporary_bytes, needs.scratch_bytes)
 
-    def __init__(self, words: Sequence[int], needs: Sequence[int], pause_at: Callable[[int], Pause], kept: Any) -> None:
-        self._workers, temporary_bytes, scratch_bytes = needs
-        self._table = launcher.table(words, self._workers, temporary_bytes, scratch_bytes)
-        self._start = self._table.ctypes.data
-        self._bytes = temporary_bytes + scratch_bytes
+
+class Tape:
+    """`start` is the address of a launcher's table. All that it has addresses of is in `kept`, and so is that table."""
+
+    def __init__(self, start: int, workers: int, nbytes: int, pause_at: Callable[[int], Pause], kept: Any) -> None:
+        self._start = start
+        self._workers = workers
+        self._bytes = nbytes
         self._pause_at = pause_at
         self._kept = kept
-        self.nbytes: int = self._table.nbytes
+
+    @classmethod
+    def with_table(cls, words: Sequence[int], needs: Needs, pause_at: Callable[[int], Pause], kept: Any) -> Self:
+        table = np.array(words, np.int64)
+        return cls(table.ctypes.data, needs.workers, needs.nbytes, pause_at, (table, kept))
 
     @classmethod
     def of(cls, recording: Recording) -> Self:
-        return cls(recording.entries, recording.needs, recording.pauses.__getitem__, recording.kept)
-
-    @classmethod
-    def through(cls, parts: Sequence[int], needs: Sequence[int], pause_at: Callable[[int], Pause], kept: Any) -> Self:
-        """The parts are the addresses of entries elsewhere. Each ends by going on to the next one's slot."""
-        return cls([*_TO_FIRST_PART, *parts], needs, pause_at, kept)
+        needs = recording.needs
+        words = launcher.table(recording.entries, needs.workers > 1, needs.temporary_bytes, needs.scratch_bytes)
+        return cls.with_table(words, needs, recording.pauses.__getitem__, recording.kept)
 
     def replay(self, *arrays: np.ndarray | None) -> None:
         """They are the bases from 1 on."""
