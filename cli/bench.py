@@ -12,8 +12,10 @@ from rich.progress import Progress
 
 import numkern as nk
 from numkern.benchmarks import peers
-from numkern.benchmarks.cases import CASES, TRAINING, select
+from numkern.benchmarks.cases import CASES, TRAINING, matches, new_shapes, select
+from numkern.benchmarks.cases.downloads import Unavailable
 from numkern.benchmarks.cases.families import Case, Network
+from numkern.benchmarks.cases.new_shapes import FilterSeries, ModelSeries
 from numkern.benchmarks.cuda import cases as gpu_cases
 from numkern.benchmarks.cuda import machine as gpu_machine
 from numkern.benchmarks.cuda import measure as gpu_measure
@@ -21,8 +23,9 @@ from numkern.benchmarks.cuda import peers as gpu_peers
 from numkern.benchmarks.harness import machine, report
 from numkern.benchmarks.harness.measure import Disagreement, Result, measure
 from numkern.benchmarks.harness.memory import peak_bytes
+from numkern.benchmarks.harness.new_shapes import measure_series
 from numkern.benchmarks.harness.shapes import new_sizes
-from numkern.benchmarks.harness.startup import startup_seconds
+from numkern.benchmarks.harness.startup import MODEL_KEYS, startup_seconds
 from numkern.benchmarks.harness.timing import keep_freed_memory
 from numkern.dispatch.options import current
 from numkern.kernels.runtime.cuda.launch import current_gpu
@@ -34,11 +37,20 @@ def _startup(as_json: bool, wheel: Path | None) -> None:
     if as_json:
         print(report.as_json(machine=machine.describe(), startup_seconds=seconds))
         return
+    caption = "The cache is warm, and importing numba and onnx is not counted. 2.0x is twice the peer's time."
+    models = report.table_of(["import, load and first call of"], ["time", "ONNX Runtime", "ratio"], caption)
+    for name, (our_key, their_key) in MODEL_KEYS.items():
+        if our_key in seconds:
+            ours = seconds.pop(our_key)
+            theirs = seconds.pop(their_key)
+            models.add_row(name, f"{ours:.2f} s", f"{theirs:.2f} s", f"{ours / theirs:.1f}x")
     table = report.table_of(["a new process that runs"], ["time", "ratio"])
     baseline = next(iter(seconds.values()))
     for name, time in seconds.items():
         table.add_row(name, f"{time:.2f} s", f"{time / baseline:.1f}x")
     report.console().print(table)
+    if models.row_count:
+        report.console().print(models)
 
 
 def _shapes(as_json: bool) -> None:
@@ -89,6 +101,26 @@ def _measure_all(
     return results
 
 
+def _series_for(arguments: argparse.Namespace) -> list[ModelSeries | FilterSeries]:
+    """These cases take long and may download models, so they run only if a pattern asks for them."""
+    if arguments.device == "cuda" or not (arguments.pattern or arguments.list):
+        return []
+    return [case for case in new_shapes.CASES if matches(case.name, arguments.pattern)]
+
+
+def _measure_series(cases: Sequence[ModelSeries | FilterSeries], rounds: int) -> list[Result]:
+    results: list[Result] = []
+    with Progress(console=Console(stderr=True), auto_refresh=False, transient=True) as progress:
+        bar = progress.add_task("", total=len(cases))
+        for done, case in enumerate(cases):
+            progress.update(bar, description=f"{case.name:48}", completed=done, refresh=True)
+            try:
+                results.append(measure_series(case, rounds))
+            except Unavailable as reason:
+                print(f"{case.name} is left out: {reason}", file=sys.stderr)
+    return results
+
+
 Measured = tuple[dict[str, Any], str, list[Result]]  # the machine, a caption and the results
 
 
@@ -98,7 +130,11 @@ def _on_cpu(cases: Sequence[Case | Network], arguments: argparse.Namespace) -> M
     keep_freed_memory()
     with nk.options(threads=arguments.threads), peers.limited_to(threads := current().threads):
         results = _measure_all(cases, lambda case: measure(case, threads, arguments.rounds))
-        return machine.describe(), f"float32 unless named, float64 for linalg, threads: {threads}.", results
+        caption = f"float32 unless named, float64 for linalg, threads: {threads}."
+        if series := _series_for(arguments):
+            results += _measure_series(series, arguments.rounds)
+            caption += " For new-shapes, the time is the mean of calls that each have a new shape."
+        return machine.describe(), caption, results
 
 
 def _try_on_gpu(case: Case | Network, rounds: int) -> Result | None:
@@ -140,10 +176,11 @@ def run(arguments: argparse.Namespace) -> None:
         with nk.options(threads=arguments.threads):
             return (_memory if arguments.memory else _shapes)(arguments.json)
     cases = select(arguments.pattern, gpu_cases.CASES if on_gpu else CASES)
-    if not cases:
+    series_names = [case.name for case in _series_for(arguments)]
+    if not cases and not series_names:
         raise ValueError(f"no case matches {arguments.pattern!r}; --list names them")
     if arguments.list:
-        names = [case.name for case in cases]
+        names = [case.name for case in cases] + series_names
         return print(report.as_json(cases=names) if arguments.json else "\n".join(names))
     facts, caption, results = (_on_gpu if on_gpu else _on_cpu)(cases, arguments)
     if arguments.json:
@@ -152,7 +189,8 @@ def run(arguments: argparse.Namespace) -> None:
         console = report.console()
         console.print(*report.tables(results, caption, report.PEAKS[arguments.device], console.width))
     if arguments.plot and results:
-        report.plot(results, {case.name: case.title for case in cases}, arguments.plot)
+        titles = {case.name: case.title for case in cases} | {name: name for name in series_names}
+        report.plot(results, titles, arguments.plot)
     if len(results) < len(cases):
         raise ValueError(f"{len(cases) - len(results)} of {len(cases)} cases failed")
     return None

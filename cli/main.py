@@ -51,7 +51,11 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser("bench", help="time the kernels beside the installed peers")
     command.set_defaults(run=bench.run)
     command.add_argument(
-        "pattern", nargs="?", default="", metavar="PATTERN", help="part of a case's name, with * and ?; or 'demo'"
+        "pattern",
+        nargs="?",
+        default="",
+        metavar="PATTERN",
+        help="part of a case's name, with * and ?; or 'demo'. Without one, 'new-shapes' is not run",
     )
     command.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="each has its own cases and peers")
     command.add_argument("--list", action="store_true", help="name the cases without running them")

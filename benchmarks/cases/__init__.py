@@ -159,8 +159,12 @@ CASES: list[Case | Network] = [
 ]
 
 
+def matches(name: str, pattern: str) -> bool:
+    return fnmatch.fnmatchcase(name, f"*{pattern.lower()}*")
+
+
 def select(pattern: str, cases: list[Case | Network] = CASES) -> list[Case | Network]:
     """The cases whose name contains the pattern, which may have * and ?. "demo" is a short tour."""
     if pattern == "demo":
         return [case for case in cases if case.demo]
-    return [case for case in cases if fnmatch.fnmatchcase(case.name, f"*{pattern.lower()}*")]
+    return [case for case in cases if matches(case.name, pattern)]

@@ -36,7 +36,7 @@ def release_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def _wait_for_idle_threads() -> None:
+def wait_for_idle_threads() -> None:
     """Each library's workers spin for a while after a call, and would slow the next contestant."""
     deadline = time.perf_counter() + _LONGEST_PAUSE
     while time.perf_counter() < deadline:
@@ -48,7 +48,7 @@ def _wait_for_idle_threads() -> None:
 
 def _turn(run: Run) -> float:
     """Its fastest call."""
-    _wait_for_idle_threads()
+    wait_for_idle_threads()
     best, calls, end = math.inf, 0, time.perf_counter() + TURN_SECONDS
     while time.perf_counter() < end or (calls < _FEWEST_CALLS and best < _LONG_CALL_SECONDS):
         start = time.perf_counter()

@@ -8,14 +8,18 @@ from numkern.benchmarks.harness.timing import Run
 from numkern.dispatch.options import current
 
 
-def onnx_runtime_run(model: Any, feeds: dict[str, Any]) -> Run:
+def onnx_runtime_session(model: Any) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read at the import
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = current().threads, 4
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def onnx_runtime_run(model: Any, feeds: dict[str, Any]) -> Run:
+    session = onnx_runtime_session(model)
     return lambda: session.run(None, feeds)
 
 
