@@ -1,6 +1,9 @@
 """Reads ONNX files. A model is then a small skeleton, with its large tensors apart as arrays."""
 
+import io
+import math
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -11,12 +14,17 @@ from onnx import external_data_helper, numpy_helper
 
 from numkern.kernels.core.specs import read_only
 from numkern.onnx.limits import MOST_NESTING, as_text, checked_shape, quoted
+from numkern.onnx.reading import wire
 
 Source = Any  # a path, bytes or a ModelProto
 
 _SMALL = 128  # elements. Shape inference reads such tensors
+_MOST_AXES = 64  # NumPy's limit
 _APART = "#"  # starts the location of a tensor that is held apart, as in the onnx package
 _MOST_FILE_BYTES = 2_000_000_000  # protobuf ends at 2 GiB
+_DTYPES = {code: onnx.helper.tensor_dtype_to_np_dtype(code) for code in onnx.helper.get_all_tensor_dtypes()}
+# The raw data of NumPy's own numbers is an array's memory as it stands, on a little-endian machine.
+_UNPACKED = {code: dtype for code, dtype in _DTYPES.items() if dtype.isbuiltin == 1 and not dtype.hasobject}
 
 
 def graphs_in(graph: Any, depth: int = 0) -> Iterator[Any]:
@@ -30,7 +38,13 @@ def graphs_in(graph: Any, depth: int = 0) -> Iterator[Any]:
 
 
 def subgraphs_of(node: Any) -> list[Any]:
-    return [graph for each in node.attribute for graph in (*[each.g] * each.HasField("g"), *each.graphs)]
+    graphs = []
+    for attribute in node.attribute[:]:  # protobuf makes a list in less time than it takes to end an iteration
+        if attribute.HasField("g"):
+            graphs.append(attribute.g)
+        if attribute.graphs:
+            graphs += attribute.graphs
+    return graphs
 
 
 def _tensors_in(*wholes: Any) -> Iterator[Any]:
@@ -45,24 +59,32 @@ def tensors_of(model: Any) -> Iterator[Any]:
     return _tensors_in(model.graph, *model.functions)
 
 
-def _parsed(source: Source) -> Any:
+def _parts_of(source: Source) -> wire.Parts:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return wire.parts_of(io.BytesIO(bytes(source)))
+    if isinstance(source, str | os.PathLike):
+        with open(source, "rb") as file:
+            return wire.parts_of(file)
+    raise TypeError(f"source is a {type(source).__name__}, but must be a path, bytes or an onnx.ModelProto")
+
+
+def _parsed(source: Source) -> tuple[Any, dict[int, np.ndarray]]:
+    """Returns the model, and the raw data that its initializers at some places lack."""
     model = onnx.ModelProto()
+    raw_data: dict[int, np.ndarray] = {}
     try:
         if isinstance(source, onnx.ModelProto):
             list(graphs_in(source.graph))  # before protobuf recurses through them
             model.CopyFrom(source)
-        elif isinstance(source, bytes | bytearray | memoryview):
-            model.ParseFromString(bytes(source))
-        elif isinstance(source, str | os.PathLike):
-            model = onnx.load(source, "protobuf", load_external_data=False)
         else:
-            raise TypeError(f"source is a {type(source).__name__}, but must be a path, bytes or an onnx.ModelProto")
+            serialised, raw_data = _parts_of(source)
+            model.ParseFromString(serialised)
     except DecodeError:
         model.Clear()
     if not (model.HasField("graph") and model.opset_import and model.graph.output):
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the source"
         raise ValueError(f"{name} is not an ONNX model, or is cut short, or is nested too deeply")
-    return model
+    return model, raw_data
 
 
 def _data_folder(tensor: Any, path: str) -> str:
@@ -82,6 +104,18 @@ def _array_of(tensor: Any, path: str | None) -> np.ndarray:
         return read_only(numpy_helper.to_array(tensor))
     except (KeyError, OSError, TypeError, ValueError, onnx.checker.ValidationError) as error:
         raise ValueError(f"the tensor {quoted(tensor.name)} cannot be read: {as_text(error)}") from None
+
+
+def _array_from(raw_data: np.ndarray, tensor: Any, path: str | None) -> np.ndarray:
+    """Returns a view of the raw data if the tensor is a plain one. The onnx package unpacks or refuses any other."""
+    dtype = _UNPACKED.get(tensor.data_type) if sys.byteorder == "little" else None
+    shape = tuple(tensor.dims)
+    is_plain = not (tensor.HasField("segment") or external_data_helper.uses_external_data(tensor))
+    is_large = len(shape) <= _MOST_AXES and min(shape, default=0) > 0 and math.prod(shape) > _SMALL
+    if dtype is not None and is_plain and is_large and math.prod(shape) * dtype.itemsize == raw_data.size:
+        return raw_data.view(dtype).reshape(shape)
+    tensor.raw_data = raw_data.tobytes()
+    return _array_of(tensor, path)
 
 
 def _set_values(tensor: Any, array: np.ndarray) -> None:
@@ -111,10 +145,12 @@ class Skeleton(NamedTuple):
 
     @classmethod
     def read(cls, source: Source) -> "Skeleton":
-        model, arrays = _parsed(source), list[np.ndarray]()
+        model, raw_data = _parsed(source)
+        arrays: list[np.ndarray] = []
         path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-        for tensor in tensors_of(model):
-            if (array := _array_of(tensor, path)).size > _SMALL:
+        for place, tensor in enumerate(tensors_of(model)):  # the main graph's initializers come first
+            array = _array_from(raw_data.pop(place), tensor, path) if place in raw_data else _array_of(tensor, path)
+            if array.size > _SMALL:
                 empty = onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
                 empty.metadata_props.extend(tensor.metadata_props)
                 empty.data_location = onnx.TensorProto.EXTERNAL

@@ -8,12 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
+from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 from support import FORMS, ROOT, assert_close, random, run_python
 from support.onnx_models import in_onnx_runtime, one_node, parsed
 
 import numkern as nk
 from numkern.cli.main import main
+from numkern.fusion.tracing.memory import is_locked
+from numkern.onnx.reading.file import Skeleton
 
 W, X, IDS = random((20, 30)), random((4, 30), seed=1), np.array([3, 0, 19, 3])
 
@@ -153,6 +156,53 @@ def test_damaged_files_give_errors_or_run():
             refused += 1
             assert str(error).isprintable()
     assert 1000 < refused < 1500
+
+
+def holding(*tensors):
+    """Returns a model whose outputs are its initializers."""
+    outputs = [helper.make_tensor_value_info(each.name, each.data_type, None) for each in tensors]
+    return helper.make_model(helper.make_graph([], "g", [], outputs, tensors))
+
+
+def weights_or_error(source):
+    try:
+        arrays = Skeleton.read(source).arrays
+    except ValueError as error:
+        return str(error)
+    return [(each.dtype, each.shape, each.tolist() if each.dtype.hasobject else each.tobytes()) for each in arrays]
+
+
+def test_large_tensors_are_read_as_protobuf_reads_them(tmp_path):
+    values = abs(random((160, 250))) * 9
+    tensors = [numpy_helper.from_array(values.astype(code), code) for code in "?bHqefdF"]
+    tensors.append(helper.make_tensor("listed", onnx.TensorProto.FLOAT, values.shape, values))
+    tensors.append(helper.make_tensor("packed", onnx.TensorProto.INT4, [40_000], bytes(range(200)) * 100, raw=True))
+    tensors.append(numpy_helper.from_array(np.full(9000, "word", object), "words"))
+    whole = holding(*tensors).SerializeToString()
+    second_graph = holding(numpy_helper.from_array(-values, "more")).SerializeToString()
+    unknown_group = b"\xfb\x07\xfc\x07"
+    for data in (whole, whole + second_graph, whole + unknown_group):
+        (path := tmp_path / "model.onnx").write_bytes(data)
+        expected = weights_or_error(onnx.ModelProto.FromString(data))
+        assert isinstance(expected, list)
+        assert weights_or_error(data) == weights_or_error(path) == expected
+    weight = nk.onnx.load(whole)._skeleton.arrays[5]
+    assert weight.flags.aligned and is_locked(weight)
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        weight.setflags(write=True)
+
+
+def test_damage_around_a_large_tensor_is_judged_as_protobuf_judges_it():
+    whole = holding(numpy_helper.from_array(random((70, 70)), "w")).SerializeToString()
+    rng = np.random.default_rng(0)
+    for _ in range(1000):
+        damaged = bytearray(whole)
+        damaged[rng.integers(-30, 30)] = rng.integers(256)
+        try:
+            expected = weights_or_error(onnx.ModelProto.FromString(bytes(damaged)))
+        except DecodeError:
+            expected = weights_or_error(b"")
+        assert weights_or_error(damaged) == expected
 
 
 def nested(depth):
