@@ -29,8 +29,11 @@ def _rename(graph: Any, names: ChainMap[str, str]) -> None:
 
 def make_names_unique(main: Any) -> None:
     """A subgraph's value gets a suffix, as in `w#2`, if the main graph or an earlier subgraph has its name."""
+    graphs = list(graphs_in(main))
+    if len(graphs) == 1:
+        return
     taken = set(_own_names(main))
-    reserved = {name for graph in graphs_in(main) for name in _own_names(graph)}
+    reserved = {name for graph in graphs for name in _own_names(graph)}
     numbers = itertools.count(2)
 
     def visit(graph: Any, outer: ChainMap[str, str]) -> None:
