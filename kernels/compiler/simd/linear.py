@@ -1,6 +1,6 @@
 """Small constant matrices, applied to blocks of vectors in registers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,15 +31,17 @@ def _line(code: Code, start: Value, step: Value, count: int) -> list[Value]:
     return [moved(code, start, code.builder.mul(code.integer(step), WORD(i))) for i in range(count)]
 
 
-def linear_map(left: Factors, right: Factors) -> Primitive:
+def linear_map(factors: Callable[[], tuple[Factors, Factors]]) -> Primitive:
     """A function of `(x, down, across, y, down, across)` that sets the block of vectors y to `left @ x @ right.T`.
 
     It returns the sum of y, which is finite only if all of y is. y may overlap x.
+    `factors` gives left and right. It is called only to compile, so that an import does not pay for the matrices.
     """
 
     @primitive(vector_of)
     def apply(code: Code, x: Value, down: Value, across: Value, y: Value, y_down: Value, y_across: Value) -> Any:
         builder, sums = code.builder, []
+        left, right = factors()
         columns = [
             _applied(builder, left, [emit_load(code, each) for each in _line(code, top, down, left[0].shape[1])])
             for top in _line(code, x, across, right[0].shape[1])

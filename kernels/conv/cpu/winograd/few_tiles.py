@@ -37,7 +37,7 @@ _AHEAD_STEP = VECTOR_BYTES * 3 // 4  # bytes: 12 loops for each vector of filter
 Rows = tuple[int, int, int, int]
 Four = tuple[Vector, Vector, Vector, Vector]
 
-_transform_columns = linear_map(factored(F4_3.filter), [np.eye(3)])
+_transform_columns = linear_map(lambda: (factored(F4_3.filter), [np.eye(3)]))
 
 
 class Planes(NamedTuple):

@@ -38,7 +38,8 @@ class Transform(NamedTuple):
 
 
 def _routine(kind: str, down: Scheme, across: Scheme) -> Routine:
-    on_tile, checks = linear_map(KINDS[kind](down), KINDS[kind](across)), kind == "output"
+    on_tile = linear_map(lambda: (KINDS[kind](down), KINDS[kind](across)))
+    checks = kind == "output"
 
     def transform(plan: Transform, source: Floats, target: Floats, tiles: int, channels: int, check: Floats) -> None:
         a, b, total = plan.source, plan.target, splat(0.0, source)
