@@ -58,7 +58,8 @@ def loaded(code: bytes, symbols: Mapping[str, int]) -> int:
 def _loaded(code: bytes, symbols: Mapping[str, int]) -> int:
     for name, address in symbols.items():
         llvm.add_symbol(name, address)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+    engine = llvm.create_mcjit_compiler(empty := llvm.parse_assembly(""), _machine())
+    engine.remove_module(empty)  # an engine starts with one, and to compile even that takes longer than all the rest
     # The engine would say nothing, and leave a call of address 0. Making it has loaded the process's own symbols.
     if missing := sorted(name for name in needed_by(code) if not llvm.address_of_symbol(name)):
         raise ImportError(f"a kernel needs {', '.join(missing)}, which this process does not have")
