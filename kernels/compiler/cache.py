@@ -17,7 +17,8 @@ from pathlib import Path
 import numba
 import numpy as np
 
-_IMPORT = re.compile(rb"^from (numkern[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_IMPORT = re.compile(rb"\nfrom (numkern[\w.]*) import (\([^)]*\)|.*)")  # with `^`, a search takes far longer
+_NAME = re.compile(rb"\w+")
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _TOOLS = repr((sys.version, numba.__version__, np.__version__)).encode()
 _INSTALLATION = os.fsencode(sys.prefix + __file__)
@@ -51,14 +52,15 @@ def source_digest(module: str) -> bytes:
 @functools.cache
 def _own_digest(module: str) -> bytes:
     try:
-        source = Path(sys.modules[module].__file__ or "").read_bytes()
+        with open(sys.modules[module].__file__ or "", "rb", buffering=0) as file:
+            source = file.read()
     except (AttributeError, OSError):
         return os.urandom(_DIGEST_BYTES)  # without the source, no stored program can be trusted
     digest = hashlib.sha256(source)
-    for package, names in _IMPORT.findall(source):
-        for name in (package, *(package + b"." + name for name in re.findall(rb"\w+", names))):
-            if name.decode() in sys.modules and name.decode() != module:
-                digest.update(_own_digest(name.decode()))
+    for package, names in _IMPORT.findall(b"\n" + source):
+        for name in map(bytes.decode, (package, *(package + b"." + name for name in _NAME.findall(names)))):
+            if name in sys.modules and name != module:
+                digest.update(_own_digest(name))
     return digest.digest()
 
 

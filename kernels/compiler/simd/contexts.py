@@ -13,7 +13,7 @@ from numba import types
 from numba.core import base, callconv
 from numba.core.typing import context
 
-from numkern.kernels.compiler.simd.primitive import FAILED, FINE, I32, WORDS, Code, Value, Word
+from numkern.kernels.compiler.simd.primitive import FAILED, FINE, I32, Code, Value, Word, word_for
 
 
 class _Typing(context.BaseContext):
@@ -25,7 +25,7 @@ class _Typing(context.BaseContext):
         self.install_registry(importlib.import_module("numba.core.typing.mathdecl").registry)
 
     def resolve_value_type(self, value: Any) -> Any:
-        return (callable(value) and WORDS.get(value)) or self.numbas_type_of(value)
+        return (callable(value) and word_for(value)) or self.numbas_type_of(value)
 
     def numbas_type_of(self, value: Any) -> Any:
         return (callable(value) and self._get_global_type(value)) or super().resolve_value_type(value)
@@ -34,7 +34,7 @@ class _Typing(context.BaseContext):
         """Type inference asks again in each of its rounds."""
         key = (function, *args, *dict(keywords).items())
         if key not in self._signatures:
-            self._signatures[key] = super().resolve_function_type(WORDS.get(function, function), args, keywords)
+            self._signatures[key] = super().resolve_function_type(word_for(function) or function, args, keywords)
         return self._signatures[key]
 
 

@@ -1,5 +1,6 @@
 """Defines operations of the kernel language by the LLVM instructions that they emit."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -64,11 +65,10 @@ class Word(types.Callable, types.Dummy):
 
     def __init__(self, function: Any) -> None:
         self.function = function
-        self.meanings: list[Meaning] = []
         super().__init__(f"{getattr(function, '__qualname__', function)} at {id(function):#x}")
 
     def meaning_for(self, args: Sequence[Any]) -> Meaning | None:
-        return next((meaning for meaning in self.meanings if meaning.fits(args)), None)
+        return next((meaning for meaning in _MEANINGS[self.function] if meaning.fits(args)), None)
 
     def get_call_type(self, context: Any, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         meaning = self.meaning_for(args)
@@ -87,7 +87,13 @@ class Word(types.Callable, types.Dummy):
 
 
 register_model(Word)(models.OpaqueModel)
-WORDS: dict[Any, Word] = {}
+_MEANINGS: dict[Any, list[Meaning]] = {}
+_word = functools.cache(Word)
+
+
+def word_for(function: Any) -> Word | None:
+    """A word's type is made when a translation first meets it. To make them all would slow every import."""
+    return _word(function) if function in _MEANINGS else None
 
 
 def primitive(
@@ -100,10 +106,7 @@ def primitive(
     """
 
     def decorate(emit: Callable[..., Any]) -> Primitive:
-        function = implements or emit
-        if function not in WORDS:
-            WORDS[function] = Word(function)
-        WORDS[function].meanings.append(Meaning(operands, returns, emit))
+        _MEANINGS.setdefault(implements or emit, []).append(Meaning(operands, returns, emit))
         return emit
 
     return decorate

@@ -58,13 +58,16 @@ class Routine:
         dtypes: Sequence[np.dtype] = REALS,
     ) -> None:
         self._function, self._is_rare, self.dtypes = function, rare, dtypes
-        self._annotations = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
         self.name = f"{_short_name(function.__module__)}.{function.__name__.lstrip('_')}"
         self.module = module or function.__module__
         self.sources = source_digest(self.module)
         self.program = functools.cache(self._program)
         primitive(implements=function)(self._emit_call)
         ROUTINES[self.name] = self
+
+    @functools.cached_property
+    def _annotations(self) -> list[Any]:
+        return [parameter.annotation for parameter in inspect.signature(self._function).parameters.values()]
 
     def _program(self, dtype: np.dtype) -> programs.Program:
         program = programs.program(f"{self.name}.{dtype}", self.sources, lambda: self._translated(dtype))
