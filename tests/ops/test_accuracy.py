@@ -8,6 +8,7 @@ from support.op_table import ACTIVATIONS
 
 import numkern as nk
 from numkern.kernels.conv.cpu import gemm
+from numkern.kernels.conv.cpu.subnormals import flushed
 
 X, W = random((2, 64, 28, 30)), random((80, 64, 3, 3), seed=1) / 24
 
@@ -161,6 +162,16 @@ def test_subnormal_weights_are_flushed_beside_large_ones_only(f, form, freeze):
     before, y = w.copy(), result()
     assert_close(y, f(x.astype(float), w.astype(float)))
     assert not y[:, 32:].any() and np.array_equal(w, before)
+
+
+@pytest.mark.parametrize("dtype", ["f", "d", ">f"])
+@pytest.mark.parametrize("others", [(1, 2), (-1, -2), (1, -1), (1, -0.0), (-1, 0)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_one_subnormal_weight_is_found_among_any_signs(dtype, others, sign):
+    w = np.array([*others, sign * np.finfo(dtype).tiny], dtype)
+    assert flushed(w) is w
+    w[-1] /= 2
+    assert flushed(w).tolist() == [*others, 0]
 
 
 def test_folding_batch_norm_leaves_no_subnormal_weights():

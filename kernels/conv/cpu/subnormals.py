@@ -64,9 +64,22 @@ def _dwarfs_subnormals(w: np.ndarray) -> bool:
     return largest_magnitude(w) >= float(info.tiny) / float(info.eps) ** 2
 
 
+def _may_have_subnormals(w: np.ndarray) -> bool:
+    """A quick look that makes no temporary array, and that takes zeros for subnormal values.
+
+    As unsigned integers the least is the positive value nearest to zero, and as signed ones the negative value.
+    """
+    if not (w.size and w.dtype in (np.float32, np.float64)):
+        return True
+    least = np.array([w.view(f"{kind}{w.itemsize}").min().view(w.dtype) for kind in "ui"])
+    return bool((abs(least) < np.finfo(w.dtype).tiny).any())
+
+
 def flushed(w: np.ndarray) -> np.ndarray:
     """For frozen weights of the dtype that they are multiplied in. It is w itself if nothing changes."""
     values = compact(w)
+    if not _may_have_subnormals(values):
+        return w
     is_subnormal = (abs(values) < np.finfo(w.dtype).tiny) & (values != 0)
     if not (is_subnormal.any() and _dwarfs_subnormals(values)):
         return w
