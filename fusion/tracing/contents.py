@@ -1,6 +1,8 @@
 """Copies of arrays, and comparisons of all their bits, so that NaN is equal to itself and -0.0 is not 0.0."""
 
+import ctypes
 import math
+import sys
 import weakref
 import zlib
 from collections.abc import Hashable, Iterator
@@ -19,6 +21,10 @@ _HINTS = 128  # the elements that say where to look for a copy
 _MOST_ALIKE = 8  # copies that differ although those elements are equal
 
 _shared: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+
+# It takes under half the time of NumPy's `==`, which writes a bool for each word.
+_memcmp = ctypes.CDLL("msvcrt" if sys.platform == "win32" else None).memcmp
+_memcmp.argtypes = (ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
 
 
 def snapshot(array: np.ndarray) -> np.ndarray:
@@ -55,8 +61,18 @@ def are_equal(a: np.ndarray, b: np.ndarray) -> bool:
             return bool((a.view(f"u{a.itemsize}") == b.view(f"u{b.itemsize}")).all())
     if a.nbytes <= SMALL_BYTES:
         return a.tobytes() == b.tobytes()
+    if _are_dense_alike(a, b):
+        return not _memcmp(a.ctypes.data, b.ctypes.data, a.nbytes)
     bits = f"u{math.gcd(a.itemsize, 8)}"
     return all((ours.view(bits) == theirs.view(bits)).all() for ours, theirs in _stretches(a, b))
+
+
+def _are_dense_alike(a: np.ndarray, b: np.ndarray) -> bool:
+    """Whether each fills one stretch of memory from its first element on, and both in the same order."""
+    if a.shape != b.shape or a.itemsize != b.itemsize:
+        return False
+    order = sorted(range(a.ndim), key=a.strides.__getitem__)
+    return a.transpose(order).flags.f_contiguous and b.transpose(order).flags.f_contiguous
 
 
 def checksum(array: np.ndarray) -> int:

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 from support import assert_close, random
 
 import numkern as nk
+from numkern.fusion.tracing.contents import are_equal
 
 
 def first_result(f):
@@ -273,3 +274,15 @@ def test_a_mapped_file_that_is_set_and_restored(path, way, is_argument, transfor
 
     with pytest.raises(TypeError, match=CHANGES):
         transform(occluded)(np.ones(1000, np.float32), table if is_argument else None)
+
+
+@pytest.mark.parametrize("view", [lambda a: a, lambda a: a.transpose(1, 2, 0), lambda a: a[::-1], lambda a: a[:, ::2]])
+def test_large_arrays_are_compared_by_their_bits_in_any_layout(view):
+    array = view(np.zeros((20, 30, 40), "f"))
+    array[1, 2, 3] = np.nan
+    for copy in (array.copy("K"), array.copy("C"), array.copy("F")):
+        assert are_equal(array, copy)
+        for corner in ((0, 0, 0), (-1, -1, -1)):
+            copy[corner] = -0.0
+            assert not are_equal(array, copy)
+            copy[corner] = 0.0
