@@ -324,13 +324,13 @@ def test_after_ctrl_c_out_is_left_alone_and_the_same_call_works(runner):
 
 
 def test_ctrl_c_while_a_kernel_compiles(tmp_path):
-    """It lands in Numba's typing, in its lowering, and where the machine code is loaded."""
+    """It lands in Numba's typing, in its lowering, and in the wait for machine code, with the lock held."""
     code = f"""
         import sys
         def interrupt(frame, event, arg):
             if frame.f_code.co_name == name:
                 raise KeyboardInterrupt
-        for name in ("propagate", "lower_assign", "loaded"):
+        for name in ("propagate", "lower_assign", "_wait_for_llvm"):
             try:
                 sys.settrace(interrupt)
                 {SUM}

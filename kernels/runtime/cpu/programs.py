@@ -14,7 +14,7 @@ from numkern.kernels.compiler import cache, notice, prebuilt
 from numkern.kernels.compiler.lock import compiler_lock
 from numkern.kernels.compiler.simd import host, machine_code
 from numkern.kernels.compiler.simd.compiler import Translation
-from numkern.kernels.core.errands import Errand
+from numkern.kernels.core.errands import Errand, sheltered
 
 
 class Program:
@@ -48,7 +48,6 @@ class Program:
 
     def _load(self) -> None:
         """A failure is kept for those who ask for this program, so that all others still load."""
-        self._wait()
         if self._error:
             return
         try:
@@ -87,9 +86,14 @@ def program(name: str, sources: bytes, translate: Callable[[], Translation]) -> 
 def load_all() -> None:
     if _unloaded:
         with compiler_lock:
-            while _unloaded:
-                _unloaded[0]._load()
-                del _unloaded[0]
+            _wait_for_llvm()
+            sheltered(_load_compiled)  # one errand for all, since on a busy machine each waits milliseconds to start
+
+
+def _load_compiled() -> None:
+    while _unloaded:
+        _unloaded[0]._load()
+        del _unloaded[0]
 
 
 def _cell(name: str) -> ctypes.c_int64:
