@@ -148,6 +148,7 @@ class CallTemplates:
         symbols = Symbols()
         sized = with_numbers(looks, self._history.sizes(symbols, numbers))
         template = attempted(lambda: _template(self._request, symbols, sized))
+        symbols.release()
         if template is None:
             self._failures += 1
         else:

@@ -29,7 +29,7 @@ from numkern.onnx.running.evaluating import each_array, lifted
 from numkern.onnx.running.runner import Runner, observer
 from numkern.onnx.running.stages import static_nodes
 from numkern.onnx.running.store import Store
-from numkern.onnx.signature import ValueInfo, fitted, fitted_input, info_of, refuse_unknown
+from numkern.onnx.signature import ValueInfo, fit_check, fitted, fitted_input, info_of, refuse_unknown
 from numkern.onnx.weights import trainable
 
 _MOST_VARIANTS = 16  # choices of the weights that `apply` replaces, and of the inner values that `run` gives
@@ -90,6 +90,7 @@ class Model(Explainable):
         self._skeleton, self._graph, self._store = skeleton, graph_of(proto, skeleton), Store()
         graph = self._graph
         self._inputs = {each.name: (info_of(each.name, each.type), each.type) for each in proto.graph.input}
+        self._fits = {name: fit_check(info) for name, (info, _) in self._inputs.items() if name not in graph.constants}
         self.inputs: list[ValueInfo] = [info for name, (info, _) in self._inputs.items() if name not in graph.constants]
         self.outputs: list[ValueInfo] = [info_of(each.name, each.type) for each in proto.graph.output]
         self._read = {*graph.outputs, *(name for node in graph.nodes for name in node.reads)}
@@ -164,6 +165,32 @@ class Model(Explainable):
         return found
 
     def _results(self, weights: dict[str, Any], feeds: Mapping[str, Any]) -> list[Any]:
+        given: Mapping[str, Any]
+        if weights or not self._fit_as_they_are(feeds):
+            given = self._given(weights, feeds)
+            replaced, device = frozenset(given.keys() & self._graph.constants.keys()), None
+        else:
+            given, replaced, device = feeds, frozenset(), CPU
+        runner = self._runner(replaced)
+        if trace := enclosing_trace():
+            return self._traced(trace, runner, given)
+        device = device or _device_of(given)
+        results = runner(given, device, None)
+        if device is CPU and runner.has_new_results:
+            return results
+        taken: dict[int, Any] = {}
+        each_array(lambda array: taken.setdefault(id(array), array), list(given.values()))
+        return each_array(functools.partial(_owned, device, taken), results)
+
+    def _fit_as_they_are(self, feeds: Mapping[str, Any]) -> bool:
+        if len(feeds) != len(self._fits):
+            return False
+        for name, fits in self._fits.items():  # noqa: SIM110  (A generator would slow a very small model.)
+            if not fits(feeds.get(name)):
+                return False
+        return True
+
+    def _given(self, weights: dict[str, Any], feeds: Mapping[str, Any]) -> dict[str, Any]:
         if fixed := self._built_in.intersection(weights):
             raise ValueError(
                 f"{quoted(min(fixed))} lies inside a node that onnx.reference runs, so only save can change it"
@@ -180,15 +207,9 @@ class Model(Explainable):
                 given[info.name] = None
             elif info.name not in given and info.name in self._read:
                 raise ValueError(f"the input {quoted(info.name)} is missing")
-        runner = self._runner(frozenset(given.keys() & self._graph.constants.keys()))
-        if trace := enclosing_trace():
-            return self._traced(trace, runner, given)
-        device, taken = _device_of(given), dict[int, Any]()
-        each_array(lambda array: taken.setdefault(id(array), array), list(given.values()))
-        results = each_array(functools.partial(_owned, device, taken), runner(given, device, None))
-        return results
+        return given
 
-    def _traced(self, trace: Trace, runner: Runner, given: dict[str, Any]) -> list[Any]:
+    def _traced(self, trace: Trace, runner: Runner, given: Mapping[str, Any]) -> list[Any]:
         """A plain input that decides sizes stays plain."""
 
         def entered(name: str, array: Any) -> Any:

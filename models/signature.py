@@ -1,7 +1,8 @@
 """A model's inputs and outputs, and how a call's arguments are fitted to them."""
 
 import difflib
-from collections.abc import Collection, Mapping
+import operator
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,6 +81,17 @@ def fitted(role: str, info: ValueInfo, given: Any) -> Any:
             wanted = "the shape" if array.ndim == len(info.shape) else f"{len(info.shape)} axes:"
             raise ValueError(f"{name} has shape {array.shape}, but must have {wanted} {info.shape}")
     return array if info.dtype is None else _converted(name, array, info.dtype)
+
+
+def fit_check(info: ValueInfo) -> Callable[[Any], bool]:
+    """Returns a quick test for an array that `fitted` would return as it is."""
+    dtype, shape = info.dtype, info.shape
+    if dtype is None or shape is None:
+        return lambda given: False
+    fixed = [axis for axis, size in enumerate(shape) if isinstance(size, int)]
+    sizes_of = operator.itemgetter(*fixed) if fixed else len
+    rank, sizes = len(shape), sizes_of(shape)
+    return lambda x: type(x) is np.ndarray and x.dtype == dtype and x.ndim == rank and sizes_of(x.shape) == sizes
 
 
 def fitted_input(info: ValueInfo, kind: Any, given: Any) -> Any:

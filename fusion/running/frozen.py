@@ -126,6 +126,7 @@ class Traces:
         self._programs = programs
         self._function = function
         self._opens = opens
+        self._latest_state: Callable[[], State | None] = lambda: None
         self._retracing = Retracing(function, opens)
         self._unopened: Traces | None = None  # for a function that needs the values of a dataclass's arrays
         self.cache = programs.cache  # A trace is too dear to be let go of as soon as a stamped program is.
@@ -218,6 +219,9 @@ class Traces:
                     recent.known = [known, *(each for each in earlier if each is not known)]
                 return known, None
         known = _Numbers(values, State(reach_of(self._function, arguments, self._opens, is_array, math.inf)))
+        if latest := self._latest_state():
+            known.state.take_copies(latest)
+        self._latest_state = weakref.ref(known.state)
         if self._opens is must_be_opened:
             known.state.add_weights((array, shared_snapshot(array)) for array in unopened_arrays(arguments))
         recent.known = [known, *earlier][:_MOST_STATES]

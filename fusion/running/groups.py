@@ -1,7 +1,7 @@
 """The steps of a template that share a plan, and their entries on a tape for any sizes.
 
-A kernel's choice and its plan have guards of their own, which fail far more often than those of the graph. So each group
-has its own templates, and a failure plans only that group again.
+A kernel's choice and its plan have guards of their own, which fail far more often than those of the graph. So each
+group has its own templates, and a failure plans only that group again.
 """
 
 import functools
@@ -12,6 +12,7 @@ import numpy as np
 
 from numkern.dispatch.plan import Plan
 from numkern.dispatch.templates import Templates, attempted
+from numkern.fusion.running.collector import uncollected
 from numkern.fusion.running.outline import Request, Step
 from numkern.kernels.core.devices import CPU
 from numkern.kernels.core.sizes import Size, Symbols, Term, with_terms
@@ -30,6 +31,10 @@ _PLAIN_PLANS = 4  # that a group keeps for its pauses
 def reader_of(values: np.ndarray) -> TermValue:
     """Returns what gives each term's number, from the values that a stamp has found."""
     return lambda term: type(term.value)(values[term.number])
+
+
+def _plan_of(request: Request) -> Plan:
+    return request.plan(CPU)
 
 
 class Member(NamedTuple):
@@ -51,12 +56,13 @@ class _Entries(NamedTuple):
 
 
 class Group:
-    def __init__(self, request: Request, members: Sequence[Member]) -> None:
-        self._request = request
+    """Its members have one request that holds sizes, or else any requests that hold none."""
+
+    def __init__(self, members: Sequence[Member]) -> None:
         self.members = members
         self.heading = len(Needs._fields) + len(members)
         self._templates = Templates[_Entries]()
-        self._plain_plan = functools.lru_cache(_PLAIN_PLANS)(functools.partial(Request.plan, device=CPU))
+        self._plain_plan = functools.lru_cache(_PLAIN_PLANS + len(members))(_plan_of)
 
     def holdings(self) -> list[Any]:
         return self._templates.all
@@ -65,6 +71,10 @@ class Group:
         """Takes the values of the graph's terms. Returns the words, and what must live as long as they do."""
         if match := self._templates.match(values):
             return match.words, match.template
+        return self._planned_and_stamped(values)
+
+    @uncollected
+    def _planned_and_stamped(self, values: np.ndarray) -> tuple[np.ndarray, _Entries]:
         plain = reader_of(values)
         entries = attempted(lambda: self._for_any_sizes(plain)) if self._templates.repays_another() else None
         if entries:
@@ -72,29 +82,32 @@ class Group:
             if not found[0]:
                 self._templates.add(entries)
                 return words, entries
-        entries = self._entries(self._plain_plan(with_terms(self._request, plain)), Symbols(), plain)
+        entries = self._entries(self._plain_plan, Symbols(), plain)
         return entries.stamp(values)[1], entries
 
     def _for_any_sizes(self, plain: TermValue) -> _Entries:
         symbols = Symbols()
         sized = functools.cache(lambda term: Size(symbols.input(term.number, plain(term))))
-        return self._entries(with_terms(self._request, sized).plan(CPU), symbols, sized)
+        return self._entries(_plan_of, symbols, sized)
 
-    def _entries(self, plan: Plan, symbols: Symbols, term_value: TermValue) -> _Entries:
+    def _entries(self, plan_of: Callable[[Request], Plan], symbols: Symbols, term_value: TermValue) -> _Entries:
+        plan_for = functools.cache(lambda request: plan_of(with_terms(request, term_value)))
         recording, starts = Recording(symbols, self.heading), []
         for member in self.members:
             starts.append(len(recording.entries))
             recording.first_pause, recording.pauses = member.number * PAUSES_IN_STEP, []
-            if not plan.record(recording, member.arrays_for(term_value)):
+            if not plan_for(member.step.request).record(recording, member.arrays_for(term_value)):
                 recording.pause_for(recording.first_pause + _WHOLE_STEP)
             recording.go_on(slot_of(member.number + 1))
         words = recording.words([*recording.needs, *map(recording.address_of, starts)])
-        return _Entries(Stamp(symbols, words), recording.kept)
+        stamp = Stamp(symbols, words)
+        symbols.release()
+        return _Entries(stamp, recording.kept)
 
     def pause_at(self, member: Member, number: int, values: np.ndarray) -> Pause:
         """Python needs a plain plan to go on with. That makes the same pauses in the same order."""
         plain = reader_of(values)
-        plan, arrays = self._plain_plan(with_terms(self._request, plain)), member.arrays_for(plain)
+        plan, arrays = self._plain_plan(with_terms(member.step.request, plain)), member.arrays_for(plain)
         if number == _WHOLE_STEP:
             return Pause(functools.partial(member.step.run, plan), arrays, member.step.note)
         plan.record(recording := Recording(), arrays, member.step.note)

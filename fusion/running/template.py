@@ -16,7 +16,7 @@ from numkern.fusion.running.program import Program, makers_of
 from numkern.fusion.running.workspace import Workspace
 from numkern.kernels.core.devices import CPU
 from numkern.kernels.core.sharing import holdings_of
-from numkern.kernels.core.sizes import Size, Symbols, Term, with_terms
+from numkern.kernels.core.sizes import Size, Symbols, Term, sizes_in, with_terms
 from numkern.kernels.core.sizes.words import words_of
 from numkern.kernels.runtime.cpu.recording import Needs, Pause
 from numkern.kernels.runtime.cpu.stamps import Stamp
@@ -63,11 +63,11 @@ class Template:
             self._numbers += (*shape, *strides)
 
     def _form_groups(self, outline: Outline) -> None:
-        members = defaultdict[Request, list[Member]](list)
+        members = defaultdict[Request | None, list[Member]](list)
         placed = outline.placed(*outline.bases()) if outline.device is CPU else []
         for number, (step, arrays) in enumerate(placed):
-            members[step.request].append(Member(number, step, arrays))
-        self._groups = [Group(request, own) for request, own in members.items()]
+            members[step.request if sizes_in(step.request) else None].append(Member(number, step, arrays))
+        self._groups = list(map(Group, members.values()))
         self._members = {member.number: (group, member) for group in self._groups for member in group.members}
 
         # These say where each group's needs and each step's address are, once the groups' headings are joined.

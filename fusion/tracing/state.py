@@ -37,6 +37,14 @@ class State:
         checks = len(self._variables) + len(self._collections) + len(reach.arrays)
         self.nbytes = _ENTRY_BYTES * checks + 8 * sum(len(items) for _, items in reach.collections)
 
+    def take_copies(self, earlier: "State") -> None:
+        """Takes over those of the arrays that both have within reach, so that a new shape need not read them for that."""
+        known = {id(array): earlier.copies.get(place) for place, (_, array) in enumerate(earlier.reach.arrays)}
+        for place, (_, array) in enumerate(self.reach.arrays):
+            copy = known.get(id(array))
+            if copy is not None and (copy.shape, copy.dtype) == (array.shape, array.dtype):
+                self.copies[place] = copy
+
     def add_weights(self, trained: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
         """These arrays may well be updated in place, so each call compares them with their copies."""
         outside = {

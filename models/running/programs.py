@@ -24,7 +24,7 @@ from numkern.fusion.tracing.context import Trace
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.kernels.core.devices import Device
 from numkern.kernels.core.sharing import holdings_of
-from numkern.kernels.core.sizes import Symbols, with_terms
+from numkern.kernels.core.sizes import Symbols, sizes_in, with_terms
 from numkern.kernels.core.specs import Spec, read_only
 from numkern.onnx.operators.sized import Sized, SizedTrace
 from numkern.onnx.reading.graph import Graph as ModelGraph
@@ -57,6 +57,7 @@ class _Traced(NamedTuple):
 
 class _StageTemplate(Template):
     traced: _Traced | None = None  # It is None if the stage needs plain numbers here, or fails.
+    has_sizes = False  # in that
 
 
 class Call(NamedTuple):
@@ -77,7 +78,6 @@ class StagePrograms:
         self._graph = graph
         self._constants = constants
 
-    @uncollected
     def ready_for(self, call: Call) -> Ready:
         kind, numbers = kind_and_numbers(call.given, call.arrays, call.known)
         key = (call.stage, call.device, circumstances(), kind)
@@ -91,16 +91,19 @@ class StagePrograms:
             program = template.first_program() if template.outline else None
 
         if template.traced is None:
-            outline, results, sizes = self._traced(call, list(map(Spec.of, call.arrays)), call.known)
-            program = outline and Program(outline)
-        else:
-            results, sizes = with_terms(template.traced[1:], reader_of(values))
+            traced = self._traced(call, list(map(Spec.of, call.arrays)), call.known)
+            return self._ready(call, traced.outline and Program(traced.outline), traced.results, [])
+        _, results, sizes = with_terms(template.traced, reader_of(values)) if template.has_sizes else template.traced
+        return self._ready(call, program, results, sizes)
+
+    def _ready(self, call: Call, program: AnyProgram | None, results: list[Any], sizes: list[Any]) -> Ready:
         plain: list[Any] = []
-        each_array(plain.append, results)
+        each_array(plain.append, [each for each in results if type(each) is not int])
         own = _KNOWN_BYTES + sum(getattr(each, "nbytes", 0) for each in call.known)
         sizes = [self._store.upload(each, call.device) for each in sizes]
-        return Ready(program, results, sizes, holdings_of(plain) | {id(results): own})
+        return Ready(program, results, sizes, holdings_of(plain) | {id(sizes): own})
 
+    @uncollected
     def _new_template(self, call: Call, key: Hashable, family: Family, numbers: Sequence[int]) -> Any:
         symbols, reason = Symbols(source_under_way), family.reason_for_another(numbers)
         symbolising, specs = Symbolising(symbols, self._graph.declared), list[Spec]()
@@ -112,6 +115,7 @@ class StagePrograms:
             traced = self._traced(call, specs, known)
             template = _StageTemplate(symbols, traced.outline, reason)
             template.traced = with_terms(traced._replace(outline=None), template.unless_pinned)
+            template.has_sizes = bool(sizes_in(template.traced))
             return template
 
         if not symbols.open_inputs() or custom.registered():
@@ -122,6 +126,7 @@ class StagePrograms:
             self._store.warn_once(functools.partial(_warn_of_templates, str(reason)))
         return template
 
+    @uncollected
     def _traced(self, call: Call, specs: Sequence[Spec], known: Sequence[Any]) -> _Traced:
         stage, finals, others = call.stage, list[Value](), list[Value]()
         trace = SizedTrace(call.device)

@@ -14,7 +14,7 @@ from numkern.onnx.operators.table import on_host
 from numkern.onnx.reading.graph import Graph, Node
 from numkern.onnx.running.evaluating import IS_TAKEN, each_array, evaluate, is_traced, lifted, named_error
 from numkern.onnx.running.programs import Call, StagePrograms
-from numkern.onnx.running.stages import Stage, stages_of
+from numkern.onnx.running.stages import Stage, possibly_plain, stages_of
 from numkern.onnx.running.store import Store
 from numkern.onnx.running.symbols import key_of
 
@@ -57,6 +57,15 @@ class Runner:
         self._stages = stages_of(self._nodes, self._constants, graph.outputs)
         self._programs = StagePrograms(store, graph, self._constants)
         self._bodies: dict[Graph, Runner] = {}
+        self.has_new_results = self._has_new_results()
+
+    def _has_new_results(self) -> bool:
+        """Whether each output is sure to be a program's result, and so a new array in C order."""
+        outputs = self.graph.outputs
+        compiled = [node for stage in self._stages if not stage.is_eager for node in stage.nodes]
+        plain = possibly_plain(self._stages, self._constants)
+        made = {name for node in compiled for name in node.outputs}
+        return len(set(outputs)) == len(outputs) and all(name in made and name not in plain for name in outputs)
 
     def __call__(self, given: Mapping[str, Any], device: Device, trace: Trace | None) -> list[Any]:
         values = {**given}
@@ -102,7 +111,7 @@ class Runner:
         store, given = self._store, [values[name] for name in stage.arrays]
         if device is not CPU:
             given = each_array(lambda array: store.upload(array, device), given)
-        known = [on_host(values[name]) for name in stage.known]
+        known = [on_host(values[name]) for name in stage.known] if stage.known else []
         looks = [(a.shape, a.dtype, a.strides) for a in given if type(a) is np.ndarray]
         arrays = given
         if len(looks) < len(given):

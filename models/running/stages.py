@@ -32,6 +32,19 @@ def static_nodes(nodes: Sequence[Node], constants: Collection[str]) -> set[Node]
     return found
 
 
+def possibly_plain(stages: Sequence[Stage], constants: Collection[str]) -> set[str]:
+    """Returns the values that their stages may compute outside their programs, or that may be no single array."""
+    plain: set[str] = set()
+    for stage in stages:
+        static = static_nodes(stage.nodes, {*constants, *stage.known})
+        plain.update(stage.known)
+        for node in stage.nodes:
+            operator = node.operator
+            if node in static or operator.only_hands_on or operator.takes_any_type or "Sequence" in operator.name:
+                plain.update(node.outputs)
+    return plain
+
+
 def _groups(nodes: Sequence[Node], static: set[Node]) -> list[list[Node]]:
     """Each node goes as early as it can. Even levels are compiled, and the odd ones between them are eager."""
     ready, known, levels = defaultdict[str, int](int), defaultdict[str, int](int), defaultdict[int, list[Node]](list)

@@ -98,6 +98,11 @@ class Symbols:
         """Returns the address of the words that the terms go into."""
         return self.term(ADDRESS, constant(0), constant(0), 0)
 
+    def release(self) -> None:
+        """Lets go of the terms once a stamp has them. Memo tables may hold on to a few sizes for long."""
+        self.terms.clear()
+        self._known.clear()
+
     def guard_text(self, number: int) -> str:
         term = self.terms[number]
         if term.op in (LESS, EQUAL) and term.is_pinned:
