@@ -33,11 +33,12 @@ class Match(NamedTuple, Generic[Kind]):
 class Templates(Generic[Kind]):
     """Threads may share it, since the list is replaced and never changed."""
 
-    def __init__(self) -> None:
+    def __init__(self, allowance: int = 0) -> None:
+        """So many templates are made before any has had to pay off."""
         self.all: list[Kind] = []  # the one that was used last comes first
         self._misses = 0
         self._hits = 0
-        self._made = 0
+        self._made = -allowance
 
     def match(self, inputs: np.ndarray) -> Match[Kind] | None:
         templates = self.all

@@ -5,6 +5,8 @@ group has its own templates, and a failure plans only that group again.
 """
 
 import functools
+import operator
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,18 +15,19 @@ import numpy as np
 from numkern.dispatch.plan import Plan
 from numkern.dispatch.templates import Templates, attempted
 from numkern.fusion.running.collector import uncollected
-from numkern.fusion.running.outline import Request, Step
+from numkern.fusion.running.outline import Outline, Request, Step
 from numkern.kernels.core.devices import CPU
-from numkern.kernels.core.sizes import Size, Symbols, Term, with_terms
+from numkern.kernels.core.sizes import Size, Symbols, Term, sizes_in, with_terms
 from numkern.kernels.runtime.cpu.recording import Needs, Pause, Recording
-from numkern.kernels.runtime.cpu.stamps import Stamp
-from numkern.kernels.runtime.cpu.tape import slot_of
+from numkern.kernels.runtime.cpu.stamps import Stamp, Stamps
+from numkern.kernels.runtime.cpu.tape import Tape, slot_of, table_through
 
 TermValue = Callable[[Term], Any]
 
 # A pause's number is its step's times this, plus its own number within the step.
-PAUSES_IN_STEP = 1 << 20
-_WHOLE_STEP = PAUSES_IN_STEP - 1  # for a step that could not be recorded
+_PAUSES_IN_STEP = 1 << 20
+_WHOLE_STEP = _PAUSES_IN_STEP - 1  # for a step that could not be recorded
+_THRESHOLDS = 4  # that a growing size is expected to cross, among kernels and within them
 _PLAIN_PLANS = 4  # that a group keeps for its pauses
 
 
@@ -37,7 +40,7 @@ def _plan_of(request: Request) -> Plan:
     return request.plan(CPU)
 
 
-class Member(NamedTuple):
+class _Member(NamedTuple):
     number: int  # among all steps
     step: Step
     arrays: list[Any]
@@ -55,13 +58,13 @@ class _Entries(NamedTuple):
     kept: list[Any]
 
 
-class Group:
+class _Group:
     """Its members have one request that holds sizes, or else any requests that hold none."""
 
-    def __init__(self, members: Sequence[Member]) -> None:
+    def __init__(self, members: Sequence[_Member]) -> None:
         self.members = members
         self.heading = len(Needs._fields) + len(members)
-        self._templates = Templates[_Entries]()
+        self._templates = Templates[_Entries](allowance=_THRESHOLDS)
         self._plain_plan = functools.lru_cache(_PLAIN_PLANS + len(members))(_plan_of)
 
     def holdings(self) -> list[Any]:
@@ -95,7 +98,7 @@ class Group:
         recording, starts = Recording(symbols, self.heading), []
         for member in self.members:
             starts.append(len(recording.entries))
-            recording.first_pause, recording.pauses = member.number * PAUSES_IN_STEP, []
+            recording.first_pause, recording.pauses = member.number * _PAUSES_IN_STEP, []
             if not plan_for(member.step.request).record(recording, member.arrays_for(term_value)):
                 recording.pause_for(recording.first_pause + _WHOLE_STEP)
             recording.go_on(slot_of(member.number + 1))
@@ -104,7 +107,7 @@ class Group:
         symbols.release()
         return _Entries(stamp, recording.kept)
 
-    def pause_at(self, member: Member, number: int, values: np.ndarray) -> Pause:
+    def pause_at(self, member: _Member, number: int, values: np.ndarray) -> Pause:
         """Python needs a plain plan to go on with. That makes the same pauses in the same order."""
         plain = reader_of(values)
         plan, arrays = self._plain_plan(with_terms(member.step.request, plain)), member.arrays_for(plain)
@@ -112,3 +115,64 @@ class Group:
             return Pause(functools.partial(member.step.run, plan), arrays, member.step.note)
         plan.record(recording := Recording(), arrays, member.step.note)
         return recording.pauses[number]
+
+
+class _Together(NamedTuple):
+    """These are the entries that the groups have had in the last calls, to be stamped in one launch."""
+
+    entries: list[_Entries]
+    stamps: Stamps
+    headings: np.ndarray  # where the groups' headings are among its words
+
+
+class Groups:
+    """These are all the steps of an outline."""
+
+    def __init__(self, outline: Outline) -> None:
+        members = defaultdict[Request | None, list[_Member]](list)
+        placed = outline.placed(*outline.bases())
+        for number, (step, arrays) in enumerate(placed):
+            members[step.request if sizes_in(step.request) else None].append(_Member(number, step, arrays))
+        self._groups = list(map(_Group, members.values()))
+        self._members = {member.number: (group, member) for group in self._groups for member in group.members}
+        self._latest: list[_Entries] = []
+        self._together: _Together | None = None
+
+        # These say where each group's needs and each step's address are, once the groups' headings are joined.
+        starts = np.cumsum([0, *(group.heading for group in self._groups)])[:-1]
+        self._needs = np.add.outer(starts, np.arange(len(Needs._fields)))
+        self._addresses = np.zeros(len(placed), np.intp)
+        for start, group in zip(starts + len(Needs._fields), self._groups, strict=True):
+            self._addresses[[member.number for member in group.members]] = start + np.arange(len(group.members))
+
+    def holdings(self) -> dict[int, int]:
+        return {id(each): each.stamp.nbytes for group in self._groups for each in group.holdings()}
+
+    def tape_for(self, values: np.ndarray) -> tuple[Tape, int]:
+        """Takes the values of the graph's terms. Returns the tape, and the bytes that it holds."""
+        together = self._together
+        if together and (joined := together.stamps(values)) is not None:
+            headings, words, entries = joined[together.headings], [joined], together.entries
+        else:
+            headings, words, entries = self._one_by_one(values)
+        needs = Needs(*np.maximum.reduce(headings[self._needs]).tolist())
+        table = table_through(headings[self._addresses].tolist(), needs, has_threads=needs.workers > 1)
+        tape = Tape.with_table(table, needs, functools.partial(self._pause_at, values, {}), (words, entries))
+        return tape, values.nbytes + 8 * len(table) + sum([each.nbytes for each in words])
+
+    def _one_by_one(self, values: np.ndarray) -> tuple[np.ndarray, list[np.ndarray], list[_Entries]]:
+        words, entries = map(list, zip(*[group.stamped(values) for group in self._groups], strict=True))
+        is_steady = len(self._latest) == len(entries) and all(map(operator.is_, self._latest, entries))
+        self._latest, self._together = entries, None
+        if is_steady:
+            stamps = Stamps([each.stamp for each in entries], len(values))
+            places = [start + np.arange(g.heading) for start, g in zip(stamps.starts, self._groups, strict=True)]
+            self._together = _Together(entries, stamps, np.concatenate(places))
+        headings = [own[: group.heading] for own, group in zip(words, self._groups, strict=True)]
+        return np.concatenate(headings), words, entries
+
+    def _pause_at(self, values: np.ndarray, known: dict[int, Pause], number: int) -> Pause:
+        if number not in known:
+            group, member = self._members[number // _PAUSES_IN_STEP]
+            known[number] = group.pause_at(member, number % _PAUSES_IN_STEP, values)
+        return known[number]

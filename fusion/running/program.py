@@ -21,7 +21,7 @@ from numkern.kernels.runtime.cpu.recording import Recording
 from numkern.kernels.runtime.cpu.tape import Tape
 
 
-def makers_of(results: Sequence[Spec]) -> list[Any]:
+def makers_of(results: Sequence[Any]) -> list[Any]:
     """These make the results on the CPU without a call of Python code, which very small programs notice."""
     return [functools.partial(np.ndarray, shape, dtype, None, 0, strides) for shape, strides, dtype in results]
 

@@ -2,25 +2,23 @@
 
 import functools
 import operator
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from numkern.dispatch.explain import Explanation, Guard, TemplateSizes
 from numkern.dispatch.options import current
-from numkern.fusion.running.groups import PAUSES_IN_STEP, Group, Member, reader_of
-from numkern.fusion.running.outline import Outline, Request
+from numkern.fusion.running.groups import Groups, reader_of
+from numkern.fusion.running.outline import Outline
 from numkern.fusion.running.program import Program, makers_of
 from numkern.fusion.running.workspace import Workspace
 from numkern.kernels.core.devices import CPU
 from numkern.kernels.core.sharing import holdings_of
-from numkern.kernels.core.sizes import Size, Symbols, Term, sizes_in, with_terms
+from numkern.kernels.core.sizes import Size, Symbols, Term, with_terms
 from numkern.kernels.core.sizes.words import words_of
-from numkern.kernels.runtime.cpu.recording import Needs, Pause
 from numkern.kernels.runtime.cpu.stamps import Stamp
-from numkern.kernels.runtime.cpu.tape import Tape, table_through
+from numkern.kernels.runtime.cpu.tape import Tape
 
 _STEP_BYTES, _TERM_BYTES = 4 << 10, 400  # of their Python objects, roughly
 
@@ -35,12 +33,12 @@ class Template:
         self.symbols = symbols
         self._made_because = made_because
         self.outline: Outline | None = outline and with_terms(outline, self.unless_pinned)
-        self._groups: list[Group] = []
+        self._groups: Groups | None = None
         self._places: list[tuple[slice, slice, np.dtype]] = []
         self._numbers: list[int] = []
         if self.outline:
             self._place_results(self.outline)
-            self._form_groups(self.outline)
+            self._groups = Groups(self.outline) if self.outline.device is CPU else None
 
     @staticmethod
     def unless_pinned(term: Term) -> Any:
@@ -62,21 +60,6 @@ class Template:
             self._places.append((slice(start, start + rank), slice(start + rank, start + 2 * rank), dtype))
             self._numbers += (*shape, *strides)
 
-    def _form_groups(self, outline: Outline) -> None:
-        members = defaultdict[Request | None, list[Member]](list)
-        placed = outline.placed(*outline.bases()) if outline.device is CPU else []
-        for number, (step, arrays) in enumerate(placed):
-            members[step.request if sizes_in(step.request) else None].append(Member(number, step, arrays))
-        self._groups = list(map(Group, members.values()))
-        self._members = {member.number: (group, member) for group in self._groups for member in group.members}
-
-        # These say where each group's needs and each step's address are, once the groups' headings are joined.
-        starts = np.cumsum([0, *(group.heading for group in self._groups)])[:-1]
-        self._needs = np.add.outer(starts, np.arange(len(Needs._fields)))
-        self._addresses = np.zeros(len(placed), np.intp)
-        for start, group in zip(starts + len(Needs._fields), self._groups, strict=True):
-            self._addresses[[member.number for member in group.members]] = start + np.arange(len(group.members))
-
     @functools.cached_property
     def stamp(self) -> Stamp:
         """A process that meets only one shape never needs it."""
@@ -91,9 +74,7 @@ class Template:
         if self.outline:
             held[id(self)] += _STEP_BYTES * len(self.outline.actions)
             held |= holdings_of(self.outline.constants.slots)
-        for group in self._groups:
-            held |= {id(each): each.stamp.nbytes for each in group.holdings()}
-        return held
+        return held | self._groups.holdings() if self._groups else held
 
     def planned(self, values: np.ndarray) -> Program:
         """Returns the program whose steps are planned in Python."""
@@ -107,32 +88,27 @@ class Template:
         """Takes what its stamp has given."""
         if not self._groups or current().autotune:
             return self.planned(values)
-        stamped = [group.stamped(values) for group in self._groups]
-        headings = np.concatenate([own[: group.heading] for (own, _), group in zip(stamped, self._groups, strict=True)])
-        needs = Needs(*headings[self._needs].max(0).tolist())
-        pause_at = functools.cache(functools.partial(self._pause_at, values))
-        table = table_through(headings[self._addresses].tolist(), needs, has_threads=needs.workers > 1)
-        tape = Tape.with_table(table, needs, pause_at, stamped)
-
+        tape, nbytes = self._groups.tape_for(values)
         numbers = tuple(words.tolist())
         results = [(numbers[shape], numbers[strides], dtype) for shape, strides, dtype in self._places]
-        nbytes = values.nbytes + 8 * len(table) + sum([own.nbytes for own, _ in stamped])
         return StampedProgram(functools.partial(self.planned, values), tape, numbers[0], results, nbytes)
-
-    def _pause_at(self, values: np.ndarray, number: int) -> Pause:
-        group, member = self._members[number // PAUSES_IN_STEP]
-        return group.pause_at(member, number % PAUSES_IN_STEP, values)
 
 
 class StampedProgram:
     """It runs as a `Program` does on the CPU, but has only a tape."""
 
-    def __init__(self, planned: Any, tape: Tape, workspace_bytes: int, results: Sequence[Any], nbytes: int) -> None:
-        self._planned = functools.cache(planned)
+    def __init__(
+        self, planned: Callable[[], Program], tape: Tape, workspace_bytes: int, results: Sequence[Any], nbytes: int
+    ) -> None:
+        self._planned = planned
         self._tape = tape
         self._workspace_bytes = workspace_bytes
         self._new_results = makers_of(results)
         self.nbytes = _STEP_BYTES + nbytes
+
+    @functools.cached_property
+    def _twin(self) -> Program:
+        return self._planned()
 
     def run(self, arrays: Sequence[np.ndarray], workspace: Workspace) -> list[np.ndarray]:
         results = list(map(operator.call, self._new_results))
@@ -145,10 +121,10 @@ class StampedProgram:
         return {id(self): self.nbytes}
 
     def seconds_of_steps(self, arrays: Sequence[np.ndarray], workspace: Workspace) -> list[float]:
-        return self._planned().seconds_of_steps(arrays, workspace)
+        return self._twin.seconds_of_steps(arrays, workspace)
 
     def explanation(self) -> Explanation:
-        return self._planned().explanation()
+        return self._twin.explanation()
 
 
 AnyProgram = Program | StampedProgram

@@ -11,7 +11,7 @@ from numkern.kernels.core.sharing import made_once
 from numkern.kernels.core.sizes import pinned, replaced
 from numkern.kernels.runtime.cpu.job import Job
 from numkern.kernels.runtime.cpu.recording import at_once
-from numkern.kernels.runtime.cpu.scratch import aligned_bytes, borrow, give_back
+from numkern.kernels.runtime.cpu.scratch import borrow, give_back, lasting_bytes
 
 
 @routine
@@ -53,5 +53,5 @@ def after_packing(packing: Packing | None, convolve: Job, frozen: bool) -> Calla
 
 
 def _packed(packing: Packing, w: np.ndarray) -> np.ndarray:
-    at_once(packing.run, w, packed := aligned_bytes(pinned(packing.nbytes)))
+    at_once(packing.run, w, packed := lasting_bytes(pinned(packing.nbytes)))
     return packed

@@ -8,7 +8,7 @@ import numpy as np
 from numkern.kernels.blocks.cpu.walk import ceil_div, even_part, round_up
 from numkern.kernels.compiler.simd.wide import WIDE_BYTES
 from numkern.kernels.core.loops import loops_over
-from numkern.kernels.core.sizes import chosen, is_less
+from numkern.kernels.core.sizes import chosen, is_less, larger, smaller
 from numkern.kernels.core.windows import PADDING_MODES
 from numkern.kernels.filters.cpu.tiles import Side
 from numkern.kernels.filters.problem import Filter
@@ -19,6 +19,8 @@ MOST_BYTES = 8 << 20
 _ENOUGH = ((96 << 10, 1.1), (256 << 10, 1.2), (2 << 20, 1.6), (MOST_BYTES, math.inf))
 _SHORT_ROW, _LONG_WINDOW = 24, 4096
 _SMALL, _SHORT_ROW_IF_SMALL = 4096, 8  # Turning so few values gains less than a second plan costs.
+_CACHED_BYTES = 640 << 10
+_SLAB_HALOS = 6  # A slab is at least so many times as long as its halo.
 _ROW_COST = 16 << 10  # in bytes of halo. Memory is far quicker to stream in whole rows than in parts of them
 _STRIDED_ROW_COST = 128  # a row across the input's memory stays short, so that the next finds its lines in the cache
 
@@ -76,14 +78,30 @@ def _arranged(problem: Filter, itemsize: int, row_axis: int | None) -> Tiling:
     return Tiling([side for _, side in found], [axis for axis, _ in found], members, step.x, step.y)
 
 
+def _in_slabs(sides: list[Side], sizes: list[int], whole: list[int]) -> list[int] | None:
+    """An array that fits the cache is cut along its outermost side alone, if at all. That needs no search."""
+    position, slack = sizes
+    lengths = [side.outputs for side in sides]
+    *outer, row = (side.outputs + side.halo for side in sides)
+    nbytes = math.prod(outer) * (row * position + slack)
+    if nbytes > _CACHED_BYTES:
+        return None
+    first = next((i for i, side in enumerate(sides[:-1]) if side.outputs > 1), None)
+    if first is None or first in whole or not slack:
+        return lengths if nbytes < _ENOUGH[0][0] else None
+    most_parts = larger(lengths[first] // (_SLAB_HALOS * sides[first].halo + 1), 1)
+    parts = smaller(ceil_div(nbytes, _ENOUGH[0][0]), most_parts)
+    lengths[first] = ceil_div(lengths[first], parts)
+    return lengths if nbytes <= parts * _CACHED_BYTES // 2 else None
+
+
 def _lengths(sides: list[Side], sizes: list[int], whole: list[int]) -> list[int]:
     """The side whose halo costs most is the one to grow. `sizes` are the bytes of a position and of a row's slack."""
     position, slack = sizes
     row_cost = _STRIDED_ROW_COST if abs(sides[-1].x) > max(LINE, position) else _ROW_COST
     costs = [side.halo + 0.25 for side in sides[:-1]] + [sides[-1].halo + row_cost / position]
-    *outer, row = (side.outputs + side.halo for side in sides)
-    if math.prod(outer) * (row * position + slack) < _ENOUGH[0][0]:  # It would grow to all of a small array.
-        return [side.outputs for side in sides]
+    if (slabs := _in_slabs(sides, sizes, whole)) is not None:
+        return slabs
     lengths = [side.outputs if i in whole else 1 for i, side in enumerate(sides)]
     while growing := [i for i, side in enumerate(sides) if lengths[i] < side.outputs]:
         *outer, row = (length + side.halo for length, side in zip(lengths, sides, strict=True))

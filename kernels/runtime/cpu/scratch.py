@@ -1,5 +1,6 @@
 """Working memory: laid out while planning, and kept between calls because fresh pages are slow to touch."""
 
+import weakref
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from numkern.kernels.core.specs import Spec
 LINE = 64
 _KEPT_BUFFERS, _KEPT_BYTES = 4, 48 << 20
 _spare: list[np.ndarray] = []
+_LEAST_CARVED, _HUGE_PAGE, _BLOCK_BYTES = 256 << 10, 2 << 20, 16 << 20
+_open_blocks: list[tuple[weakref.ref[np.ndarray], int]] = []  # each with the start of its unused rest
 
 
 class Region(NamedTuple):
@@ -68,6 +71,25 @@ def borrow(size: int) -> np.ndarray:
 def aligned_bytes(size: int) -> np.ndarray:
     block = np.empty(size + LINE, np.uint8)
     return block[-block.ctypes.data % LINE :]
+
+
+def lasting_bytes(size: int) -> np.ndarray:
+    """Returns memory for packed weights. Those of a middling size share a block, which then gets huge pages.
+
+    Such pages are several times as quick to touch first, and spare a product with one row its misses of the TLB.
+    """
+    if not _LEAST_CARVED <= size <= _BLOCK_BYTES // 2:
+        return aligned_bytes(size)
+    try:
+        held, start = _open_blocks.pop()
+        block = held()
+    except IndexError:
+        block = None
+    if block is None or start + size > block.size:
+        block = np.empty(_BLOCK_BYTES + _HUGE_PAGE, np.uint8)
+        start = -block.ctypes.data % _HUGE_PAGE
+    _open_blocks.append((weakref.ref(block), start + size + -size % LINE))
+    return block[start : start + size]
 
 
 def give_back(buffer: np.ndarray) -> None:

@@ -1,12 +1,14 @@
 """Evaluates the terms of some symbols in one compiled loop, checks their guards, and writes the words that follow."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from numkern.kernels.compiler.simd import Floats, Table, address, cast, inline, lane_max, splat
 from numkern.kernels.compiler.simd.last_bits import rounded_to_single
+from numkern.kernels.core.places import Place
 from numkern.kernels.core.sizes import Symbols
 from numkern.kernels.core.sizes.terms import (
     ADD,
@@ -23,7 +25,10 @@ from numkern.kernels.core.sizes.terms import (
     SMALLER,
 )
 from numkern.kernels.core.sizes.words import AnyWords, Words
+from numkern.kernels.core.specs import Spec
 from numkern.kernels.runtime.cpu.job import Job, Kernel
+from numkern.kernels.runtime.cpu.recording import Recording
+from numkern.kernels.runtime.cpu.tape import Tape
 from numkern.kernels.runtime.cpu.tasks import Tasks
 
 # A term's row. The first three are integers, and the others floats.
@@ -153,15 +158,41 @@ class Stamp:
                 factors.append(own)
                 first += own.size
 
-        self._terms = len(symbols.terms)
-        self._words = words.size
+        self.terms = len(symbols.terms)
+        self.words = words.size
         rows, all_factors = _rows_of(symbols), np.concatenate(factors)
-        plan = StampPlan(self._terms, rows, words.size, words.fixed, len(addends), np.array(addends), all_factors)
-        self._job = Job(_STAMP, _DOUBLE, plan, tasks=1, cycles=0, threads=1)
-        self.nbytes = self._job.nbytes
+        plan = StampPlan(self.terms, rows, words.size, words.fixed, len(addends), np.array(addends), all_factors)
+        self.job = Job(_STAMP, _DOUBLE, plan, tasks=1, cycles=0, threads=1)
+        self.nbytes = self.job.nbytes
 
     def __call__(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the terms' values, and the words. The first value is 0, or else the number of a term that failed."""
-        values, words = np.empty(self._terms), np.empty(self._words, np.int64)
-        self._job(inputs, values, words)
+        values, words = np.empty(self.terms), np.empty(self.words, np.int64)
+        self.job(inputs, values, words)
         return values, words
+
+
+class Stamps:
+    """It runs several stamps on the same inputs in one launch, and puts their words one after the other."""
+
+    def __init__(self, stamps: Sequence[Stamp], inputs: int) -> None:
+        terms = np.cumsum([0, *(stamp.terms for stamp in stamps)])
+        words = np.cumsum([0, *(stamp.words for stamp in stamps)])
+        self.starts = words[:-1]
+        self._verdicts = terms[:-1]
+        self._terms = int(terms[-1])
+        self._words = int(words[-1])
+
+        def place(base: int, start: int, count: int) -> Place:
+            return Place(base, 8 * int(start), Spec.dense((count,), _DOUBLE))
+
+        recording = Recording()
+        for stamp, term, word in zip(stamps, terms, words, strict=False):
+            recording.launch(stamp.job, [place(1, 0, inputs), place(2, term, stamp.terms), place(3, word, stamp.words)])
+        self._tape = Tape.of(recording)
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray | None:
+        """Returns None if a guard fails."""
+        values, words = np.empty(self._terms), np.empty(self._words, np.int64)
+        self._tape.replay(inputs, values, words)
+        return None if np.count_nonzero(values[self._verdicts]) else words
