@@ -40,7 +40,7 @@ def _recorded(plan: Plan, recording: Recording) -> bool:
 
 
 class _CallTemplate(NamedTuple):
-    """Its words start with a tape's whole table. The numbers for that tape follow, and each result's shape and strides."""
+    """Its words start with a tape's table. The numbers for that tape follow, and each result's shape and strides."""
 
     stamp: Stamp
     results: list[tuple[slice, slice, np.dtype] | None]  # where those are

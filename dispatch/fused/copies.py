@@ -52,7 +52,9 @@ REORDER = Op("reorder", ("x",), _reorder_rule, public=False)
 REORDER.add_tuned(
     "simd", lambda specs, threads: pointwise.prepare_copy(specs[0], specs[1], threads), requires=(_floating,)
 )
-REORDER.add_tuned("integers", lambda specs, threads: tiling.prepare_copy(*specs, threads), requires=(_same_integers,))
+REORDER.add_tuned(
+    "integers", lambda specs, threads: tiling.prepare_copy(specs[0], specs[1], threads), requires=(_same_integers,)
+)
 add_cuda(REORDER, "blocks.cuda.copies.prepare_reorder", requires=(_floating,))
 REORDER.add_reference(lambda specs: Prepared(assign))
 

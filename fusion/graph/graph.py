@@ -17,8 +17,8 @@ class Graph:
         self.device, self.inputs = device, list(inputs)
         self.end = Node(OUTPUT, outputs, None, ())
         self.kept: set[Node] = set()  # a user's kernel accepts these, so they stay as they were called
-        # A template must agree to the last bit with a plain program of the same trace, if there can be one. It then folds
-        # even a constant that depends on sizes, which pins them.
+        # A template must agree to the last bit with a plain program of the same trace, if there can be one.
+        # It then folds even a constant that depends on sizes, which pins them.
         self.has_plain_twin = True
         self.alike: dict[Hashable, Node] = {}  # for `common_nodes`, by what they compute. Entries may be out of date
         self.alike_but_for_sizes: dict[Hashable, list[Node]] = {}

@@ -103,7 +103,7 @@ def common_nodes(node: Node, graph: Graph) -> Replacement | None:
     if isinstance(node.op, Op) and node.op.from_user:  # it may draw random numbers, or count its calls
         return None
     other = _earlier_twin(node, graph)
-    return other and dict(zip(node.results, other.results, strict=True))
+    return dict(zip(node.results, other.results, strict=True)) if other else None
 
 
 @rewrite("fusion", "simplify")

@@ -82,7 +82,11 @@ class Generalised:
         for sized, _ in self._distinct.values():
             own = sizes[start : (start := start + len(_flat(sized)))]
             others.append(
-                counted(*own, sized.step) if type(sized) is range else own[0] if type(sized) is int else tuple(own)
+                counted(own[0], own[1], sized.step)
+                if type(sized) is range
+                else own[0]
+                if type(sized) is int
+                else tuple(own)
             )
 
         def change(sized: Any) -> Any:

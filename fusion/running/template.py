@@ -38,7 +38,7 @@ class Template:
         self._numbers: list[int] = []
         if self.outline:
             self._place_results(self.outline)
-            self._groups = Groups(self.outline) if self.outline.device is CPU else None
+            self._groups = Groups(self.outline) if self.outline.device is CPU and self.outline.actions else None
 
     @staticmethod
     def unless_pinned(term: Term) -> Any:

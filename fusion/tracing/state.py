@@ -38,7 +38,7 @@ class State:
         self.nbytes = _ENTRY_BYTES * checks + 8 * sum(len(items) for _, items in reach.collections)
 
     def take_copies(self, earlier: "State") -> None:
-        """Takes over those of the arrays that both have within reach, so that a new shape need not read them for that."""
+        """Takes over those of the arrays that both can reach, which spares a new shape one reading of them."""
         known = {id(array): earlier.copies.get(place) for place, (_, array) in enumerate(earlier.reach.arrays)}
         for place, (_, array) in enumerate(self.reach.arrays):
             copy = known.get(id(array))

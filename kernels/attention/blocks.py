@@ -33,7 +33,7 @@ from numkern.kernels.compiler.simd import (
     where,
 )
 from numkern.kernels.core.loops import Loop, merged
-from numkern.kernels.core.sizes import larger, ramp
+from numkern.kernels.core.sizes import larger, ramp, words_of
 from numkern.kernels.core.specs import Spec
 from numkern.kernels.runtime.cpu.scratch import Layout, Region, floats_at, table_at
 
@@ -199,13 +199,13 @@ def plan_for(problem: Attention, dtype: np.dtype, chunk: int, scratch: Layout) -
         Loop(size, tuple(each.strides[axis] if each else 0 for each in specs)) for axis, size in enumerate(stack)
     )
     rows = [(storage_of(each.dtype, dtype), *each.strides[-2:]) if each else (NATIVE, 0, 0) for each in specs]
-    arrays = [word for row in rows for word in row]
+    arrays = words_of([word for row in rows for word in row])
     chunk, block = round_up(even_part(queries, chunk), width), round_up(even_part(keys, _MOST_KEYS), TILE_ROWS)
     masking = _NO_MASK if not problem.mask else _CHOOSING if problem.mask.dtype == bool else _ADDING
     longest = larger(larger(features, values), block)
     sizes, tables = (
         (queries, keys, features, values, chunk, block),
-        [ramp(longest, step) for step in (1, width, features, values)],
+        (ramp(longest), ramp(longest, width), ramp(longest, features), ramp(longest, values)),
     )
     q, k, v, mask = map(scratch.floats, (chunk * features, block * features, block * values, 2 * block * width))
     queue = scratch.table(QUEUE_LENGTH)

@@ -137,7 +137,7 @@ def _scan(tasks: Tasks, scratch: Floats, plan: Plan, y: Bytes, x: Bytes) -> None
 
 
 class LastPositionsPlan(NamedTuple):
-    count: int
+    positions: int
     place_step: int  # in bytes, like the next
     step: int
     size: int
@@ -147,7 +147,7 @@ def _last_positions(tasks: Tasks, scratch: Floats, plan: LastPositionsPlan, y: B
     for _ in tasks:
         for i in range(plan.size):
             as_table(y + i * plan.step)[0] = -1
-        for position in range(plan.count):
+        for position in range(plan.positions):
             place = as_table(places + position * plan.place_step)[0]
             if 0 <= place < plan.size:
                 as_table(y + place * plan.step)[0] = position

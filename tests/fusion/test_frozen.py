@@ -13,7 +13,7 @@ from support import FORMS, arrays_in, assert_close, random
 from support.fused_cases import PRODUCTS
 
 import numkern as nk
-from numkern.fusion.running import frozen as frozen_traces
+from numkern.fusion.running import cache as programs
 
 X = random((3, 5))
 
@@ -92,7 +92,7 @@ def test_hundreds_of_shapes_stay_warm_and_silent():
 
 
 def test_a_full_cache_keeps_what_is_in_use_and_says_so(monkeypatch):
-    monkeypatch.setattr(frozen_traces, "MOST_BYTES", 1 << 20)
+    monkeypatch.setattr(programs, "MOST_BYTES", 1 << 20)
     f, traces = counted(lambda x: x + np.arange(x.size * 1.0))  # a constant of its own for each size
     with pytest.warns(RuntimeWarning, match="the shape or dtype of args.0. keeps") as caught:
         for size in range(20_000, 20_040):

@@ -11,7 +11,6 @@ from support import FORMS, assert_close, check_fused, ops_of, random
 
 import numkern as nk
 from numkern.fusion.running import cache as programs
-from numkern.fusion.running import frozen
 
 X, Y = random((3, 4, 5)), random((4, 5), seed=1)
 IMAGES, W = random((2, 8, 9, 9)), random((8, 8, 3, 3), seed=1) / 8
@@ -216,8 +215,8 @@ def test_threads_share_a_function(freeze):
 @pytest.mark.filterwarnings("ignore:.*traced again and again")
 @pytest.mark.parametrize("freeze", [False, True])
 def test_the_cache_of_traces_is_bounded(freeze, monkeypatch):
-    for module in (programs, frozen):
-        monkeypatch.setattr(module, "MOST_BYTES", 50_000)
+    for name in ("MOST_BYTES", "_STAMPED_BYTES"):
+        monkeypatch.setattr(programs, name, 50_000)
     w = random((200, 200))
 
     def traced_bytes():
@@ -229,7 +228,7 @@ def test_the_cache_of_traces_is_bounded(freeze, monkeypatch):
         f = nk.fuse(lambda x: nk.relu(x @ w), freeze=freeze)
         for size in sizes:
             f(np.ones((size, 200), np.float32))
-        assert len((f._traces.cache if freeze else f._programs._cache)._entries) < 20
+        assert len(f._programs.cache._entries) < 20
         with_it = traced_bytes()
         del f
         return with_it - traced_bytes()
@@ -244,8 +243,8 @@ def test_the_cache_of_traces_is_bounded(freeze, monkeypatch):
 
 
 def test_a_changing_number_does_not_compile_each_time(monkeypatch):
-    compiles, compiled = [], programs.compiled
-    monkeypatch.setattr(programs, "compiled", lambda *args: compiles.append(1) or compiled(*args))
+    compiles, outlined = [], programs.outlined
+    monkeypatch.setattr(programs, "outlined", lambda *args: compiles.append(1) or outlined(*args))
     f = nk.fuse(lambda x, rate: x - rate * x)
     for rate in np.linspace(0, 1, 20).tolist():
         assert_close(f(X, rate), X - rate * X)

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from support import assert_close, random
+from support.changing import MODELS
 from support.gpu import check_fused_on_gpu, is_emulated, to_device, to_host, with_gradients
 from support.numpy_cases import EVERYDAY, IDS
 from support.onnx_models import check_node_test, node_tests, parsed
@@ -97,3 +98,15 @@ def test_a_model_with_a_sequence_a_checked_input_and_quantisation(cp):
     assert to_host(cp, step(*to_device(cp, (x, ids))))[1].tolist() == [6, 0, 3]
     with pytest.raises(ValueError, match="do not fit"):
         step(*to_device(cp, (x, ids + 2**32)))
+
+
+@pytest.mark.parametrize("name", ["cache", "shapes", "sizes from data"])
+def test_a_template_serves_gpu_arrays_of_other_sizes(cp, name):
+    proto, feeds_for = MODELS[name]
+    model, on_cpu = nk.onnx.load(proto), nk.onnx.load(proto)
+    for sizes in ((9, 12), (11, 10), (12, 14)):
+        feeds = feeds_for(*sizes)
+        moved = {key: to_device(cp, array) for key, array in feeds.items()}
+        for ours, expected in zip(model.run(None, moved), on_cpu.run(None, feeds), strict=True):
+            assert_close(to_host(ours), expected, 1e-5)
+    assert all(each.symbolic and not each.made_because for each in nk.explain(model, **moved).templates)

@@ -28,6 +28,20 @@ TARGETS = {
 }
 
 
+def run_tests(arguments, environment):
+    command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *arguments]
+    environment = os.environ | environment | {"EXHAUSTIVE": ""}  # the host's own target has had every case
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr
+
+
+def test_changing_shapes_with_bounds_checks():
+    """A stale size would be a write out of bounds."""
+    files = ["tests/fusion/test_new_shapes.py", "tests/models/test_templates.py"]
+    selection = "bits or any_order or eight_threads or any_way or whole_network"
+    run_tests(["-k", selection, *files], {"NUMBA_BOUNDSCHECK": "1"})
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("environment, selection", TARGETS.values(), ids=TARGETS)
 def test_kernels(environment, selection):
@@ -47,7 +61,4 @@ def test_kernels(environment, selection):
         "tests/fusion/test_fused_kernels.py",
         *(f"tests/ndimage/test_{name}.py" for name in ("values", "digits", "long_windows")),
     ]
-    command = [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", "-k", selection, *files]
-    environment = os.environ | environment | {"EXHAUSTIVE": ""}  # the host's own target has had every case
-    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout[-4000:] + done.stderr
+    run_tests(["-k", selection, *files], environment)

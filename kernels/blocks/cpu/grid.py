@@ -9,7 +9,7 @@ from numkern.kernels.blocks.cpu.matrix import Matrix, storage_of
 from numkern.kernels.blocks.cpu.walk import Walk, ceil_div, even_part, offset, round_up, walk_of
 from numkern.kernels.compiler.simd import NATIVE, VECTOR_BYTES, Bytes, Table, inline
 from numkern.kernels.core.loops import Loop, loops_over
-from numkern.kernels.core.sizes import smaller
+from numkern.kernels.core.sizes import smaller, words_of
 from numkern.kernels.core.specs import Spec
 
 CELL_VALUES = 16384
@@ -47,7 +47,7 @@ def grid_of(
     *outer, rows, columns = loops
     storages = [storage_of(spec.dtype, dtype) if spec else NATIVE for spec in specs]
     width = round_up(even_part(columns.size, cell_columns), VECTOR_BYTES // dtype.itemsize)
-    arrays = [word for row in zip(storages, rows.strides, columns.strides, strict=True) for word in row]
+    arrays = words_of([word for row in zip(storages, rows.strides, columns.strides, strict=True) for word in row])
     return Grid(
         walk_of(outer), rows.size, columns.size, even_part(rows.size, cell_rows), smaller(width, columns.size), arrays
     )

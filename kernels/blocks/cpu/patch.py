@@ -127,7 +127,7 @@ def _plan_axis(axis: Axis, outputs: int, waste: int, layout: Layout) -> PatchAxi
 def tap_offsets(
     axes: Sequence[Axis], taps: Strides, channels: int, flip: bool, order: Sequence[int] = range(4)
 ) -> Table:
-    """Where the input of each weight lies in a window. It is a flat (channel, d, h, w) table, with its axes in order."""
+    """Where each weight's input lies in a window, as a flat (channel, d, h, w) table with its axes in that order."""
     numbers = (np.arange(axis.taps)[:: -1 if flip else 1] for axis in axes)
     may_spare = all(axis.taps == 1 for axis in axes)  # Further channels then come at the end.
     indices = np.ix_(np.arange(room_for(channels) if may_spare else channels), *numbers)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from numkern.kernels.compiler.simd import Table, inline
 from numkern.kernels.core.loops import Loop
-from numkern.kernels.core.sizes import larger
+from numkern.kernels.core.sizes import larger, words_of
 
 
 class Walk(NamedTuple):
@@ -19,7 +19,7 @@ class Walk(NamedTuple):
 def walk_of(loops: Sequence[Loop]) -> Walk:
     table = [number for loop in reversed(loops) for number in (loop.size, *loop.strides)]
     width = 1 + len(loops[0].strides) if loops else 0
-    return Walk(math.prod(loop.size for loop in loops), len(loops), width, table)
+    return Walk(math.prod(loop.size for loop in loops), len(loops), width, words_of(table))
 
 
 @inline

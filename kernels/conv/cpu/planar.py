@@ -35,6 +35,7 @@ from numkern.kernels.conv.cpu.schedule import BIAS, Schedule, W, X, Y, fitting_p
 from numkern.kernels.conv.problem import Conv
 from numkern.kernels.core.sizes import offsets_of, smaller
 from numkern.kernels.core.specs import Prepared, Spec, read_only, working_dtype
+from numkern.kernels.pointwise.cpu import pointwise
 from numkern.kernels.pointwise.cpu.output import Output, plan_output, write_planes
 from numkern.kernels.runtime.cpu.interrupts import is_interrupted
 from numkern.kernels.runtime.cpu.job import Job, Kernel, useful_threads
@@ -158,7 +159,14 @@ def prepare(conv: Conv, threads: int) -> Prepared:
     )
     job = Job(_convolve, dtype, plan, tasks=schedule.tasks, cycles=cycles, threads=threads, scratch=layout.size)
 
+    copy = None if given.lies_like(conv.w) or conv.frozen else pointwise.prepare_copy(given, conv.w, 1)
+
     def run(y: np.ndarray, x: np.ndarray, w: np.ndarray, bias: np.ndarray | None = None) -> None:
-        job(x, read_only(np.ascontiguousarray(given.view(w), dtype)), bias, y)
+        if copy:
+            copy.run(dense := conv.w.empty(), w)
+            w = dense
+        elif conv.frozen:  # A tape keeps this copy.
+            w = read_only(np.ascontiguousarray(given.view(w), dtype))
+        job(x, w, bias, y)
 
     return Prepared(run, job.nbytes)

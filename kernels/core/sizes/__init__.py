@@ -14,7 +14,7 @@ from numkern.kernels.core.sizes.size import (
     square_root,
 )
 from numkern.kernels.core.sizes.terms import Symbols, Term
-from numkern.kernels.core.sizes.words import offsets_of, ramp, room_for
+from numkern.kernels.core.sizes.words import offsets_of, ramp, room_for, words_of
 
 __all__ = [
     "Size",
@@ -40,4 +40,5 @@ __all__ = [
     "square_root",
     "whole",
     "with_terms",
+    "words_of",
 ]

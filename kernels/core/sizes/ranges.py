@@ -54,13 +54,13 @@ class SizeRange:
 
 def counted(start: int, count: int, step: int = 1) -> Any:
     """Returns the range of so many numbers."""
-    if type(start) is Size or type(count) is Size:  # type: ignore[comparison-overlap]
+    if type(start) is Size or type(count) is Size:
         return SizeRange(start, count, pinned(step))
     return range(start, start + count * pinned(step), step)
 
 
 def range_of(start: int, stop: int, step: int = 1) -> range:
-    if Size not in (type(start), type(stop)):  # type: ignore[comparison-overlap]
+    if Size not in (type(start), type(stop)):
         return range(start, stop, step)
     return counted(start, max(-((start - stop) // step), 0), step)
 
@@ -75,7 +75,7 @@ def length(numbers: range | SizeRange) -> int:
 
 def part_of(size: int, part: slice) -> range:
     """Returns `range(size)[part]`."""
-    if Size not in (type(size), type(part.start), type(part.stop)):  # type: ignore[comparison-overlap]
+    if Size not in (type(size), type(part.start), type(part.stop)):
         return range(size)[part]
     step = slice(None, None, part.step).indices(0)[2]
     lowest, highest = (0, size) if step > 0 else (-1, size - 1)

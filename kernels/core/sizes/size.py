@@ -1,8 +1,8 @@
 """A number that stands for many: an expression over symbols, with its value in one example.
 
 Arithmetic makes a new expression. A comparison answers from the example, and leaves a guard. Code that needs a plain
-number, as `range` and NumPy do, gets the example's, and *pins* the expression to it. So code that knows nothing of sizes
-is still right, if for fewer of them.
+number, as `range` and NumPy do, gets the example's, and *pins* the expression to it. So code that knows nothing of
+sizes is still right, if for fewer of them.
 
 The one exception is the hash, which goes by the expression. A cache then merely misses, but a set or a dict cannot tell
 which sizes are equal.
@@ -11,7 +11,7 @@ which sizes are equal.
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -32,8 +32,14 @@ from numkern.kernels.core.sizes.terms import (
     constant,
 )
 
+# To a type checker a size must pass for any number, as it does for the code that gets it.
+if TYPE_CHECKING:
+    _Number = Any
+else:
+    _Number = object
 
-class Size:
+
+class Size(_Number):
     """`scale * term + offset`. Constant factors and summands are kept so, and cost no term. A float has neither."""
 
     __slots__ = ("offset", "scale", "term", "value")

@@ -77,7 +77,7 @@ class Symbols:
         self.term(ADD, constant(0), constant(0), 0)  # so that a constant has a term to multiply by 0
 
     def term(self, op: int, left: Operand, right: Operand, value: Any) -> Term:
-        key = (op, left, right, type(value))
+        key: Any = (op, left, right, type(value))
         term = self._known.get(key)
         if term is None:
             term = self._known[key] = Term(self, op, left, right, value)

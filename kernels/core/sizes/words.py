@@ -49,7 +49,7 @@ class Words:
 AnyWords = np.ndarray | Words
 
 
-def words_of(numbers: Any) -> AnyWords:
+def words_of(numbers: Any) -> Any:
     """Takes an array of any shape, or a flat list in which there may be sizes."""
     if type(numbers) is Words:
         return numbers
@@ -72,17 +72,17 @@ def joined(parts: Sequence[AnyWords]) -> AnyWords:
 def offsets_of(indices: Sequence[np.ndarray], steps: Sequence[int]) -> Any:
     """Returns the flat table of `sum(index * step)`. The indices broadcast, and the steps may be sizes."""
     pairs = list(zip(indices, steps, strict=True))
-    fixed = np.ravel(sum(index * (0 if type(step) is Size else step) for index, step in pairs))  # type: ignore[comparison-overlap]
-    if Size not in map(type, steps):  # type: ignore[comparison-overlap]
+    fixed = np.ravel(sum(index * (0 if type(step) is Size else step) for index, step in pairs))
+    if Size not in map(type, steps):
         return fixed
     shape = np.broadcast_shapes(*(index.shape for index in indices))
-    varying: list[Any] = [(index, step) for index, step in pairs if type(step) is Size and index.any()]  # type: ignore[comparison-overlap]
+    varying: list[Any] = [(index, step) for index, step in pairs if type(step) is Size and index.any()]
     return Words(fixed, [Addend(0, step, np.broadcast_to(index, shape).ravel()) for index, step in varying])
 
 
 def room_for(count: int) -> int:
     """Returns the entries to give a table of which `count` are used. For a size there are some to spare."""
-    if type(count) is not Size:  # type: ignore[comparison-overlap]
+    if type(count) is not Size:
         return count
     room = max(_LEAST_ROOM, 4 * example(count))
     return room if count <= room else count

@@ -2,12 +2,13 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
 from numkern.kernels.blocks.cpu.patch import CONSTANT
 from numkern.kernels.blocks.cpu.walk import round_up
-from numkern.kernels.compiler.simd import VECTOR_BYTES, Table
+from numkern.kernels.compiler.simd import VECTOR_BYTES
 from numkern.kernels.compiler.simd.wide import WIDE_BYTES
 from numkern.kernels.core.sizes import offsets_of, pinned
 from numkern.kernels.filters.cpu import counted_rank, moves, running_rank, runs, sums
@@ -31,6 +32,7 @@ from numkern.kernels.runtime.cpu.scratch import Layout
 FEW_TAPS = 5  # of a box, which are quicker to read one by one
 _FEW_WEIGHTS = 9  # for which a row at a time is quicker than going down the rows and then writing them
 _GROUP, _MOST_LEFT_OVER = 4, 32
+_Offsets = Any  # a list, an array, or words that hold sizes
 
 
 def _packed(numbers: np.ndarray | list[float], lanes: np.dtype) -> np.ndarray:
@@ -39,7 +41,7 @@ def _packed(numbers: np.ndarray | list[float], lanes: np.dtype) -> np.ndarray:
     return np.frombuffer(values + bytes(-len(values) % 8), np.int64)
 
 
-def _offsets(taps: np.ndarray, pitches: list[int]) -> Table:
+def _offsets(taps: np.ndarray, pitches: list[int]) -> _Offsets:
     """The taps have a column for each pitch."""
     return offsets_of([np.zeros(len(taps), np.int64), *taps.T], [0, *pitches])
 
@@ -57,7 +59,7 @@ class Planner:
         self._values += self._spare_size
         return self._values - self._spare_size
 
-    def _step(self, routine: Routine, offsets: Table) -> Step:
+    def _step(self, routine: Routine, offsets: _Offsets) -> Step:
         return Step(routine.cell(self._lanes), len(offsets), offsets, len(offsets))
 
     @functools.cached_property
@@ -66,7 +68,7 @@ class Planner:
         self._values += round_up(self._tiling.values, self._wide) + 2 * self._wide
         return start
 
-    def _fold(self, kind: str, offsets: np.ndarray | list[int], in_row: int) -> Step:
+    def _fold(self, kind: str, offsets: _Offsets, in_row: int) -> Step:
         """The first `in_row` taps are inputs, and the others the results of earlier steps."""
         return self._step(FOLD[kind], offsets)._replace(in_row=in_row)
 
@@ -118,7 +120,7 @@ class Planner:
         offsets = left_over + [start + tap * pitch for tap in range(taps)]
         return [*steps, self._fold(stage.kind, offsets, stage.terms % _GROUP)]
 
-    def _sliding(self, stage: Stage, offsets: Table, pitches: list[int]) -> tuple[Step, Step]:
+    def _sliding(self, stage: Stage, offsets: _Offsets, pitches: list[int]) -> tuple[Step, Step]:
         along, values = [side.axis for side in stage.sides].index(self._tiling.axes[-1] or 0), self._tiling.values
         room = self._layout.table(running_rank.words_for(values))
         if stage.numbers is None:

@@ -12,7 +12,7 @@ from numkern.kernels.blocks.cpu.grid import CELL_VALUES, Grid, elementwise_grid,
 from numkern.kernels.blocks.cpu.walk import ceil_div, round_up
 from numkern.kernels.compiler.simd import POINTER_WORDS
 from numkern.kernels.core.loops import Loop, loops_over
-from numkern.kernels.core.sizes import chosen, is_less, larger, smaller
+from numkern.kernels.core.sizes import chosen, is_less, larger, smaller, words_of
 from numkern.kernels.core.specs import Prepared, Spec
 from numkern.kernels.mapreduce import passes
 from numkern.kernels.mapreduce.cpu.chain import Plan, Tiles, evaluate
@@ -115,7 +115,7 @@ def _prepare(problem: Lowered, threads: int) -> Prepared:
         blocks_in_task=ceil_div(CELL_VALUES * problem.parts, grid.cell_values * reduced.total),
         parts=problem.parts,
         arrays=len(arrays),
-        part_bytes=[each.part_bytes for each in arrays],
+        part_bytes=words_of([each.part_bytes for each in arrays]),
         is_integer=np.array(is_integer),
         stages=len(stages),
         stage_table=np.array([(stage.loops, *ends[i : i + 2]) for i, stage in enumerate(stages)]),

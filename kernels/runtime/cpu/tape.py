@@ -14,7 +14,7 @@ from numkern.kernels.runtime.cpu.launcher import FIRST_ENTRY, NEXT, NO_PAUSE, en
 from numkern.kernels.runtime.cpu.recording import Needs, Pause, Recording
 from numkern.kernels.runtime.cpu.scratch import borrow, give_back
 
-_read_stop = struct.Struct("qq").unpack_from
+_read_stop: Callable[[Any], tuple[int, ...]] = struct.Struct("qq").unpack_from
 
 
 def slot_of(part: int) -> int:

@@ -64,12 +64,13 @@ def plan_inputs(
     )
 
 
-def term_offsets(inputs: Inputs, channels: int, dtype: np.dtype) -> Table:
-    """Where each term of a tile's sum is in a plane, as a flat (segment, channel) table."""
+def term_offsets(inputs: Inputs, channels: int, dtype: np.dtype, *, by_channel: bool = False) -> Table:
+    """Where each term of a tile's sum is in a plane, as a flat (segment, channel) table or its transpose."""
     channel = np.arange(channels)
     lane = channel % (VECTOR_BYTES // dtype.itemsize)
     shifts = segments_of(inputs.tilings).shifts.T[..., None]
-    return offsets_of([*shifts, channel - lane, lane], [*inputs.strides[2:], inputs.strides.c, 1])
+    indices = [each.T if by_channel else each for each in (*shifts, (channel - lane)[None], lane[None])]
+    return offsets_of(indices, [*inputs.strides[2:], inputs.strides.c, 1])
 
 
 @inline

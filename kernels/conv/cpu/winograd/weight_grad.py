@@ -250,7 +250,7 @@ def _plan(conv: Conv, tilings: Tilings, threads: int, layout: Layout) -> Plan:
         inputs,
         tilings.planes,
         len(numbers),
-        term_rows=term_offsets(inputs, shares.channel_block, dtype).T,
+        term_rows=term_offsets(inputs, shares.channel_block, dtype, by_channel=True),
         dy=stored(conv.y, dtype),
         dy_pitch=pitch,
         dy_deep=plan_line("output_grad", d, slices, slices, dtype),
