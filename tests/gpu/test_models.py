@@ -108,5 +108,5 @@ def test_a_template_serves_gpu_arrays_of_other_sizes(cp, name):
         feeds = feeds_for(*sizes)
         moved = {key: to_device(cp, array) for key, array in feeds.items()}
         for ours, expected in zip(model.run(None, moved), on_cpu.run(None, feeds), strict=True):
-            assert_close(to_host(ours), expected, 1e-5)
+            assert_close(to_host(cp, ours), expected, 1e-5)
     assert all(each.symbolic and not each.made_because for each in nk.explain(model, **moved).templates)
