@@ -14,6 +14,7 @@ from numkern.fusion.tracing.accumulators import Accumulators
 from numkern.fusion.tracing.captures import Captures
 from numkern.fusion.tracing.watches import Watches, is_mapped
 from numkern.kernels.core.devices import CPU, Device
+from numkern.kernels.core.sizes import Size
 from numkern.kernels.core.specs import Spec
 
 Result = TypeVar("Result")
@@ -83,6 +84,10 @@ class Trace:
         if device is not self._device:
             error = mixed_devices([("the traced arrays", self._device), ("an operand", device)])
             raise TypeError(f"{current_source()}: {error}")
+
+    def operand_for(self, size: Size) -> Any:
+        """Returns what stands for a size in arithmetic with arrays. Only a model's trace can leave it open."""
+        return size.pinned()
 
     def input(self, array: np.ndarray | Spec) -> Value:
         self.inputs.append(placeholder(Type(array.shape, array.dtype)))

@@ -19,6 +19,7 @@ from numkern.fusion.tracing.advice import instead_of
 from numkern.fusion.tracing.context import Scope, Trace
 from numkern.fusion.tracing.known import KnownNumber, known_result
 from numkern.fusion.tracing.watches import Watch
+from numkern.kernels.core.sizes import Size
 
 _PYTHON_NUMBERS = (bool, int, float, complex)
 _PRINTING = '; to see them when the function runs, write nk.debug_print("{}", x)'
@@ -463,6 +464,8 @@ def _path_between(start: tuple[Node, ...] | None, parent: Value, view: Value) ->
 
 
 def operand_of(trace: Trace, given: Any) -> Operand:
+    if type(given) is Size:
+        return trace.operand_for(given)
     if not isinstance(given, Tracer):
         return given if given.__class__ in _PYTHON_NUMBERS else trace.capture(given)
     value = given.value

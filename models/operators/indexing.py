@@ -13,7 +13,6 @@ from numkern.dispatch.ops.rules import resized
 from numkern.fusion.gradients.rules import apply
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.kernels.core.devices import CPU
-from numkern.kernels.core.sizes import Size
 from numkern.onnx.limits import checked_shape
 from numkern.onnx.operators.table import Array, Indices, Known, along, beside, like, number, operator, positions, wide
 
@@ -31,7 +30,7 @@ def _columns(indices: Array) -> tuple[list[Array], Array]:
 
 def _flat(indices: Sequence[Array], sizes: Sequence[int], flat: Array = 0) -> Array:
     for each, size in zip(indices, sizes, strict=True):
-        flat = flat * (beside(each, size) if type(size) is Size else size) + checked_indices(each, size)
+        flat = flat * size + checked_indices(each, size)
     return flat
 
 
@@ -143,7 +142,7 @@ def _top_k(x: Array, k: Known, *, axis: int, largest: int = 1, sorted: int = 1) 
         raise ValueError(f"k is {k}, but axis {axis} has {x.shape[axis]} elements")
     order = np.argsort(np.flip(x, axis) if largest else x, axis, kind="stable")
     order = (np.flip(order, axis) if largest else order)[along(axis, slice(k))]
-    order = x.shape[axis] - 1 - order if largest else order
+    order = -order + (x.shape[axis] - 1) if largest else order
     return np.take_along_axis(x, order, axis), order
 
 

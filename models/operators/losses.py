@@ -4,7 +4,7 @@ import numpy as np
 
 import numkern as nk
 from numkern.dispatch.ops.rules import check_choice
-from numkern.onnx.operators.table import Array, Indices, like, operator, wide
+from numkern.onnx.operators.table import Array, Indices, filled, like, operator, wide
 
 
 @operator("NegativeLogLikelihoodLoss")
@@ -14,7 +14,7 @@ def _likelihood_loss(
     check_choice("reduction", reduction, ("none", "sum", "mean"))
     if x.ndim < 2 or labels.shape != (x.shape[0], *x.shape[2:]):
         raise ValueError(f"the labels have shape {labels.shape}, which does not fit scores of shape {x.shape}")
-    counts = np.ones_like(labels, bool) if ignore_index is None else labels != ignore_index
+    counts = filled(labels, labels.shape) == 0 if ignore_index is None else labels != ignore_index
     labels = np.where(counts, labels, 0)
     picked = wide(np.take_along_axis(x, labels[:, None], 1)[:, 0])
     shares = like(counts, picked) if weights is None else np.where(counts, wide(weights.take(labels)), 0)

@@ -9,12 +9,12 @@ import numkern as nk
 from numkern.onnx.operators.straight_through import rounded, to_floats, to_integers
 from numkern.onnx.operators.table import (
     Array,
-    beside,
     dtype_of,
     filled,
     floating,
     like,
     operator,
+    positions,
     wide,
     with_attributes_of,
 )
@@ -28,7 +28,7 @@ def _spread(factor: Array, x: Array, axis: int, block_size: int = 0) -> Array:
     axis = normalize_axis_index(axis, x.ndim)
     if not block_size:
         return factor.reshape(-1, *[1] * (x.ndim - 1 - axis))
-    return factor.take(beside(x, np.arange(x.shape[axis]) // block_size), axis)
+    return factor.take(positions(x, x.shape[axis]) // block_size, axis)
 
 
 def _saturated(values: Array, dtype: np.dtype) -> Array:

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from numkern.dispatch.ops.rules import broadcast_shapes, check_choice
-from numkern.kernels.core.sizes import Size
+from numkern.kernels.core.sizes import Size, larger, smaller
 from numkern.onnx.limits import checked_shape
 from numkern.onnx.operators.sized import Sized, counting, sized, traced_number
-from numkern.onnx.operators.table import Array, Known, along, dtype_of, ints, like, number, operator
+from numkern.onnx.operators.table import Array, Known, along, dtype_of, ints, like, number, operator, positions
 
 
 @operator("Identity", only_hands_on=True)
@@ -156,8 +156,10 @@ def _eye_like(x: Array, *, k: int, dtype: int | None = None) -> Array:
 
 @operator("Trilu")
 def _trilu(x: Array, k: Known = None, *, upper: int) -> Array:
-    reach = sum(x.shape[-2:])
-    return (np.triu if upper else np.tril)(x, 0 if k is None else min(max(number(k), -reach), reach))
+    rows, columns = x.shape[-2:]
+    last = positions(x, rows, 1) + (0 if k is None else smaller(larger(number(k), -rows), columns))
+    is_kept = positions(x, columns) >= last if upper else positions(x, columns) <= last
+    return np.where(is_kept, x, np.zeros((), x.dtype))
 
 
 @operator("DepthToSpace")

@@ -10,7 +10,7 @@ from numkern.dispatch.registry import Op, Outcome
 from numkern.fusion.gradients.rules import apply
 from numkern.kernels.core.specs import Prepared, xp_of
 from numkern.onnx.limits import checked_shape
-from numkern.onnx.operators.table import Array, Known, beside, dtype_of, like, number, operator, wide
+from numkern.onnx.operators.table import Array, Known, dtype_of, like, number, operator, positions, wide
 
 
 class _Settings(NamedTuple):
@@ -92,8 +92,8 @@ def _blackman(size: Known, *, output_datatype: int, periodic: int) -> Array:
 @operator("STFT", is_always_traced=True)
 def _stft(signal: Array, step: Known, window: Array = None, length: Known = None, *, onesided: int) -> Array:
     z, step = _complex(signal[..., None] if signal.ndim == 2 else signal), number(step)
-    length = number(length) if length is not None else z.shape[1] if window is None else len(window)
+    length = number(length) if length is not None else z.shape[1] if window is None else window.shape[0]
     count, _ = checked_shape(((z.shape[1] - length) // step + 1, length))
-    frames = z.take(beside(z, np.add.outer(step * np.arange(count), np.arange(length))), 1)
+    frames = z.take(step * positions(z, count, 1) + positions(z, length), 1)
     z = _spectrum(frames if window is None else frames * wide(window), onesided)
     return like(np.stack([z.real, z.imag], -1), signal)

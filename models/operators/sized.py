@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from numkern.fusion.graph.nodes import constant
+from numkern.fusion.graph.nodes import Value, constant
+from numkern.fusion.graph.operations import Varying
 from numkern.fusion.tracing.context import Trace, active
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.kernels.core.devices import Device
@@ -63,6 +64,21 @@ class SizedTrace(Trace):
         self.sized.append(array)
         self.sized_specs.append(Spec.dense(array.shape, array.dtype))
         return Tracer(self, self.input(self.sized_specs[-1]), is_argument=True)
+
+    def operand_for(self, size: Size) -> "_SizeOperand":
+        return _SizeOperand(self, size)
+
+
+class _SizeOperand(Varying):
+    def __init__(self, trace: SizedTrace, size: Size) -> None:
+        self._trace, self._size = trace, size
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._size.__class__
+
+    def as_value(self, dtype: np.dtype | None = None) -> Value:
+        return self._trace.lifted(Sized((self._size,), (), np.dtype(dtype or self.__class__))).value
 
 
 def sized_trace() -> Any:

@@ -6,6 +6,7 @@ import tracemalloc
 
 import numpy as np
 import onnx
+import onnx.reference
 import pytest
 from support import assert_close, random
 from support.changing import MODELS, assert_same_bits, pairs_of_sizes
@@ -63,6 +64,24 @@ def test_a_whole_network_has_one_template(build, feeds_for, traces):
     for feeds in map(feeds_for, (1, 5, 0, 3)):
         assert_close(model.run(None, feeds)[0], in_onnx_runtime(proto, feeds)[0], 1e-4)
     assert len(traces) == len(set(traces))
+
+
+COMPUTING_WITH_SIZES = {
+    "mask": "n = Shape <start = 1, end = 2> (x) k = Div(n, three) y = Trilu <upper = 0> (x, k)",
+    "attention": "q = Unsqueeze(x, zero) a, k, v = Attention <is_causal = 1> (q, q, q, , q, q) y = Squeeze(a, zero)",
+    "top": "v, i = TopK <axis = 1> (x, three) y = Cast <to = 1> (i)",
+    "spectrum": "s = Reshape(x, column) n = Squeeze(three) f = STFT(s, n, , n) y = Squeeze(f, zero)",
+}
+
+
+@pytest.mark.parametrize("name", COMPUTING_WITH_SIZES)
+def test_an_operator_that_computes_with_sizes_keeps_them_open(name, traces):
+    constants = "int64[1] zero = {0}, int64[1] three = {3}, int64[3] column = {1, -1, 1}"
+    proto = parsed(f"g (float[2, A, 8] x) => (float[?, ?, ?] y) <{constants}> {{ {COMPUTING_WITH_SIZES[name]} }}", 23)
+    model = nk.onnx.load(proto)
+    for x in (random((2, size, 8)) for size in range(20, 32)):
+        assert_close(model(x), onnx.reference.ReferenceEvaluator(proto).run(None, {"x": x})[0], 1e-5)
+    assert len(traces) <= 2
 
 
 def test_eight_threads_share_a_model_whose_workspace_must_grow():
