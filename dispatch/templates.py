@@ -92,14 +92,14 @@ class History:
         ]
         self.calls += 1
 
-    def sizes(self, symbols: Symbols, numbers: Sequence[int]) -> list[Any]:
+    def sizes(self, symbols: Symbols, numbers: Sequence[int], names: Sequence[str] = ()) -> list[Any]:
         """Returns the numbers, with a symbol for each class of those that change. The guards hold all to that."""
         sizes: list[Any] = []
         known: dict[tuple[int, int], Any] = {}
         for position, number in enumerate(numbers):
             label = (self._classes[position], number)
             if self._has_changed[position] and label not in known:
-                known[label] = symbol(symbols, position, number, f"a size of {number}")
+                known[label] = symbol(symbols, position, number, names[position] if position < len(names) else "")
             else:
                 require(symbols, position, number, known.get(label, number))
             sizes.append(known.get(label, number))

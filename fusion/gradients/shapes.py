@@ -1,7 +1,6 @@
 """The gradients of views, reductions, indexing, padding, and of joining and splitting."""
 
 import itertools
-import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from numkern.dispatch.fused.assembly import ASSEMBLIES, SLICE_GRAD_ONTO
 from numkern.dispatch.fused.copies import REORDER, ReorderSettings
 from numkern.dispatch.fused.indexing import CUMSUM, GATHER, SCATTER_ADD, GatherSettings, ScatterSettings
 from numkern.dispatch.fused.library import PROD
-from numkern.dispatch.fused.reductions import MAX, MEAN, MIN, SUM
+from numkern.dispatch.fused.reductions import COUNT, MAX, MEAN, MIN, SUM, ReduceSettings
 from numkern.dispatch.ops.pieces import CONCAT, SPLIT, ConcatSettings
 from numkern.fusion.gradients.rules import Forward, Partial, apply, gradient_of, wide
 from numkern.fusion.graph import views
@@ -42,9 +41,10 @@ def _slice(f: Forward) -> list[Any]:
 
 def spread(dy: Tracer, shape: tuple[int, ...], axes: tuple[int, ...], *, mean: bool) -> Any:
     """The gradient of a sum or a mean over these axes."""
-    count = math.prod(shape[axis] for axis in axes)
-    if mean and count:
-        dy = (dy.astype(np.promote_types(dy.dtype, np.float32)) / count).astype(dy.dtype)  # float16 ends at 65504
+    if mean and all(shape[axis] for axis in axes):
+        dtype = np.finfo(np.promote_types(dy.dtype, np.float32)).dtype  # float16 ends at 65504
+        summed = Tracer(dy.tracing, views.broadcast_to(constant(np.zeros((), dtype)), shape))
+        dy = (dy / apply(COUNT, [summed], ReduceSettings(axes, dtype))).astype(dy.dtype)
     return np.broadcast_to(dy.reshape([1 if axis in axes else size for axis, size in enumerate(shape)]), shape)
 
 

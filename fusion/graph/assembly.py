@@ -70,9 +70,16 @@ def seen_through(whole: Value, path: Sequence[Node]) -> Value:
     return whole
 
 
+def _has_sizes(pad_width: Any) -> bool:
+    """Only a model's operators pass sizes, as a pair for each axis."""
+    return type(pad_width) is list and any(
+        type(pair) in (list, tuple) and Size in map(type, pair) for pair in pad_width
+    )
+
+
 def _widths(shape: Shape, pad_width: Any) -> list[list[int]]:
-    if type(pad_width) is list and any(type(pair) is tuple and Size in map(type, pair) for pair in pad_width):
-        return [list(pair) for pair in pad_width]  # Only a model's operators pass sizes, which they have checked.
+    if _has_sizes(pad_width) and len(pad_width) == len(shape) and all(a >= 0 and b >= 0 for a, b in pad_width):
+        return [list(pair) for pair in pad_width]
     if isinstance(pad_width, dict):  # by axis, as from NumPy 2.4 on
         given = {normalize_axis_index(axis, len(shape)): each for axis, each in pad_width.items()}
         pad_width = [np.broadcast_to(given.get(axis, 0), 2).tolist() for axis in range(len(shape))]
@@ -87,6 +94,9 @@ def _with_constants(x: Value, widths: list[list[int]], values: Any) -> Value:
     shape = tuple(size + sum(pair) for size, pair in zip(x.shape, widths, strict=True))
     inside = tuple(counted(before, size) for size, (before, _) in zip(x.shape, widths, strict=True))
     pieces = [(inside, x)]
+    if _has_sizes(widths) and not np.ndim(values):  # Each border that may be empty would double the templates.
+        filling = constant(np.pad(np.empty(0, x.dtype), 1, constant_values=values)[0, ...])
+        return assembled(ASSIGN, shape, pieces, views.broadcast_to(filling, shape))
     for axis, pair in enumerate(np.broadcast_to(values, (len(shape), 2))):
         converted = np.pad(np.empty(0, x.dtype), 1, constant_values=pair)  # as NumPy would for a whole array
         for side, border in enumerate((whole(inside[axis].start), range_of(inside[axis].stop, shape[axis]))):

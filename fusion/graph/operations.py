@@ -212,6 +212,8 @@ def variance(
     x = astype(x, np.promote_types(working_dtype(dtype), x.dtype if x.dtype.kind == "c" else dtype))
     centred = ufunc(np.subtract, x, mean(x, axis, keepdims=True))
     squares = ufunc(np.square, ufunc(np.absolute, centred) if x.dtype.kind == "c" else centred)
+    if not ddof:
+        return astype(mean(squares, axis, None, out, keepdims), dtype)
     summed = total(squares, axis, None, out, keepdims)
     count = math.prod(x.shape) // max(math.prod(summed.shape), 1)
     return astype(ufunc(np.divide, summed, max(count - float(ddof), 0)), dtype)

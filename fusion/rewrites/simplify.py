@@ -84,7 +84,9 @@ def _earlier_twin(node: Node, graph: Graph) -> Node | None:
     key = _what_it_computes(node)
     if _may_hold_sizes(node):
         operands = [x if x is None or x.number is None else x.number.tobytes() for x in node.inputs]
-        others = graph.alike_but_for_sizes.setdefault((node.op, *operands), [])
+        # Only a plain twin could find a size equal to a plain number.
+        settings = None if graph.has_plain_twin else replaced(node.settings, lambda size: 0)
+        others = graph.alike_but_for_sizes.setdefault((node.op, settings, *operands), [])
         if node not in others:
             others.append(node)
     else:

@@ -152,7 +152,7 @@ class Programs:
             return Program(outlined(graph, specs, in_any_order))
 
         symbols = Symbols(source_under_way)
-        sized = general.take_sizes(family.history.sizes(symbols, general.numbers))
+        sized = general.take_sizes(family.history.sizes(symbols, general.numbers, general.names()))
         reason = family.reason_for_another(general.numbers)
         template = attempted(lambda: Template(symbols, outlined(graph, sized, in_any_order), reason))
         self.add(key, family, template or Template(symbols, None))

@@ -65,6 +65,13 @@ class Generalised:
         self.key: tuple[Hashable, ...] = (*described, *kinds, tuple(map(names.get, graph.outputs)))
         self.numbers = [*numbers_of(specs), *(each for sized, _ in self._distinct.values() for each in _flat(sized))]
 
+    def names(self) -> list[str]:
+        """Returns those of the first numbers, for `explain`. Strides have none."""
+        names = []
+        for place, spec in enumerate(self._specs):
+            names += [f"arrays[{place}].shape[{axis}]" for axis in range(len(spec.shape))] + [""] * len(spec.shape)
+        return names
+
     def _name_of(self, sized: Any) -> int:
         key = (range, sized.start, len(sized), sized.step) if type(sized) is range else sized
         return self._distinct.setdefault(key, (sized, len(self._distinct)))[1]

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import operator
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from numkern.kernels.core.specs import Spec
 from numkern.kernels.runtime.cpu.recording import Recording
 from numkern.kernels.runtime.cpu.tape import Tape
 
+STEP_BYTES = 4 << 10  # of its Python objects, roughly
+
 
 def makers_of(results: Sequence[Any]) -> list[Any]:
     """These make the results on the CPU without a call of Python code, which very small programs notice."""
@@ -32,7 +34,7 @@ class Program:
     On the CPU, its first run settles the kernels. The second records them on a tape, which all later ones replay.
     """
 
-    def __init__(self, outline: Outline, sizes: Callable[[], TemplateSizes] | None = None) -> None:
+    def __init__(self, outline: Outline, sizes: TemplateSizes | None = None) -> None:
         self._outline = outline
         self._sizes = sizes  # of the template that it comes from
         self._device = outline.device
@@ -127,7 +129,7 @@ class Program:
                 recording.pause(functools.partial(step.run, plan), places, step.note)
 
     def holdings(self) -> dict[int, int]:
-        own = sum(plan.nbytes for plan in set(self._plans)) + self._tape_bytes
+        own = sum(plan.nbytes for plan in set(self._plans)) + self._tape_bytes + STEP_BYTES * len(self._steps)
         return {id(self): own, **self._constants}
 
     def explanation(self) -> Explanation:
@@ -139,4 +141,4 @@ class Program:
             inherited = (letters[slot] for slot in step.inputs if len(letters.get(slot, "")) == rank > 0)
             letters[step.results[0]] = layout = plan.layout or next(inherited, "")
             steps.append(dataclasses.replace(step_of(plan, str(step.source), layout), op=step.name))
-        return Explanation(steps, list(self._outline.constants.attempts), [self._sizes()] if self._sizes else [])
+        return Explanation(steps, list(self._outline.constants.attempts), [self._sizes] if self._sizes else [])

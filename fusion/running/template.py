@@ -11,7 +11,7 @@ from numkern.dispatch.explain import Explanation, Guard, TemplateSizes
 from numkern.dispatch.options import current
 from numkern.fusion.running.groups import Groups, reader_of
 from numkern.fusion.running.outline import Outline
-from numkern.fusion.running.program import Program, makers_of
+from numkern.fusion.running.program import STEP_BYTES, Program, makers_of
 from numkern.fusion.running.workspace import Workspace
 from numkern.kernels.core.devices import CPU
 from numkern.kernels.core.sharing import holdings_of
@@ -20,7 +20,7 @@ from numkern.kernels.core.sizes.words import words_of
 from numkern.kernels.runtime.cpu.stamps import Stamp
 from numkern.kernels.runtime.cpu.tape import Tape
 
-_STEP_BYTES, _TERM_BYTES = 4 << 10, 400  # of their Python objects, roughly
+_TERM_BYTES = 400  # of its Python objects, roughly
 
 
 class Template:
@@ -31,7 +31,7 @@ class Template:
 
     def __init__(self, symbols: Symbols, outline: Outline | None, made_because: Guard | None = None) -> None:
         self.symbols = symbols
-        self._made_because = made_because
+        self.made_because = made_because
         self.outline: Outline | None = outline and with_terms(outline, self.unless_pinned)
         self._groups: Groups | None = None
         self._places: list[tuple[slice, slice, np.dtype]] = []
@@ -48,10 +48,11 @@ class Template:
         source = self.symbols.terms[number].source
         return Guard(self.symbols.guard_text(number), None if source is None else str(source))
 
+    @functools.cached_property
     def sizes(self) -> TemplateSizes:
         terms = [self.symbols.terms[number] for number in self.symbols.names]
         pinned = [self.guard(term.number) for term in terms if term.is_pinned and term.source]
-        return TemplateSizes(self.symbols.open_inputs(), pinned, self._made_because)
+        return TemplateSizes(self.symbols.open_inputs(), pinned, self.made_because)
 
     def _place_results(self, outline: Outline) -> None:
         self._numbers.append(outline.nbytes)
@@ -72,7 +73,7 @@ class Template:
     def holdings(self) -> dict[int, int]:
         held = {id(self): _TERM_BYTES * len(self.symbols.terms)}
         if self.outline:
-            held[id(self)] += _STEP_BYTES * len(self.outline.actions)
+            held[id(self)] += STEP_BYTES * len(self.outline.actions)
             held |= holdings_of(self.outline.constants.slots)
         return held | self._groups.holdings() if self._groups else held
 
@@ -104,7 +105,7 @@ class StampedProgram:
         self._tape = tape
         self._workspace_bytes = workspace_bytes
         self._new_results = makers_of(results)
-        self.nbytes = _STEP_BYTES + nbytes
+        self.nbytes = STEP_BYTES + nbytes
 
     @functools.cached_property
     def _twin(self) -> Program:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numkern.kernels.core.sizes import Size
 from numkern.kernels.core.specs import Spec, quietly
 from numkern.kernels.mapreduce.functions import FUNCTIONS
 from numkern.kernels.mapreduce.problem import FOLDS, MOST_ARRAYS, MapReduce
@@ -33,7 +34,7 @@ _WRAP = (
 class Term:
     function: str  # also "input", "constant", or a fold but the mean
     operands: tuple["Term", ...] = ()
-    value: Any = None  # of a constant, in the lanes' dtype
+    value: Any = None  # of a constant, in the lanes' dtype. The count that a mean divides by may be a size
 
 
 class Array(NamedTuple):
@@ -75,6 +76,8 @@ class _Terms:
     def constant(self, number: Any) -> Term:
         if isinstance(number, Term):
             return number
+        if type(number) is Size:
+            return Term("constant", value=number)
         if isinstance(number, int):
             number = np.array(number % 256**self.lanes.itemsize, f"u{self.lanes.itemsize}").view(self.lanes)[()]
         value = self.lanes.type(number)
@@ -268,6 +271,8 @@ def lowered(problem: MapReduce) -> Lowered:
         values.append((inputs[-1].term, np.promote_types(own, _HALF) if own.kind in "iu" and not is_integer else own))
     values += [(each, each.dtype) for each in constants]
 
+    count = t.constant(1.0 * math.prod(problem.shape[axis] for axis in problem.axes))
+
     def operand(i: int, to: np.dtype) -> Term:
         value, own = values[i]
         if isinstance(value, Term):
@@ -279,7 +284,7 @@ def lowered(problem: MapReduce) -> Lowered:
         assert rule is not None
         term = rule(t, *map(operand, operands, [_BOOL] * len(taken) if function in _LOGIC else taken))
         if function == "mean":
-            term = t.divide(term, float(math.prod(problem.shape[axis] for axis in problem.axes)))
+            term = t.divide(term, count)
         elif function == "astype" and result == _HALF and term.function not in ("input", "rounded_to_half"):
             term = t.rounded_to_half(term)
         values.append((_wrapped(t, term, result) if function in _WRAP else term, result))

@@ -64,6 +64,8 @@ def _attention(
     if mask is not None:
         is_shared = mask.ndim == 0 or (opset < 24 and mask.shape[-1] == 1)  # by all keys. Later opsets pad it
         missing = 0 if is_shared else k.shape[2] - mask.shape[-1]
+        if missing < 0:
+            raise ValueError(f"the mask has shape {mask.shape}, but there are only {k.shape[2]} keys")
         mask = np.atleast_1d(mask if mask.dtype.kind in "bf" else like(mask, q))
         widths, hidden = [(0, 0)] * (mask.ndim - 1) + [(0, missing)], False if mask.dtype == bool else -np.inf
         mask = np.pad(mask, widths, constant_values=hidden) if missing else mask

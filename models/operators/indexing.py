@@ -142,7 +142,7 @@ def _top_k(x: Array, k: Known, *, axis: int, largest: int = 1, sorted: int = 1) 
         raise ValueError(f"k is {k}, but axis {axis} has {x.shape[axis]} elements")
     order = np.argsort(np.flip(x, axis) if largest else x, axis, kind="stable")
     order = (np.flip(order, axis) if largest else order)[along(axis, slice(k))]
-    order = -order + (x.shape[axis] - 1) if largest else order
+    order = x.shape[axis] - 1 - order if largest else order
     return np.take_along_axis(x, order, axis), order
 
 

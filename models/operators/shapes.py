@@ -114,8 +114,8 @@ def _pad(x: Array, pads: Known, value: Known = None, axes: Known = None, *, mode
     for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
         widths[axis] = before, after
     checked_shape((size + sum(pair) for size, pair in zip(x.shape, widths, strict=True)), x.dtype)
-    kept = (*(slice(max(-before, 0), after if after < 0 else None) for before, after in widths), ...)
-    if all(each <= 0 for each in pads):
+    kept = (*(slice(-before if before < 0 else 0, after if after < 0 else None) for before, after in widths), ...)
+    if all(type(each) is not Size and each <= 0 for each in pads):
         return x[kept]
     added = [(max(before, 0), max(after, 0)) for before, after in widths]
     pad: Any = np.pad

@@ -2,7 +2,9 @@
 
 import concurrent.futures
 import gc
+import itertools
 import tracemalloc
+import warnings
 
 import numpy as np
 import onnx
@@ -70,18 +72,22 @@ COMPUTING_WITH_SIZES = {
     "mask": "n = Shape <start = 1, end = 2> (x) k = Div(n, three) y = Trilu <upper = 0> (x, k)",
     "attention": "q = Unsqueeze(x, zero) a, k, v = Attention <is_causal = 1> (q, q, q, , q, q) y = Squeeze(a, zero)",
     "top": "v, i = TopK <axis = 1> (x, three) y = Cast <to = 1> (i)",
+    "flip": "far = Constant <value_ints = [-9223372036854775807]> () y = Slice(x, back, far, one, back)",
+    "mean": "m = ReduceMean(x, one) y = Sub(x, m)",
+    "padding": "s = Shape(x) odd = Mod(s, three) pads = Concat <axis = 0> (odd, odd) y = Pad(x, pads)",
     "spectrum": "s = Reshape(x, column) n = Squeeze(three) f = STFT(s, n, , n) y = Squeeze(f, zero)",
 }
 
 
 @pytest.mark.parametrize("name", COMPUTING_WITH_SIZES)
 def test_an_operator_that_computes_with_sizes_keeps_them_open(name, traces):
-    constants = "int64[1] zero = {0}, int64[1] three = {3}, int64[3] column = {1, -1, 1}"
+    constants = "int64[1] zero = {0}, int64[1] one = {1}, int64[1] back = {-1}, int64[1] three = {3}"
+    constants += ", int64[3] column = {1, -1, 1}"
     proto = parsed(f"g (float[2, A, 8] x) => (float[?, ?, ?] y) <{constants}> {{ {COMPUTING_WITH_SIZES[name]} }}", 23)
     model = nk.onnx.load(proto)
     for x in (random((2, size, 8)) for size in range(20, 32)):
         assert_close(model(x), onnx.reference.ReferenceEvaluator(proto).run(None, {"x": x})[0], 1e-5)
-    assert len(traces) <= 2
+    assert len(traces) == 1
 
 
 def test_eight_threads_share_a_model_whose_workspace_must_grow():
@@ -147,6 +153,21 @@ def test_a_model_that_keeps_making_templates_warns_once():
     assert len(caught) == 1 and caught[0].filename == __file__
 
 
+def test_axes_of_0_and_1_bring_no_warning():
+    model = nk.onnx.load(parsed("g (float[A, B, C] x) => (float[A, B, C] y) { y = Relu(x) }"))
+    with warnings.catch_warnings(action="error"):
+        for shape in itertools.product((0, 1, 5), repeat=3):
+            assert model(random(shape)).shape == shape
+
+
+def test_a_mask_that_is_longer_than_the_keys_is_refused():
+    text = "g (float[1, 2, A, 8] q, float[A, B] mask) => (float[1, 2, A, 8] y) { y = Attention(q, q, q, mask) }"
+    model = nk.onnx.load(parsed(text, 23))
+    for size in (4, 5):
+        model(random((1, 2, size, 8)), random((size, size)))
+    assert "only 6 keys" in error_of(model, random((1, 2, 6, 8)), random((6, 12)))[1]
+
+
 def test_memory_stays_flat_over_many_shapes():
     proto, feeds_for = MODELS["cache"]
     model, held = nk.onnx.load(proto), []
@@ -182,11 +203,12 @@ def outcome(make, arrays):
     return results if isinstance(results, tuple) else (results,)
 
 
-RANDOM = ("bernoulli", "dropout", "random")
+# The last is a function that checks less than onnx.reference does, which runs it for open axes.
+LEFT_OUT = ("bernoulli", "dropout", "random", "causal_conv")
 
 
 @pytest.mark.sampled(3)
-@pytest.mark.parametrize("name", [name for name in node_tests() if not any(word in name for word in RANDOM)])
+@pytest.mark.parametrize("name", [name for name in node_tests() if not any(word in name for word in LEFT_OUT)])
 def test_each_operator_with_open_axes_gives_what_it_does_with_fixed_ones(name):
     """Each length that the inputs have is doubled in turn, which some operators rightly refuse."""
     case = node_tests()[name]

@@ -202,10 +202,13 @@ def test_the_backward_pass_overwrites_the_gates(kernel, cell):
     given = grid(3, 4, 2, 3, 5, 4) if cell == "mdlstm" else sequence(cell, 5, 4, 3, 6, (2,))
     f = (lambda given: nk.mdlstm(**given)) if cell == "mdlstm" else (lambda given: layer(cell, mask=MASK)(given).y)
     step = nk.value_and_grad(lambda given: (f(given) ** 2).sum())
-    (back,) = [
-        s for s in step._prepared(((given,), {}))[0]._actions if getattr(s, "name", "").endswith(("m_grad", "u_grad"))
+    program = step._prepared(((given,), {}))[0]
+    ((back, plan),) = [
+        (s, plan)
+        for s, plan in zip(program._steps, program._plans, strict=True)
+        if s.name.endswith(("m_grad", "u_grad"))
     ]
-    assert back.in_place and back.plan.kernels[0].name == kernel
+    assert back.in_place and plan.kernels[0].name == kernel
     y, pullback = nk.vjp(f, given)
     assert_close(tuple(step(given)[1].values()), tuple(pullback(2 * y)[0].values()))
 

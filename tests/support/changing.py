@@ -35,6 +35,10 @@ CALLS = {
     "conv, holes": (lambda x: nk.conv(x, W3, padding=1), lambda a, b: [holed(random((1, 32, a, b)))]),
     "conv, strided": (lambda x: nk.conv(x, W3, stride=2, padding=1), lambda a, b: [random((2, 32, a, b))]),
     "conv, 1x1": (lambda x: nk.conv(x, W1, activation="relu"), lambda a, b: [random((a % 3 + 1, 32, a, b))]),
+    "conv, any taps": (
+        lambda x, w: nk.conv(x, w, padding=2),
+        lambda a, b: [holed(random((1, 32, a + 20, 26))), random((32, 32, a % 4 + 2, b % 4 + 2), seed=1)],
+    ),
     "depthwise": (lambda x: nk.conv(x, DEPTHWISE, groups=32, padding=1), lambda a, b: [random((1, 32, a, b))]),
     "planar": (lambda x: nk.conv(x, W3[:2, :3], padding=2), lambda a, b: [random((1, 3, a, b))]),
     "transpose": (lambda x: nk.conv_transpose(x, W3, stride=2), lambda a, b: [random((1, 32, a, b))]),

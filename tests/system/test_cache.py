@@ -135,7 +135,7 @@ def test_a_new_record_recompiles_only_its_subjects_kernels(installed, subject, k
 def test_an_edit_changes_the_keys_of_the_kernels_that_import_it(installed):
     code = """
         from numkern.kernels.compiler.cache import source_digest
-        print(*(source_digest(f"numkern.kernels.{name}").hex() for name in ("conv.cpu.gemm", "mapreduce.cpu.reduce")))
+        print(*(source_digest(f"numkern.kernels.{name}").hex() for name in ("conv.cpu.gemm", "mapreduce.cpu.parts")))
     """
     conv, reduce = run_python(code, PYTHONPATH=str(installed.parent)).stdout.split()
     with (installed / "kernels/pointwise/activations.py").open("a") as file:

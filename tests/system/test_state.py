@@ -55,7 +55,8 @@ def test_ctrl_c_anywhere_in_a_new_plan_leaves_no_lock_held():
     run_interrupting("""
         from numkern.dispatch import byte_cache, call as calls
         def call():
-            calls.plans = byte_cache.ByteCache(1 << 20)
+            kept.append((calls.plans, calls._templates))
+            calls.plans, calls._templates = byte_cache.ByteCache(1 << 20), byte_cache.ByteCache(1 << 20)
             nk.relu(np.ones(9, "f"))
         call()
         assert sum(1 for _ in itertools.takewhile(lambda i: is_interrupted(call, i), itertools.count())) > 100

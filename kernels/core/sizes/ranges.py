@@ -84,7 +84,9 @@ def part_of(size: int, part: slice) -> range:
         if end is None:
             return default
         end = end if type(end) is Size else end.__index__()
-        return max(end + size, lowest) if end < 0 else min(end, highest)
+        if end < 0:
+            return end + size if end >= -size else lowest
+        return min(end, highest)
 
     first, last = (lowest, highest) if step > 0 else (highest, lowest)
     return range_of(clipped(part.start, first), clipped(part.stop, last), step)

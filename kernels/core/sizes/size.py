@@ -278,7 +278,7 @@ def _define(name: str, function: Callable[[Any, Any], Any], *, has_reflection: b
         number = other if type(other) is int else _number(other)
         if number is not None:
             return function(size, number)
-        return plain(size.pinned(), other) if hasattr(other, "dtype") or type(other) is complex else NotImplemented
+        return plain(size.pinned(), other) if isinstance(other, np.ndarray | np.generic | complex) else NotImplemented
 
     def reflected(size: Size, other: Any) -> Any:
         number = other if type(other) is int else _number(other)

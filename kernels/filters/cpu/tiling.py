@@ -20,6 +20,7 @@ _ENOUGH = ((96 << 10, 1.1), (256 << 10, 1.2), (2 << 20, 1.6), (MOST_BYTES, math.
 _SHORT_ROW, _LONG_WINDOW = 24, 4096
 _SMALL, _SHORT_ROW_IF_SMALL = 4096, 8  # Turning so few values gains less than a second plan costs.
 _CACHED_BYTES = 640 << 10
+_QUICK_VALUES = 1 << 20  # Fewer take no longer to filter than to plan, so similar shapes share a search.
 _SLAB_HALOS = 6  # A slab is at least so many times as long as its halo.
 _ROW_COST = 16 << 10  # in bytes of halo. Memory is far quicker to stream in whole rows than in parts of them
 _STRIDED_ROW_COST = 128  # a row across the input's memory stays short, so that the next finds its lines in the cache
@@ -95,13 +96,28 @@ def _in_slabs(sides: list[Side], sizes: list[int], whole: list[int]) -> list[int
     return lengths if nbytes <= parts * _CACHED_BYTES // 2 else None
 
 
+def _power_of_two_from(size: int) -> int:
+    power = 1
+    while power < size:
+        power *= 2
+    return power
+
+
 def _lengths(sides: list[Side], sizes: list[int], whole: list[int]) -> list[int]:
-    """The side whose halo costs most is the one to grow. `sizes` are the bytes of a position and of a row's slack."""
+    """`sizes` are the bytes of a position and of a row's slack."""
+    if (slabs := _in_slabs(sides, sizes, whole)) is not None:
+        return slabs
+    searched = sides
+    if math.prod(side.outputs for side in sides) < _QUICK_VALUES:
+        searched = [side._replace(outputs=_power_of_two_from(side.outputs)) for side in sides]
+    return [even_part(side.outputs, length) for length, side in zip(_grown(searched, sizes, whole), sides, strict=True)]
+
+
+def _grown(sides: list[Side], sizes: list[int], whole: list[int]) -> list[int]:
+    """The side whose halo costs most is the one to grow."""
     position, slack = sizes
     row_cost = _STRIDED_ROW_COST if abs(sides[-1].x) > max(LINE, position) else _ROW_COST
     costs = [side.halo + 0.25 for side in sides[:-1]] + [sides[-1].halo + row_cost / position]
-    if (slabs := _in_slabs(sides, sizes, whole)) is not None:
-        return slabs
     lengths = [side.outputs if i in whole else 1 for i, side in enumerate(sides)]
     while growing := [i for i, side in enumerate(sides) if lengths[i] < side.outputs]:
         *outer, row = (length + side.halo for length, side in zip(lengths, sides, strict=True))
@@ -113,7 +129,7 @@ def _lengths(sides: list[Side], sizes: list[int], whole: list[int]) -> list[int]
             break
         i = max(growing, key=lambda i: costs[i] / lengths[i])
         lengths[i] = min(max(lengths[i] * 5 // 4 + 1, math.floor(costs[i]) // 16), sides[i].outputs)
-    return [even_part(side.outputs, length) for length, side in zip(lengths, sides, strict=True)]
+    return lengths
 
 
 def _odd_lines(size: int) -> int:

@@ -73,6 +73,8 @@ class Plan(NamedTuple):
     steps: Table
     constants: int  # they have the first slots
     constant_values: Table
+    count_slot: int  # of the constant that is a size, and so is not in that table
+    count: float
     slots: int
     strip: int  # the values that a function works on at once
     room: int  # for a slot's values. After the slots, each array has as much, and so have a fold's terms
@@ -94,7 +96,10 @@ def evaluate(tasks: Tasks, scratch: Floats, plan: Plan, arrays: Arrays) -> None:
     values, pointers = floats_at(scratch, plan.values), table_at(scratch, plan.pointers)
     copied = table_at(scratch, plan.copied)
     for i in range(plan.constants):
-        fill(values + i * plan.room, plan.strip, cast(plan.constant_values, scratch)[i])
+        if i == plan.count_slot:
+            fill(values + i * plan.room, plan.strip, plan.count)
+        else:
+            fill(values + i * plan.room, plan.strip, cast(plan.constant_values, scratch)[i])
         keep_pointer(pointers, i, values + i * plan.room)
     for i in range(2 * plan.arrays):
         copied[i] = 0

@@ -12,7 +12,7 @@ from numkern.kernels.blocks.cpu.grid import CELL_VALUES, Grid, elementwise_grid,
 from numkern.kernels.blocks.cpu.walk import ceil_div, round_up
 from numkern.kernels.compiler.simd import POINTER_WORDS
 from numkern.kernels.core.loops import Loop, loops_over
-from numkern.kernels.core.sizes import chosen, is_less, larger, smaller, words_of
+from numkern.kernels.core.sizes import Size, chosen, is_less, larger, smaller, words_of
 from numkern.kernels.core.specs import Prepared, Spec
 from numkern.kernels.mapreduce import passes
 from numkern.kernels.mapreduce.cpu.chain import Plan, Tiles, evaluate
@@ -106,6 +106,8 @@ def _prepare(problem: Lowered, threads: int) -> Prepared:
     lost = round_up(grid.cell_rows if along else grid.cell_columns, _WHOLE) if problem.axes else 0
     room = round_up(larger(grid.cell_values, 2 * lost), 2 * _WHOLE) + _WHOLE  # so that slots differ in the cache's sets
     slots, layout = slots + len(constants), Layout(dtype)
+    count_slot, count = next(((i, each) for i, each in enumerate(constants) if type(each) is Size), (-1, 0.0))
+    constants = [0 if type(each) is Size else each for each in constants]
     plan = Plan(
         grid,
         along,
@@ -122,6 +124,8 @@ def _prepare(problem: Lowered, threads: int) -> Prepared:
         steps=np.array(list(_words(steps, len(constants), dtype))),
         constants=len(constants),
         constant_values=np.array(constants + constants[: len(constants) % 2], dtype).view(np.int64),
+        count_slot=count_slot,
+        count=count,
         slots=slots,
         strip=smaller(room, _STRIP) if len(problem.results) == 1 and not problem.axes else room,
         room=room,

@@ -26,6 +26,7 @@ from numkern.kernels.compiler.simd import (
     splat,
     store,
 )
+from numkern.kernels.core.sizes import offsets_of
 from numkern.kernels.core.specs import Prepared, Spec
 from numkern.kernels.core.windows import Axis
 from numkern.kernels.pool.cpu.windows import Division, Windows, part_at, start_of, taps_counted, windows_of
@@ -146,7 +147,7 @@ def prepare(
     direct = windows_in(x, axes, dtype)
     direct = direct if direct and direct[0].w in (1, 2) else None
     starts, taps = direct or (patch.windows, patch.taps)
-    window_rows = np.add.outer(np.arange(axes[0].taps) * taps.d, np.arange(axes[1].taps) * taps.h)
+    window_rows = offsets_of(np.ix_(np.arange(axes[0].taps), np.arange(axes[1].taps)), (taps.d, taps.h))
     plan = Plan(
         Division(images, blocks, x.shape[1], channels),
         windows_of(pool, axes),

@@ -19,6 +19,7 @@ from numkern.kernels.compiler.simd import inline
 from numkern.kernels.conv.cpu.schedule import box_sizes
 from numkern.kernels.conv.cpu.winograd.toom_cook import F2_3, F3_5, F4_2, F4_3, F4_4, F4_5, F6_2, F6_3, PLAIN, Scheme
 from numkern.kernels.conv.problem import Conv
+from numkern.kernels.core.sizes import pinned
 from numkern.kernels.core.windows import Axis
 
 # By the taps in a phase; F4_4 takes any other number. The axes' errors multiply, so two need smaller tiles than one.
@@ -102,7 +103,7 @@ def tilings_of(axes: tuple[Axis, ...]) -> Tilings | None:
     deep, (high, wide) = axes[0], (ceil_div(axis.taps, axis.stride) for axis in axes[1:])
     if high == wide == 1 or any(min(axis.stride, axis.dilation, axis.taps) > 1 for axis in axes):
         return None
-    flat = (TWO_AXES if min(high, wide) > 1 else ONE_AXIS).get(max(high, wide), F4_4)
+    flat = (TWO_AXES if min(high, wide) > 1 else ONE_AXIS).get(pinned(max(high, wide)), F4_4)
     is_cubic = flat == F4_3 and (deep.taps, deep.stride, deep.dilation) == (3, 1, 1) and deep.outputs > 1
     schemes = F2_3 if is_cubic else PLAIN, flat if high > 1 else PLAIN, flat if wide > 1 else PLAIN
     return Tilings(*map(_tiling, axes, schemes))
