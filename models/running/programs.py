@@ -59,10 +59,10 @@ class _StageTemplate(Template):
     traced: _Traced | None = None  # It is None if the stage needs plain numbers here, or fails.
     has_sizes = False  # in that
 
-    @property
-    def is_due_to_a_node(self) -> bool:
-        """Otherwise it is for inputs of another kind, such as ones with an axis of 1."""
-        return bool(self.made_because and self.made_because.source)
+
+def _is_due_to_a_node(template: Template) -> bool:
+    """Otherwise it is for inputs of another kind, such as ones with an axis of 1."""
+    return bool(template.made_because and template.made_because.source)
 
 
 class Call(NamedTuple):
@@ -127,7 +127,7 @@ class StagePrograms:
             return _StageTemplate(symbols, None)
         template = attempted(made) or _StageTemplate(symbols, None)
         self._store.programs.add(key, family, template)
-        if reason and reason.source and sum(each.is_due_to_a_node for each in family.all) >= _MANY_TEMPLATES:
+        if _is_due_to_a_node(template) and sum(map(_is_due_to_a_node, family.all)) >= _MANY_TEMPLATES:
             self._store.warn_once(functools.partial(_warn_of_templates, str(reason)))
         return template
 

@@ -83,6 +83,8 @@ FUNCTIONS = {
     "block": (_block, lambda a, b: [random((1, 32, a, b))]),
     "encoder": (_encoder, lambda a, b: [random((b % 4 + 1, a, 32)), np.tri(a, dtype=bool)]),
     "gradient": (nk.value_and_grad(_loss), lambda a, b: [random((b + 2, 7)), random((a, b))]),
+    "spread": (lambda x: x / (x.std(0) + 1), lambda a, b: [random((a, b))]),
+    "gradient of a mean": (nk.value_and_grad(lambda x: nk.tanh(x).mean()), lambda a, b: [random((a, b))]),
     "zeros": (lambda x: x + np.broadcast_to(x[:1].sum(), x.shape) * 2, lambda a, b: [random((a, b))]),
 }
 

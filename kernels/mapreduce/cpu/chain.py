@@ -74,7 +74,7 @@ class Plan(NamedTuple):
     constants: int  # they have the first slots
     constant_values: Table
     count_slot: int  # of the constant that is a size, and so is not in that table
-    count: float
+    count_value: float
     slots: int
     strip: int  # the values that a function works on at once
     room: int  # for a slot's values. After the slots, each array has as much, and so have a fold's terms
@@ -97,7 +97,7 @@ def evaluate(tasks: Tasks, scratch: Floats, plan: Plan, arrays: Arrays) -> None:
     copied = table_at(scratch, plan.copied)
     for i in range(plan.constants):
         if i == plan.count_slot:
-            fill(values + i * plan.room, plan.strip, plan.count)
+            fill(values + i * plan.room, plan.strip, plan.count_value)
         else:
             fill(values + i * plan.room, plan.strip, cast(plan.constant_values, scratch)[i])
         keep_pointer(pointers, i, values + i * plan.room)

@@ -125,7 +125,7 @@ def _prepare(problem: Lowered, threads: int) -> Prepared:
         constants=len(constants),
         constant_values=np.array(constants + constants[: len(constants) % 2], dtype).view(np.int64),
         count_slot=count_slot,
-        count=count,
+        count_value=count,
         slots=slots,
         strip=smaller(room, _STRIP) if len(problem.results) == 1 and not problem.axes else room,
         room=room,
