@@ -39,12 +39,19 @@ def _slice(f: Forward) -> list[Any]:
     return [Partial(f.settings, f.dy.value)]
 
 
+def _count(dy: Tracer, shape: tuple[int, ...], axes: tuple[int, ...], dtype: np.dtype) -> Any:
+    """The last of several axes holds features, whose number seldom changes. As a constant, that fuses further."""
+    if len(shape) > 1 and axes == (len(shape) - 1,):
+        return shape[-1]
+    summed = Tracer(dy.tracing, views.broadcast_to(constant(np.zeros((), dtype)), shape))
+    return apply(COUNT, [summed], ReduceSettings(axes, dtype))
+
+
 def spread(dy: Tracer, shape: tuple[int, ...], axes: tuple[int, ...], *, mean: bool) -> Any:
     """The gradient of a sum or a mean over these axes."""
     if mean and all(shape[axis] for axis in axes):
         dtype = np.finfo(np.promote_types(dy.dtype, np.float32)).dtype  # float16 ends at 65504
-        summed = Tracer(dy.tracing, views.broadcast_to(constant(np.zeros((), dtype)), shape))
-        dy = (dy / apply(COUNT, [summed], ReduceSettings(axes, dtype))).astype(dy.dtype)
+        dy = (dy.astype(np.promote_types(dy.dtype, dtype)) / _count(dy, shape, axes, dtype)).astype(dy.dtype)
     return np.broadcast_to(dy.reshape([1 if axis in axes else size for axis, size in enumerate(shape)]), shape)
 
 

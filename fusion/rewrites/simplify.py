@@ -1,11 +1,13 @@
 """Removes what need not be computed, and puts cheap functions in place of dear ones."""
 
 import itertools
+import math
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
+from numkern.dispatch.fused.reductions import COUNT
 from numkern.dispatch.ops.pieces import SPLIT
 from numkern.dispatch.registry import Op
 from numkern.fusion.graph import operations, views
@@ -100,7 +102,7 @@ def _earlier_twin(node: Node, graph: Graph) -> Node | None:
 
 @rewrite("fusion", "simplify")
 def common_nodes(node: Node, graph: Graph) -> Replacement | None:
-    if all(value.number is not None for value in node.given):
+    if node.op is not COUNT and all(value.number is not None for value in node.given):
         return None
     if isinstance(node.op, Op) and node.op.from_user:  # it may draw random numbers, or count its calls
         return None
@@ -146,6 +148,19 @@ def split_into_views(node: Node, graph: Graph) -> Replacement | None:
     ends = itertools.accumulate((piece.shape[axis] for piece in node.results), initial=0)
     pieces = (views.index(x, (*[slice(None)] * axis, slice(*pair))) for pair in itertools.pairwise(ends))
     return dict(zip(node.results, pieces, strict=True))
+
+
+def settle_counts(graph: Graph) -> None:
+    """It follows all rewrites, so that they treat a count that is known just as they treat one that may change."""
+    for node in [each for each in graph.nodes() if each.op is COUNT]:
+        count = math.prod(node.input(0).shape[axis] for axis in node.settings.axes)
+        if type(count) is int:
+            readers = list(graph.readers(node.result))
+            graph.replace({node.result: constant(np.array(count, node.result.dtype))}, node.number)
+            # NumPy and the kernels round a real quotient alike, so it does not matter which of them computes it.
+            for reader in readers:
+                if reader.name == "divide" and reader.result.dtype.kind == "f":
+                    graph.replace(fold_constants.function(reader, graph) or {}, reader.number)
 
 
 FOLDING = (fold_constants, common_nodes)

@@ -78,6 +78,7 @@ def _outlined(graph: Graph, specs: Sequence[Spec], in_any_order: int) -> Outline
     rewriter.sweep([frozen.pack_weights])
     rewriter.sweep([reductions.joining(graph)])
     rewriter.sweep(chains.REWRITES, backwards=True)
+    simplify.settle_counts(graph)
     chains.lower_functions(graph)
 
     placed = layout.Placement(graph, specs, orders, rewriter)
