@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numkern.dispatch.plan import caller
-from numkern.kernels.core.sizes import Size
+from numkern.kernels.core.sizes import Size, pinned
 from numkern.kernels.core.specs import Spec, compact
 
 Shape = tuple[int, ...]
@@ -167,7 +167,10 @@ class Value(NamedTuple):
 
 
 def constant(array: np.ndarray, shape: Shape | None = None) -> Value:
-    """The shape is for one that holds sizes."""
+    """The shape is for one that holds sizes. Only an axis that it is broadcast along can keep its size open."""
+    if shape:
+        axes = zip(shape, array.shape, array.strides, strict=True)
+        shape = tuple([pinned(size) if stride and length > 1 else size for size, length, stride in axes])
     return Node(CONSTANT, (), array, (Type(shape or array.shape, array.dtype),)).result
 
 

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from support import random
+from support import check_fused, random
 from support.changing import CALLS, FUNCTIONS, assert_same_bits, pairs_of_sizes
+from support.numpy_cases import EVERYDAY, IDS
 
 import numkern as nk
-from numkern.dispatch import call, planning, stamped
+from numkern.dispatch import call, planning, stamped, templates
 from numkern.dispatch.byte_cache import ByteCache, Recent
 from numkern.fusion.running import cache
 from numkern.kernels.core.specs import Spec
@@ -89,6 +90,16 @@ def test_a_function_sees_ints_and_is_not_rewritten_again(name, freeze, monkeypat
         fused(*arguments)
     assert len(rewritten) <= 5
     assert nk.explain(fused, *arguments).templates[0].symbolic
+
+
+@pytest.mark.parametrize("name", EVERYDAY)
+def test_a_template_is_right_even_if_every_size_is_a_symbol(name, monkeypatch):
+    def sizes(history, symbols, numbers, names=()):
+        return [templates.symbol(symbols, position, number) for position, number in enumerate(numbers)]
+
+    monkeypatch.setattr(cache, "FIRST_TEMPLATE", 0)
+    monkeypatch.setattr(templates.History, "sizes", sizes)
+    check_fused(EVERYDAY[name], random((4, 5, 6), "float64"), random((5, 6), "float64", 1), IDS, freeze=True)
 
 
 def test_a_users_op_sees_ints_at_every_shape():
