@@ -52,6 +52,10 @@ class Templates(Generic[Kind]):
         self._misses += 1
         return None
 
+    def count_hits_among(self, calls: int) -> None:
+        """This is for a caller that also uses the templates without `match`. All its calls but the misses are hits."""
+        self._hits = calls - self._misses
+
     def repays_another(self) -> bool:
         """Earlier templates must have saved what a new one costs. If they have not, ever fewer misses get one."""
         if len(self.all) >= MOST_TEMPLATES:

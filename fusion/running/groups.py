@@ -5,7 +5,6 @@ group has its own templates, and a failure plans only that group again.
 """
 
 import functools
-import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -28,6 +27,7 @@ TermValue = Callable[[Term], Any]
 _PAUSES_IN_STEP = 1 << 20
 _WHOLE_STEP = _PAUSES_IN_STEP - 1  # for a step that could not be recorded
 _THRESHOLDS = 4  # that a growing size is expected to cross, among kernels and within them
+_STAMPS_IN_JOINING = 3  # Joining a group takes as long as stamping it alone so many times.
 _PLAIN_PLANS = 4  # that a group keeps for its pauses
 
 
@@ -67,11 +67,13 @@ class _Group:
         self._templates = Templates[_Entries](allowance=_THRESHOLDS)
         self._plain_plan = functools.lru_cache(_PLAIN_PLANS + len(members))(_plan_of)
 
-    def holdings(self) -> list[Any]:
+    def templates(self) -> list[_Entries]:
+        """The one that was used last comes first."""
         return self._templates.all
 
-    def stamped(self, values: np.ndarray) -> tuple[np.ndarray, _Entries]:
+    def stamped(self, values: np.ndarray, calls: int) -> tuple[np.ndarray, _Entries]:
         """Takes the values of the graph's terms. Returns the words, and what must live as long as they do."""
+        self._templates.count_hits_among(calls - 1)
         if match := self._templates.match(values):
             return match.words, match.template
         return self._planned_and_stamped(values)
@@ -117,12 +119,24 @@ class _Group:
         return recording.pauses[number]
 
 
-class _Together(NamedTuple):
-    """These are the entries that the groups have had in the last calls, to be stamped in one launch."""
+class _Together:
+    """It stamps each group's latest template, all in one launch."""
 
-    entries: list[_Entries]
-    stamps: Stamps
-    headings: np.ndarray  # where the groups' headings are among its words
+    def __init__(self, groups: Sequence[_Group], starts: np.ndarray, inputs: int) -> None:
+        """The groups' headings are joined, and `starts` says where each begins and where the last ends."""
+        latest = {number: each for number, group in enumerate(groups) for each in group.templates()[:1]}
+        self.entries = list(latest.values())
+        self._numbers = np.array(list(latest), np.intp)
+        self._without = [number for number in range(len(groups)) if number not in latest]
+        self._stamps = Stamps([each.stamp for each in self.entries], inputs)
+        self._headings = np.zeros(starts[-1], np.intp)  # It says where they are among the words.
+        for number, start in zip(latest, self._stamps.starts, strict=True):
+            self._headings[starts[number] : starts[number + 1]] = start + np.arange(groups[number].heading)
+
+    def __call__(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[int]]:
+        """Returns the words, the joined headings, and the numbers of the groups that these do not hold for."""
+        words, refused = self._stamps(values)
+        return words, words[self._headings], self._without + self._numbers[refused].tolist()
 
 
 class Groups:
@@ -135,41 +149,49 @@ class Groups:
             members[step.request if sizes_in(step.request) else None].append(_Member(number, step, arrays))
         self._groups = list(map(_Group, members.values()))
         self._members = {member.number: (group, member) for group in self._groups for member in group.members}
-        self._latest: list[_Entries] = []
+        self._calls = 0
+        self._alone = 0  # So many groups have been stamped alone since they were joined.
         self._together: _Together | None = None
 
         # These say where each group's needs and each step's address are, once the groups' headings are joined.
-        starts = np.cumsum([0, *(group.heading for group in self._groups)])[:-1]
+        self._starts = np.cumsum([0, *(group.heading for group in self._groups)])
+        starts = self._starts[:-1]
         self._needs = np.add.outer(starts, np.arange(len(Needs._fields)))
         self._addresses = np.zeros(len(placed), np.intp)
         for start, group in zip(starts + len(Needs._fields), self._groups, strict=True):
             self._addresses[[member.number for member in group.members]] = start + np.arange(len(group.members))
 
     def holdings(self) -> dict[int, int]:
-        return {id(each): each.stamp.nbytes for group in self._groups for each in group.holdings()}
+        return {id(each): each.stamp.nbytes for group in self._groups for each in group.templates()}
 
     def tape_for(self, values: np.ndarray) -> tuple[Tape, int]:
         """Takes the values of the graph's terms. Returns the tape, and the bytes that it holds."""
-        together = self._together
-        if together and (joined := together.stamps(values)) is not None:
-            headings, words, entries = joined[together.headings], [joined], together.entries
+        self._calls += 1
+        if together := self._together:
+            joined, headings, left = together(values)
+            words, kept = [joined], list[Any]([together.entries])
         else:
-            headings, words, entries = self._one_by_one(values)
+            headings, left = np.empty(self._starts[-1], np.int64), list(range(len(self._groups)))
+            words, kept = [], []
+        for number in left:
+            group, start = self._groups[number], self._starts[number]
+            own, entries = group.stamped(values, self._calls)
+            headings[start : start + group.heading] = own[: group.heading]
+            words.append(own)
+            kept.append(entries)
+        if left:
+            self._join_if_due(len(left), len(values))
+
         needs = Needs(*np.maximum.reduce(headings[self._needs]).tolist())
         table = table_through(headings[self._addresses].tolist(), needs, has_threads=needs.workers > 1)
-        tape = Tape.with_table(table, needs, functools.partial(self._pause_at, values, {}), (words, entries))
+        tape = Tape.with_table(table, needs, functools.partial(self._pause_at, values, {}), (words, kept))
         return tape, values.nbytes + 8 * len(table) + sum([each.nbytes for each in words])
 
-    def _one_by_one(self, values: np.ndarray) -> tuple[np.ndarray, list[np.ndarray], list[_Entries]]:
-        words, entries = map(list, zip(*[group.stamped(values) for group in self._groups], strict=True))
-        is_steady = len(self._latest) == len(entries) and all(map(operator.is_, self._latest, entries))
-        self._latest, self._together = entries, None
-        if is_steady:
-            stamps = Stamps([each.stamp for each in entries], len(values))
-            places = [start + np.arange(g.heading) for start, g in zip(stamps.starts, self._groups, strict=True)]
-            self._together = _Together(entries, stamps, np.concatenate(places))
-        headings = [own[: group.heading] for own, group in zip(words, self._groups, strict=True)]
-        return np.concatenate(headings), words, entries
+    def _join_if_due(self, alone: int, inputs: int) -> None:
+        """The groups are joined again once those that were stamped alone have cost as much as that does."""
+        self._alone += alone
+        if self._alone >= _STAMPS_IN_JOINING * len(self._groups) and any(each.templates() for each in self._groups):
+            self._alone, self._together = 0, _Together(self._groups, self._starts, inputs)
 
     def _pause_at(self, values: np.ndarray, known: dict[int, Pause], number: int) -> Pause:
         if number not in known:

@@ -191,8 +191,8 @@ class Stamps:
             recording.launch(stamp.job, [place(1, 0, inputs), place(2, term, stamp.terms), place(3, word, stamp.words)])
         self._tape = Tape.of(recording)
 
-    def __call__(self, inputs: np.ndarray) -> np.ndarray | None:
-        """Returns None if a guard fails."""
+    def __call__(self, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the words, and the places of the stamps whose guards have failed. Those have written nothing."""
         values, words = np.empty(self._terms), np.empty(self._words, np.int64)
         self._tape.replay(inputs, values, words)
-        return None if np.count_nonzero(values[self._verdicts]) else words
+        return words, values[self._verdicts].nonzero()[0]
