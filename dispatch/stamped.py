@@ -49,12 +49,8 @@ class _CallTemplate(NamedTuple):
 
 
 def _template(request: _Request, symbols: Symbols, looks: Looks) -> _CallTemplate | None:
-    plan, numbers = request.plan(looks), list[int]()
-    results: list[tuple[slice, slice, np.dtype] | None] = []
-    for spec in plan.results:
-        start, rank = _TAPE_NUMBERS + len(numbers), len(spec.shape) if spec else 0
-        results.append(spec and (slice(start, start + rank), slice(start + rank, start + 2 * rank), spec.dtype))
-        numbers += (*spec.shape, *spec.strides) if spec else ()
+    plan = request.plan(looks)
+    numbers = numbers_of(plan.results)
     heading = _TABLE_WORDS + _TAPE_NUMBERS + len(numbers)
     recording = Recording(symbols, heading)
     if not plan.has_work or not _recorded(plan, recording):
@@ -63,7 +59,7 @@ def _template(request: _Request, symbols: Symbols, looks: Looks) -> _CallTemplat
     needs = recording.needs
     table = table_through([recording.address_of(0)], needs, has_threads=request.options.threads > 1)
     words = recording.words([*table, recording.address, needs.workers, needs.nbytes, *numbers])
-    return _CallTemplate(Stamp(symbols, words), results, heading, recording.kept)
+    return _CallTemplate(Stamp(symbols, words), places_of(plan.results, _TAPE_NUMBERS), heading, recording.kept)
 
 
 def _pause_at(request: _Request, looks: Looks, pauses: list[Pause], number: int) -> Pause:
@@ -83,7 +79,7 @@ class StampedPlan:
         self._request = request
         self._looks = looks
         numbers = tuple(words[_TABLE_WORDS : template.heading].tolist())
-        self.results = [each and Spec(numbers[each[0]], numbers[each[1]], each[2]) for each in template.results]
+        self.results = specs_at(template.results, numbers)
         pause_at = functools.partial(_pause_at, request, looks, [])
         self._tape = Tape(numbers[0], numbers[1], numbers[2], pause_at, (words, template))
         self.nbytes = _OBJECT_BYTES + words.nbytes
@@ -107,15 +103,19 @@ def numbers_of(looks: Looks) -> list[int]:
     return numbers
 
 
-def with_numbers(looks: Looks, numbers: Sequence[int]) -> list[Any]:
-    """It is the inverse of `numbers_of`, and returns specs."""
-    specs, start = list[Any](), 0
+def places_of(looks: Looks, start: int = 0) -> list[Any]:
+    """Returns where each one's shape and strides are among `numbers_of` them, and its dtype."""
+    places: list[Any] = []
     for look in looks:
         rank = len(look[0]) if look else 0
-        shape, strides = numbers[start : start + rank], numbers[start + rank : start + 2 * rank]
-        specs.append(look and Spec(tuple(shape), tuple(strides), look[2]))
+        places.append(look and (slice(start, start + rank), slice(start + rank, start + 2 * rank), look[2]))
         start += 2 * rank
-    return specs
+    return places
+
+
+def specs_at(places: Sequence[Any], numbers: tuple[int, ...]) -> list[Any]:
+    """It is the inverse of `numbers_of`."""
+    return [each and Spec(numbers[each[0]], numbers[each[1]], each[2]) for each in places]
 
 
 class CallTemplates:
@@ -146,7 +146,7 @@ class CallTemplates:
         if self._history.calls < FIRST_TEMPLATE << self._failures or not self._templates.repays_another():
             return False
         symbols = Symbols()
-        sized = with_numbers(looks, self._history.sizes(symbols, numbers))
+        sized = specs_at(places_of(looks), tuple(self._history.sizes(symbols, numbers)))
         template = attempted(lambda: _template(self._request, symbols, sized))
         symbols.release()
         if template is None:

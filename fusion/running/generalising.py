@@ -7,14 +7,13 @@ and the rewrites leave the relations that they rely on as guards.
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from numkern.dispatch.stamped import numbers_of, with_numbers
+from numkern.dispatch.stamped import numbers_of, places_of, specs_at
 from numkern.fusion.graph import views
 from numkern.fusion.graph.graph import Graph
 from numkern.fusion.graph.nodes import CONSTANT, Node, Type
 from numkern.kernels.core.sizes import counted
 from numkern.kernels.core.specs import Spec
 
-Shape = tuple[int, ...]
 _SIZED_FIELDS = frozenset({"shape", "x_shape", "w_shape", "size", "sizes", "output_size", "parts"})
 
 
@@ -39,6 +38,13 @@ def _flat(sized: Any) -> Sequence[int]:
     if type(sized) is range:
         return sized.start, len(sized)
     return (sized,) if type(sized) is int else sized
+
+
+def _like(sized: Any, numbers: Sequence[int]) -> Any:
+    """It is the inverse of `_flat`."""
+    if type(sized) is range:
+        return counted(numbers[0], numbers[1], sized.step)
+    return numbers[0] if type(sized) is int else tuple(numbers)
 
 
 class Generalised:
@@ -85,16 +91,10 @@ class Generalised:
     def take_sizes(self, sizes: Sequence[Any]) -> list[Spec]:
         """Puts these in the place of the graph's numbers, and returns its inputs' specs."""
         start = len(numbers_of(self._specs))
-        specs, others = with_numbers(self._specs, sizes[:start]), []
+        specs, others = specs_at(places_of(self._specs), tuple(sizes)), []
         for sized, _ in self._distinct.values():
             own = sizes[start : (start := start + len(_flat(sized)))]
-            others.append(
-                counted(own[0], own[1], sized.step)
-                if type(sized) is range
-                else own[0]
-                if type(sized) is int
-                else tuple(own)
-            )
+            others.append(_like(sized, own))
 
         def change(sized: Any) -> Any:
             return others[self._name_of(sized)]

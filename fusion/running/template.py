@@ -9,6 +9,7 @@ import numpy as np
 
 from numkern.dispatch.explain import Explanation, Guard, TemplateSizes
 from numkern.dispatch.options import current
+from numkern.dispatch.stamped import numbers_of, places_of
 from numkern.fusion.running.groups import Groups, reader_of
 from numkern.fusion.running.outline import Outline
 from numkern.fusion.running.program import STEP_BYTES, Program, makers_of
@@ -37,7 +38,8 @@ class Template:
         self._places: list[tuple[slice, slice, np.dtype]] = []
         self._numbers: list[int] = []
         if self.outline:
-            self._place_results(self.outline)
+            self._places = places_of(self.outline.results, 1)
+            self._numbers = [self.outline.nbytes, *numbers_of(self.outline.results)]
             self._groups = Groups(self.outline) if self.outline.device is CPU and self.outline.actions else None
 
     @staticmethod
@@ -53,13 +55,6 @@ class Template:
         terms = [self.symbols.terms[number] for number in self.symbols.names]
         pinned = [self.guard(term.number) for term in terms if term.is_pinned and term.source]
         return TemplateSizes(self.symbols.open_inputs(), pinned, self.made_because)
-
-    def _place_results(self, outline: Outline) -> None:
-        self._numbers.append(outline.nbytes)
-        for shape, strides, dtype in outline.results:
-            start, rank = len(self._numbers), len(shape)
-            self._places.append((slice(start, start + rank), slice(start + rank, start + 2 * rank), dtype))
-            self._numbers += (*shape, *strides)
 
     @functools.cached_property
     def stamp(self) -> Stamp:
