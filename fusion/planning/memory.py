@@ -11,7 +11,7 @@ from numkern.fusion.graph.nodes import Node, Value
 from numkern.fusion.planning.layout import Buffer, Placement, base_of
 from numkern.fusion.rewrites.engine import Rewriter, planning_step
 from numkern.kernels.core.sizes import Size, example, larger
-from numkern.kernels.runtime.cpu.scratch import LINE
+from numkern.kernels.runtime.cpu.scratch import whole_lines
 
 OVERWRITE = planning_step("overwrite", "inplace")
 REUSE = planning_step("reuse_buffers", "inplace")
@@ -88,17 +88,13 @@ def _packed(lifetimes: dict[Buffer, Lifetime]) -> dict[Buffer, int]:
     offsets: dict[Buffer, int] = {}
     placed = np.zeros((4, len(lifetimes)))  # where and when each is, from and to. There may be thousands
     for count, buffer in enumerate(sorted(lifetimes, key=lambda buffer: -example(buffer.nbytes))):
-        (first, last), size = lifetimes[buffer], example(_room_of(buffer))
+        (first, last), size = lifetimes[buffer], example(whole_lines(buffer.nbytes))
         starts, ends = placed[:2, np.flatnonzero((placed[2, :count] <= last) & (first <= placed[3, :count]))]
         order = starts.argsort(kind="stable")
         gaps = np.append(0, np.maximum.accumulate(ends[order]))
         offsets[buffer] = offset = int(gaps[(gaps + size <= np.append(starts[order], math.inf)).argmax()])
         placed[:, count] = offset, offset + size, first, last
     return _stacked(offsets, lifetimes) if any(type(buffer.nbytes) is Size for buffer in offsets) else offsets
-
-
-def _room_of(buffer: Buffer) -> int:
-    return (buffer.nbytes + LINE - 1) // LINE * LINE
 
 
 def _stacked(example_offsets: dict[Buffer, int], lifetimes: dict[Buffer, Lifetime]) -> dict[Buffer, int]:
@@ -109,5 +105,5 @@ def _stacked(example_offsets: dict[Buffer, int], lifetimes: dict[Buffer, Lifetim
     for buffer in sorted(example_offsets, key=example_offsets.__getitem__):
         first, last = lifetimes[buffer].first, int(min(lifetimes[buffer].last, steps - 1))
         offsets[buffer] = functools.reduce(larger, dict.fromkeys(tops[first : last + 1]))
-        tops[first : last + 1] = [offsets[buffer] + _room_of(buffer)] * (last + 1 - first)
+        tops[first : last + 1] = [offsets[buffer] + whole_lines(buffer.nbytes)] * (last + 1 - first)
     return offsets

@@ -31,7 +31,7 @@ from numkern.kernels.runtime.cpu.launcher import (
     runner,
 )
 from numkern.kernels.runtime.cpu.routines import Routine, type_of
-from numkern.kernels.runtime.cpu.scratch import LINE, borrow, give_back
+from numkern.kernels.runtime.cpu.scratch import LINE, borrow, give_back, whole_lines
 from numkern.kernels.runtime.cpu.tasks import COUNTER_BYTES, tasks_of
 
 _SCRATCH_BYTES = 48 << 20  # for all threads together
@@ -77,7 +77,7 @@ class Job:
         self.plan = read_only(lay_out(plan))
         self.tasks = tasks
         # With a gap, so that one thread's prefetches do not take another's lines.
-        self._size = FLAG_BYTES + (scratch + LINE - 1) // LINE * LINE + 2 * LINE
+        self._size = FLAG_BYTES + whole_lines(scratch) + 2 * LINE
         self.workers = larger(1, smaller(smaller(useful_threads(threads, cycles), tasks), _SCRATCH_BYTES // self._size))
         self.scratch_bytes = FRAME_BYTES + self.workers * (COUNTER_BYTES + self._size)
         self.cycles = cycles / self.workers

@@ -15,7 +15,7 @@ from numkern.kernels.core.specs import Spec
 from numkern.kernels.runtime.cpu.interrupts import LONG_CYCLES
 from numkern.kernels.runtime.cpu.job import Job
 from numkern.kernels.runtime.cpu.launcher import CLEAR, END, NEXT, NO_BASE, PAUSE, SKIP, Argument, argument_at, entry
-from numkern.kernels.runtime.cpu.scratch import LINE
+from numkern.kernels.runtime.cpu.scratch import LINE, whole_lines
 
 SCRATCH = 0  # the base that holds where a replay has stopped, then the temporary arrays, and then the launches' scratch
 _WORD = np.dtype(np.int64)
@@ -77,7 +77,7 @@ class Recording:
     def temporary(self, spec: Spec) -> Place:
         """It lasts until the `record` that is under way ends."""
         place, size = Place(SCRATCH, self._taken, spec), spec.size * spec.dtype.itemsize
-        self._taken += (size + LINE - 1) // LINE * LINE
+        self._taken += whole_lines(size)
         self.needs = self.needs._replace(temporary_bytes=larger(self.needs.temporary_bytes, self._taken))
         return place
 

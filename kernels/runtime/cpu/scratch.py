@@ -16,6 +16,10 @@ _LEAST_CARVED, _HUGE_PAGE, _BLOCK_BYTES = 256 << 10, 2 << 20, 16 << 20
 _open_blocks: list[tuple[weakref.ref[np.ndarray], int]] = []  # each with the start of its unused rest
 
 
+def whole_lines(nbytes: int) -> int:
+    return (nbytes + LINE - 1) // LINE * LINE
+
+
 class Region(NamedTuple):
     start: int  # in bytes
     size: int
@@ -36,7 +40,7 @@ class Layout:
 
     def _take(self, size: int) -> Region:
         region = Region(self.size, size)
-        self.size += (size + LINE - 1) // LINE * LINE
+        self.size += whole_lines(size)
         return region
 
 
@@ -88,7 +92,7 @@ def lasting_bytes(size: int) -> np.ndarray:
     if block is None or start + size > block.size:
         block = np.empty(_BLOCK_BYTES + _HUGE_PAGE, np.uint8)
         start = -block.ctypes.data % _HUGE_PAGE
-    _open_blocks.append((weakref.ref(block), start + size + -size % LINE))
+    _open_blocks.append((weakref.ref(block), start + whole_lines(size)))
     return block[start : start + size]
 
 
