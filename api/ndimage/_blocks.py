@@ -96,11 +96,13 @@ def chained(x: Array, chain: Chain, cval: float, target: Target) -> Array:
     return _whole(x, chain, cval, target)
 
 
+def total(terms: Iterator[Array]) -> Array:
+    return functools.reduce(operator.add, terms)
+
+
 def summed(x: Array, terms: Sequence[Sequence[Stage]], cval: complex, target: Target) -> Array:
-    total = None if _is_large(x, target) else summed_at_once(x, terms, cval, target)
-    return (
-        combined(x, terms, functools.partial(functools.reduce, operator.add), cval, target) if total is None else total
-    )
+    at_once = None if _is_large(x, target) else summed_at_once(x, terms, cval, target)
+    return combined(x, terms, total, cval, target) if at_once is None else at_once
 
 
 @quietly

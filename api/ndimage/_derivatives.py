@@ -1,7 +1,5 @@
 """Slopes and curvatures. In an unsigned dtype the negative ones wrap around, so pass `output=np.float32`."""
 
-import functools
-import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,7 +9,7 @@ from numpy.typing import ArrayLike
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.ndimage import _arguments as read
 from numkern.ndimage._arguments import Array, Ints, Modes, Output
-from numkern.ndimage._blocks import combined, summed
+from numkern.ndimage._blocks import combined, summed, total
 from numkern.ndimage._linear import gaussians, line
 from numkern.ndimage._recipes import with_recipes
 from numkern.ndimage._running import filtered, target_of
@@ -40,12 +38,8 @@ def prewitt(
     return _slope([1, 1, 1], input, axis, output, mode, cval)
 
 
-def _total(terms: Iterator[Array]) -> Array:
-    return functools.reduce(operator.add, terms)
-
-
 def _length(terms: Iterator[Array]) -> Array:
-    square = _total(term * term for term in terms)
+    square = total(term * term for term in terms)
     if isinstance(square, Tracer) and square.dtype.kind == "f":  # or else a flat region's gradient would be NaN
         return np.where(square == 0, 0, np.sqrt(np.where(square == 0, 1, square)))
     return np.sqrt(square)
