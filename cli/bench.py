@@ -5,7 +5,7 @@ import statistics
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.progress import Progress
@@ -29,6 +29,8 @@ from numkern.benchmarks.harness.startup import MODEL_KEYS, startup_seconds
 from numkern.benchmarks.harness.timing import keep_freed_memory
 from numkern.dispatch.options import current
 from numkern.kernels.runtime.cuda.launch import current_gpu
+
+AnyCase = TypeVar("AnyCase", bound=Case | Network | ModelSeries | FilterSeries)
 
 
 def _startup(as_json: bool, wheel: Path | None) -> None:
@@ -86,19 +88,26 @@ def _memory(as_json: bool) -> None:
     report.console().print(table)
 
 
-def _measure_all(
-    cases: Sequence[Case | Network], measure_one: Callable[[Case | Network], Result | None]
-) -> list[Result]:
+def _measure_each(cases: Sequence[AnyCase], measure_one: Callable[[AnyCase], Result | None]) -> list[Result]:
     results: list[Result] = []
     # The bar is drawn between cases only: a thread that refreshed it would disturb the timing.
     with Progress(console=Console(stderr=True), auto_refresh=False, transient=True) as progress:
         bar = progress.add_task("", total=len(cases))
         for done, case in enumerate(cases):
             progress.update(bar, description=f"{case.name:48}", completed=done, refresh=True)
-            with nk.options(include=case.include):
-                if result := measure_one(case):
-                    results.append(result)
+            if result := measure_one(case):
+                results.append(result)
     return results
+
+
+def _measure_all(
+    cases: Sequence[Case | Network], measure_one: Callable[[Case | Network], Result | None]
+) -> list[Result]:
+    def with_its_kernels(case: Case | Network) -> Result | None:
+        with nk.options(include=case.include):
+            return measure_one(case)
+
+    return _measure_each(cases, with_its_kernels)
 
 
 def _series_for(arguments: argparse.Namespace) -> list[ModelSeries | FilterSeries]:
@@ -108,17 +117,12 @@ def _series_for(arguments: argparse.Namespace) -> list[ModelSeries | FilterSerie
     return [case for case in new_shapes.CASES if matches(case.name, arguments.pattern)]
 
 
-def _measure_series(cases: Sequence[ModelSeries | FilterSeries], rounds: int) -> list[Result]:
-    results: list[Result] = []
-    with Progress(console=Console(stderr=True), auto_refresh=False, transient=True) as progress:
-        bar = progress.add_task("", total=len(cases))
-        for done, case in enumerate(cases):
-            progress.update(bar, description=f"{case.name:48}", completed=done, refresh=True)
-            try:
-                results.append(measure_series(case, rounds))
-            except Unavailable as reason:
-                print(f"{case.name} is left out: {reason}", file=sys.stderr)
-    return results
+def _try_series(case: ModelSeries | FilterSeries, rounds: int) -> Result | None:
+    try:
+        return measure_series(case, rounds)
+    except Unavailable as reason:
+        print(f"{case.name} is left out: {reason}", file=sys.stderr)
+        return None
 
 
 Measured = tuple[dict[str, Any], str, list[Result]]  # the machine, a caption and the results
@@ -132,7 +136,7 @@ def _on_cpu(cases: Sequence[Case | Network], arguments: argparse.Namespace) -> M
         results = _measure_all(cases, lambda case: measure(case, threads, arguments.rounds))
         caption = f"float32 unless named, float64 for linalg, threads: {threads}."
         if series := _series_for(arguments):
-            results += _measure_series(series, arguments.rounds)
+            results += _measure_each(series, lambda case: _try_series(case, arguments.rounds))
             caption += " For new-shapes, the time is the mean of calls that each have a new shape."
         return machine.describe(), caption, results
 
