@@ -58,10 +58,6 @@ def fold_constants(node: Node, graph: Graph) -> Replacement | None:
         return None
     formula, inputs = formula_of([node])
     shape = node.result.shape
-    for value in inputs:  # An axis along which a constant varies has that constant's size.
-        for size, own in zip(shape[::-1], value.constant_spec.compact().shape[::-1], strict=False):
-            if own != 1:
-                pinned(size)
 
     def fold() -> np.ndarray:
         (folded,) = evaluate(formula, [compact(v.node.settings) if v.number is None else v.number for v in inputs])
