@@ -28,6 +28,10 @@ class Sized:
         self.ndim = len(shape)
         self.size = len(items)
 
+    @property
+    def spec(self) -> Spec:
+        return Spec.dense(self.shape, self.dtype)
+
     def with_sizes(self, change: Callable[[Any], Any]) -> Any:
         return sized(change(self.items), self.dtype, self.shape)
 
@@ -58,12 +62,10 @@ class SizedTrace(Trace):
     def __init__(self, device: Device) -> None:
         super().__init__(snapshots=True, device=device)
         self.sized: list[Sized] = []
-        self.sized_specs: list[Spec] = []
 
     def lifted(self, array: Sized) -> Tracer:
         self.sized.append(array)
-        self.sized_specs.append(Spec.dense(array.shape, array.dtype))
-        return Tracer(self, self.input(self.sized_specs[-1]), is_argument=True)
+        return Tracer(self, self.input(array.spec), is_argument=True)
 
     def operand_for(self, size: Size) -> "_SizeOperand":
         return _SizeOperand(self, size)

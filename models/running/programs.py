@@ -166,7 +166,8 @@ class StagePrograms:
         graph.has_plain_twin = False
         if is_trial.get() and has_user_code(graph):
             raise TypeError("a user's kernel must get plain ints")
-        return _Traced(outlined(graph, [*specs, *trace.sized_specs], len(others)), results, trace.sized)
+        all_specs = [*specs, *(each.spec for each in trace.sized)]
+        return _Traced(outlined(graph, all_specs, len(others)), results, trace.sized)
 
 
 def _warn_of_templates(reason: str) -> None:
