@@ -32,6 +32,8 @@ nk.value_and_grad(loss)([random(shape, 'f') for shape in shapes], random((8, 3, 
 """
 _WORK = {"3x3 conv": _CONV.format(3), "1x1 conv": _CONV.format(1), "training step": _STEP}
 _TRIES = 3  # the fastest counts
+# Pip writes a package's bytecode when it installs it. A checkout has none until Python is allowed to write it.
+_WITH_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
 
 # The script prints how long it took to import the two packages that numkern cannot make any faster.
 _IN_NUMKERN = """
@@ -60,7 +62,8 @@ MODEL_KEYS = {
 def _seconds(code: str, cache: str = "", **environment: str) -> float:
     """With an empty cache, unless one is given. If the code prints a time, that time is taken off."""
     with tempfile.TemporaryDirectory() as empty:
-        start, settings = time.perf_counter(), os.environ | environment | {"NUMKERN_CACHE_DIR": cache or empty}
+        settings = os.environ | _WITH_BYTECODE | environment | {"NUMKERN_CACHE_DIR": cache or empty}
+        start = time.perf_counter()
         done = subprocess.run([sys.executable, "-c", code], env=settings, check=True, stdout=subprocess.PIPE)
         return time.perf_counter() - start - float(done.stdout or 0)
 
@@ -111,6 +114,7 @@ def model_seconds() -> dict[str, float]:
 def startup_seconds(wheel: Path | None = None) -> dict[str, float]:
     """The start comes first."""
     from_wheel = {"training step, empty cache, from the wheel": _from_wheel(wheel)} if wheel else {}
+    _seconds(_IMPORTS)  # This run writes the bytecode.
     seconds = {"an empty Numba function": min(_seconds(_START) for _ in range(_TRIES))}
     for name, work in _WORK.items():
         with tempfile.TemporaryDirectory() as cache:

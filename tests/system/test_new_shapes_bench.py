@@ -107,3 +107,8 @@ def test_startup_shows_the_models_that_can_run(capsys, monkeypatch):
 
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     assert startup.model_seconds() == {}
+
+
+def test_startup_does_not_time_python_compiling_the_source(monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    assert startup._seconds("import sys; assert not sys.dont_write_bytecode") > 0
