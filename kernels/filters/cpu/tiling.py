@@ -90,8 +90,9 @@ def _in_slabs(sides: list[Side], sizes: list[int], whole: list[int]) -> list[int
     first = next((i for i, side in enumerate(sides[:-1]) if side.outputs > 1), None)
     if first is None or first in whole or not slack:
         return lengths if nbytes < _ENOUGH[0][0] else None
-    most_parts = larger(lengths[first] // (_SLAB_HALOS * sides[first].halo + 1), 1)
+    most_parts = lengths[first] // max(_SLAB_HALOS * sides[first].halo, 1)
     parts = smaller(ceil_div(nbytes, _ENOUGH[0][0]), most_parts)
+    parts = larger(parts // 2 * 2, 1)  # An odd slab would leave one of two threads waiting.
     lengths[first] = ceil_div(lengths[first], parts)
     return lengths if nbytes <= parts * _CACHED_BYTES // 2 else None
 
