@@ -114,11 +114,19 @@ class Placement:
                 continue
             out = self._pinned.get(node.result) or self._channels_last(node) or self._like_inputs(node, wishes)
             wishes.update(zip(node.results, filter(None, _natural_results(node, wishes, out)), strict=True))
-            if node.op is views.RESHAPE and self._is_movable(x := node.input(0)):
-                needs_copy = views.reshaped(wishes[x], node.settings) is None
-                if needs_copy and not self._rewriter.excludes(CHANNELS_LAST):
-                    wishes[x] = Spec.dense(*x.type)
+            if node.op is views.RESHAPE and not self._rewriter.excludes(CHANNELS_LAST):
+                self._spare_a_copy(node, wishes)
         return wishes
+
+    def _spare_a_copy(self, reshape: Node, wishes: dict[Value, Spec]) -> None:
+        """Has the step before a reshape write in an order for which that is a view, as when heads are joined."""
+        x = source = reshape.input(0)
+        order = None
+        if x.node.op is views.TRANSPOSE:
+            source, order = x.node.input(0), x.node.settings
+        if self._is_movable(source) and views.reshaped(wishes[x], reshape.settings) is None:
+            wishes[source] = Spec.dense(*source.type, order)
+            wishes[x] = Spec.dense(*x.type)
 
     def _channels_last(self, node: Node) -> Spec | None:
         if not (isinstance(node.op, Op) and node.op.channels_last):
