@@ -1,4 +1,4 @@
-"""How many cores this process is meant to use."""
+"""How many cores and how much memory this process is meant to use."""
 
 import contextlib
 import math
@@ -22,7 +22,7 @@ def _openmp_limit() -> Iterator[int]:
 
 def quotas(root: Path) -> Iterator[int]:
     """In whole cores, for each of Linux's control groups that the process is in, of either version."""
-    for group in _groups(root):
+    for group in _groups(root, "cpu"):
         for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with contextlib.suppress(OSError, ValueError):  # no limit is written as "max" or as -1
                 quota, period = (int(word) for name in files for word in (group / name).read_bytes().split())
@@ -30,12 +30,20 @@ def quotas(root: Path) -> Iterator[int]:
                     yield math.ceil(quota / period)
 
 
-def _groups(root: Path) -> Iterator[Path]:
+def memory_limits(root: Path) -> Iterator[int]:
+    """Yields the bytes that each of those groups allows."""
+    for group in _groups(root, "memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with contextlib.suppress(OSError, ValueError):  # no limit is written as "max", or as a huge number
+                yield int((group / name).read_bytes())
+
+
+def _groups(root: Path, controller: str) -> Iterator[Path]:
     """The folders of its groups and of all above them. A container may see only its own, at the top."""
     with contextlib.suppress(OSError, ValueError):
         for line in os.fsdecode((root / "proc/self/cgroup").read_bytes()).splitlines():
             _, controllers, group = line.split(":", 2)
-            if not controllers or "cpu" in controllers.split(","):
+            if not controllers or controller in controllers.split(","):
                 own = PurePosixPath(group.lstrip("/"))
-                for mount in {controllers, "cpu" if controllers else ""}:
+                for mount in {controllers, controller if controllers else ""}:
                     yield from (root / "sys/fs/cgroup" / mount / each for each in (own, *own.parents))

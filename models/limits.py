@@ -1,12 +1,15 @@
 """What a file may ask for. It is not trusted."""
 
+import functools
 import math
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from numkern.dispatch.cores import memory_limits
 from numkern.kernels.core.sizes import Size
 
 MOST_NESTING = 16  # of subgraphs, and of functions that call functions
@@ -15,15 +18,21 @@ MOST_TRACED_ITERATIONS = 10_000  # of a Loop or a Scan in a trace, which holds e
 _LONGEST_NAME = 120
 
 
+@functools.cache
+def _container_limits() -> list[int]:
+    return list(memory_limits(Path("/")))
+
+
 def most_bytes() -> int:
-    """For one value: the machine's memory, or the process's limit if that is less."""
+    """For one value: the machine's memory, or the limit of the container or of the process if that is less."""
     if sys.platform == "win32":
         return 1 << 38
     import os
     import resource
 
     limits = (resource.getrlimit(each)[0] for each in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
-    return min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *(n if n > 0 else sys.maxsize for n in limits))
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([physical, *_container_limits(), *(each for each in limits if each > 0)])
 
 
 def checked_shape(sizes: Iterable[Any], dtype: Any = np.float64) -> tuple[int, ...]:

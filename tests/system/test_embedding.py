@@ -14,7 +14,7 @@ from support import SUM, arrays_in, assert_close, random, run_python
 from support.op_table import CASES
 
 import numkern as nk
-from numkern.dispatch.cores import quotas
+from numkern.dispatch.cores import memory_limits, quotas
 
 runners = pytest.mark.parametrize("runner", ["pool", "prange"])
 forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -226,10 +226,26 @@ def test_default_threads_follow_the_affinity_of_a_forked_worker():
 )
 def test_quotas_are_read_from_either_version_of_control_groups(tmp_path, groups, files, cores):
     assert not list(quotas(tmp_path))
+    assert min(quotas(with_control_groups(tmp_path, groups, files)), default=None) == cores
+
+
+def with_control_groups(root, groups, files):
     for name, text in {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{name}": files[name] for name in files}}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(str(text), encoding="utf-8")
-    assert min(quotas(tmp_path), default=None) == cores
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(str(text), encoding="utf-8")
+    return root
+
+
+@pytest.mark.parametrize(
+    "groups, files, limit",
+    [
+        ("0::/", {"memory.max": "max\n"}, None),
+        ("0::/pod/app", {"pod/memory.max": "3000\n", "pod/app/memory.max": "max"}, 3000),
+        ("2:cpu:/\n1:memory:/docker/f00", {"memory/memory.limit_in_bytes": 4096}, 4096),
+    ],
+)
+def test_memory_limits_are_read_from_them_too(tmp_path, groups, files, limit):
+    assert min(memory_limits(with_control_groups(tmp_path, groups, files)), default=None) == limit
 
 
 # Each would take from ten seconds to hours. `same` is an array of one value, which takes no memory.
