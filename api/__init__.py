@@ -43,6 +43,7 @@ from numkern._register import register
 from numkern._softmax import cross_entropy, log_softmax, softmax
 from numkern._sparse import block_gemv, block_ger
 from numkern._tracing import debug_print, stop_gradient
+from numkern.dispatch.ops import boxes as _boxes  # noqa: F401  (so that `numkern warm` and the wheel have its kernels)
 from numkern.dispatch.options import options
 from numkern.dispatch.plan import FallbackWarning
 from numkern.dispatch.registry import OPS as _OPS

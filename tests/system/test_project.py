@@ -27,7 +27,7 @@ SUBJECTS = [
     "conv",
     "linalg",
 ]
-SUBJECTS += ["matmul", "recurrent", "sparse", "resize", "attention", "ctc", "filters"]
+SUBJECTS += ["matmul", "recurrent", "sparse", "resize", "attention", "ctc", "filters", "boxes"]
 SOURCES = [path.relative_to(ROOT) for layer in LAYERS for path in (ROOT / layer).rglob("*.py")]
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from llvmlite import ir
+from numba import types
 
 from numkern.kernels.compiler.simd.primitive import WORD, Code, Value, like_first, primitive
 from numkern.kernels.compiler.simd.vector import as_vectors, vector_among
@@ -36,3 +37,9 @@ def leading_half(code: Code, x: Value) -> Any:
     words = ir.VectorType(WORD, x.type.lanes)
     kept = code.builder.and_(code.builder.bitcast(x.llvm, words), words(-1 << _TRAILING_BITS))
     return code.builder.bitcast(kept, x.type.llvm)
+
+
+@primitive(types.int64)
+def bits_of(code: Code, number: Value) -> Any:
+    """The bits of one number, rounded to float32."""
+    return code.builder.zext(code.builder.bitcast(code.cast(number, types.float32), ir.IntType(32)), WORD)

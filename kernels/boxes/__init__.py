@@ -1,0 +1,1 @@
+"""Kernels for the boxes that a detector finds."""
