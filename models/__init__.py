@@ -13,9 +13,42 @@ if tuple(map(int, _onnx.__version__.split(".")[:2])) < (1, 24):
 
 from numkern.onnx import backend
 from numkern.onnx.model import Model, load
+from numkern.onnx.session import (
+    InferenceSession,
+    ModelMetadata,
+    NodeArg,
+    disable_telemetry_events,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+)
+from numkern.onnx.session_options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
 from numkern.onnx.signature import ValueInfo
 
-__all__ = ["Model", "ValueInfo", "backend", "load"]
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "Model",
+    "ModelMetadata",
+    "NodeArg",
+    "RunOptions",
+    "SessionOptions",
+    "ValueInfo",
+    "backend",
+    "disable_telemetry_events",
+    "get_available_providers",
+    "get_device",
+    "load",
+    "set_default_logger_severity",
+]
 
-for _each in (Model, ValueInfo, load):  # so that pickles name them by their public place
+for _each in (InferenceSession, Model, SessionOptions, ValueInfo, load):  # so that pickles name their public place
     _each.__module__ = __name__

@@ -17,6 +17,17 @@ from numkern.onnx.running.evaluating import each_array
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
 
+def run_on_gpu(model: Model, number: int, names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
+    """It takes and gives NumPy arrays."""
+
+    def moved(array: Any) -> Any:
+        return cupy().asarray(array) if array.dtype.kind in "biufc" else array
+
+    with cupy().cuda.Device(number):
+        given = {name: each_array(moved, each) for name, each in model._given({}, feeds).items()}
+    return list(map(on_host, model.run(names, given)))
+
+
 class _Prepared(BackendRep):
     def __init__(self, model: Model, device: str) -> None:
         self.model, self._device = model, device
@@ -28,10 +39,9 @@ class _Prepared(BackendRep):
         if not isinstance(given, Mapping) and len(given) > len(self.model.inputs):
             raise TypeError(f"{self.model!r} takes {len(self.model.inputs)} inputs, but got {len(given)}")
         feeds = dict(given) if isinstance(given, Mapping) else dict(zip(names, given, strict=False))
-        if self._device.startswith("CUDA"):
-            with cupy().cuda.Device(int(self._device.partition(":")[2] or 0)):
-                feeds = {name: each_array(cupy().asarray, each) for name, each in feeds.items()}
         outputs = namedtupledict("Outputs", [each.name for each in self.model.outputs])
+        if self._device.startswith("CUDA"):
+            return outputs(*run_on_gpu(self.model, int(self._device.partition(":")[2] or 0), None, feeds))
         return outputs(*map(on_host, self.model.run(None, feeds)))
 
 

@@ -20,7 +20,8 @@ from numkern.kernels.core.devices import CPU, Device
 from numkern.onnx import saving
 from numkern.onnx.limits import quoted
 from numkern.onnx.operators.table import on_host
-from numkern.onnx.reading import reference
+from numkern.onnx.operators.users import UsersOperators, checked_operators
+from numkern.onnx.reading import phases, reference
 from numkern.onnx.reading.file import Skeleton, Source, named_tensors
 from numkern.onnx.reading.graph import graph_of, needed_by_value
 from numkern.onnx.reading.normalising import normalised
@@ -36,14 +37,17 @@ _MOST_VARIANTS = 16  # choices of the weights that `apply` replaces, and of the 
 _FLOATING_TYPES = {code for name, code in onnx.TensorProto.DataType.items() if "FLOAT" in name or name == "DOUBLE"}
 
 
-def load(source: Source, *, outputs: Sequence[str] | None = None) -> "Model":
+def load(source: Source, *, outputs: Sequence[str] | None = None, operators: UsersOperators | None = None) -> "Model":
     """Reads an ONNX model, and checks it.
 
     Args:
         source: A path, the file's bytes, or an `onnx.ModelProto`.
         outputs: The names of the values to compute, which may be inner ones. The default is the file's own outputs.
+        operators: Functions of your own, by `(domain, name)`. Each takes a node's inputs in order and its attributes by
+            name, and returns an array or a tuple. It is traced, so it may do what a fused function may.
     """
-    return Model(Skeleton.read(source), [outputs] if isinstance(outputs, str) else outputs)
+    users = checked_operators({} if operators is None else operators)
+    return Model(Skeleton.read(source), users, [outputs] if isinstance(outputs, str) else outputs)
 
 
 def explanation_of(part: Any) -> Explanation:
@@ -77,7 +81,7 @@ def _floating_tensors(skeleton: Skeleton) -> dict[str, _Float]:
 class Model(Explainable):
     """Call it on NumPy or CuPy arrays, in the order of `inputs` or by their names. `load` makes one."""
 
-    def __init__(self, skeleton: Skeleton, outputs: Sequence[str] | None) -> None:
+    def __init__(self, skeleton: Skeleton, users: UsersOperators, outputs: Sequence[str] | None) -> None:
         original = skeleton.model.graph
         if outputs is not None:
             inner = {name for node in original.node for name in node.output if name}
@@ -86,9 +90,12 @@ class Model(Explainable):
                 raise ValueError("outputs is empty, but must name at least one value")
             for name in outputs:
                 refuse_unknown("value", name, names)
-        proto = normalised(skeleton.model, outputs)
-        self._skeleton, self._graph, self._store = skeleton, graph_of(proto, skeleton), Store()
-        graph = self._graph
+        proto = normalised(skeleton.model, outputs, users)
+        self._skeleton = skeleton
+        self._users = users
+        self._graph = graph = graph_of(proto, skeleton, users)
+        phases.settle(graph)
+        self._store = Store()
         self._inputs = {each.name: (info_of(each.name, each.type), each.type) for each in proto.graph.input}
         self._fits = {name: fit_check(info) for name, (info, _) in self._inputs.items() if name not in graph.constants}
         self.inputs: list[ValueInfo] = [info for name, (info, _) in self._inputs.items() if name not in graph.constants]
@@ -99,7 +106,7 @@ class Model(Explainable):
         self._floats = _floating_tensors(skeleton)
         self._built_in = {each.name for each in named_tensors(proto.graph)} - graph.constants.keys()
         self._runner = functools.lru_cache(_MOST_VARIANTS)(functools.partial(_runner, self._store, graph))
-        self._variant = functools.lru_cache(_MOST_VARIANTS)(functools.partial(Model, skeleton))
+        self._variant = functools.lru_cache(_MOST_VARIANTS)(functools.partial(Model, skeleton, users))
 
     @functools.cached_property
     def _weights(self) -> dict[str, np.ndarray]:
@@ -116,12 +123,18 @@ class Model(Explainable):
         """A new dict of the read-only arrays that training should change. `apply` and `save` take changed ones."""
         return dict(self._weights)
 
+    @property
+    def metadata(self) -> dict[str, str]:
+        """A new dict of the keys and values that the file carries, such as a recogniser's alphabet."""
+        return {each.key: each.value for each in self._skeleton.model.metadata_props}
+
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(quoted(each.name) for each in side) for side in (self.inputs, self.outputs))
         return f"<ONNX model from {inputs or 'nothing'} to {outputs}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(load, outputs=self._graph.outputs), (self._skeleton.whole({}).SerializeToString(),)
+        loading = functools.partial(load, outputs=self._graph.outputs, operators=self._users)
+        return loading, (self._skeleton.whole({}).SerializeToString(),)
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """An array, or a tuple if there are several outputs."""

@@ -12,7 +12,7 @@ from numkern.dispatch.arrays import as_array
 from numkern.fusion.tracing.filled import Filled
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.onnx.limits import quoted
-from numkern.onnx.operators.checks import raising_if
+from numkern.onnx.operators.checks import unless
 from numkern.onnx.operators.table import Map
 from numkern.onnx.reading.graph import declared_shape
 
@@ -50,12 +50,8 @@ def _converted(name: str, array: Any, dtype: np.dtype) -> Any:
     if array.dtype.kind in "biu" and dtype.kind in "biu" and not np.can_cast(array.dtype, dtype):
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         own = np.iinfo(array.dtype)
-        is_outside = ((array < max(low, own.min)) | (array > min(high, own.max))).any()
-        error = ValueError(f"{name} holds values that do not fit its dtype, {dtype}")
-        if isinstance(array, Tracer):
-            array = np.where(raising_if(is_outside, error), 0, array)
-        elif is_outside:
-            raise error
+        is_outside = (array < max(low, own.min)) | (array > min(high, own.max))
+        array = unless(is_outside, ValueError(f"{name} holds values that do not fit its dtype, {dtype}"), array)
     elif array.size and dtype.kind != "V" and not np.can_cast(array.dtype, dtype, "same_kind"):
         raise TypeError(f"{name} has dtype {array.dtype}, but must be {dtype}")
     return array.astype(dtype)

@@ -1,8 +1,9 @@
 """Finds which of a model's floating tensors training should change. A file seldom says, so their uses decide."""
 
 import re
+import sys
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,30 @@ from numkern.onnx.operators.table import DTYPES
 from numkern.onnx.reading.graph import Graph, Node
 
 # The inputs that are statistics or settings, by their places. Training would spoil such a tensor whatever else it is.
-_SETTINGS: dict[str, tuple[int, ...]] = {
+_SETTINGS: dict[str, Container[int]] = {
     "BatchNormalization": (3, 4),
     "DequantizeLinear": (1,),
     "QLinearConv": (1, 4, 6),
     "QLinearMatMul": (1, 4, 6),
     "QuantizeLinear": (1,),
     "Pow": (1,),
+    "com.microsoft.DequantizeLinear": (1,),
+    "com.microsoft.DynamicQuantizeLSTM": (8, 10),
+    "com.microsoft.DynamicQuantizeMatMul": (2,),
+    "com.microsoft.GatherBlockQuantized": (2,),
+    "com.microsoft.MatMulIntegerToFloat": (2, 3),
+    "com.microsoft.MatMulNBits": (2, 3),
+    "com.microsoft.QAttention": (3, 4),
+    "com.microsoft.QEmbedLayerNormalization": (8, 9, 10, 11, 12),
+    "com.microsoft.QGemm": (1, 4, 7),
+    "com.microsoft.QLinearConcat": range(0, sys.maxsize, 3),
+    "com.microsoft.QLinearWhere": (2, 5, 7),
+    "com.microsoft.QuantizeLinear": (1,),
+    **{f"com.microsoft.QLinear{name}": (1, 4, 6) for name in ("Add", "Conv", "Mul")},
+    **{
+        f"com.microsoft.QLinear{name}": (1, 3)
+        for name in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "ReduceMean", "Sigmoid", "Softmax")
+    },
 }
 # These inputs are no reason to train a tensor, though another use of it may be.
 _PASSIVE: dict[str, tuple[int, ...]] = {
@@ -28,6 +46,8 @@ _PASSIVE: dict[str, tuple[int, ...]] = {
     "RotaryEmbedding": (1, 2),
     "STFT": (2,),
     "SoftmaxCrossEntropyLoss": (2,),
+    "com.microsoft.GroupQueryAttention": (7, 8),
+    "com.microsoft.RotaryEmbedding": (2, 3),
 }
 _WITHOUT_GRADIENT = {
     *("ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual"),

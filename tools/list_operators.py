@@ -8,6 +8,7 @@ from onnx.reference import ops
 from onnx.reference.ops import aionnx_preview, aionnx_preview_training
 
 from numkern.onnx.operators import OPERATORS
+from numkern.onnx.operators.microsoft.table import CONTRIBUTED
 
 LOADERS = {
     "": ops.load_op,
@@ -26,6 +27,7 @@ KINDS = {
     "attention": "Attention",
     "recurrent": "Recurrent layers",
     "resize": "Resizing",
+    "boxes": "Detection",
     "signals": "Signals",
     "quantised": "Quantised values",
     "draws": "Random draws",
@@ -35,6 +37,14 @@ KINDS = {
     "features": "Features, of `ai.onnx.ml`",
     "predictors": "Linear models and support vectors, of `ai.onnx.ml`",
     "trees": "Trees, of `ai.onnx.ml`",
+}
+CONTRIBUTED_KINDS = {
+    "Attention": ("attention", "grouped_attention"),
+    "Norms": ("norms",),
+    "Activations and fused products": ("fused",),
+    "Weights in blocks of 2 to 8 bits": ("blocks",),
+    "Dynamic quantisation": ("dynamic",),
+    "Static quantisation": ("qlinear",),
 }
 PAGE = """\
 # ONNX operators
@@ -58,12 +68,23 @@ These also run through `onnx.reference`:
 - a function whose inputs' types cannot be inferred;
 - a node with an attribute or an input that a later opset has added.
 
-MaxRoiPool and the operators of text and of `ai.onnx.ml` run in NumPy on the CPU, and have no gradient.
+MaxRoiPool and the operators of detection, of text and of `ai.onnx.ml` run on the CPU, and have no gradient.
 
 Convolutions and pools have one to three spatial axes.
 
 As in ONNX's checker, these are refused from the version that deprecates them: Upsample from opset 10, Scatter from 11,
 and TreeEnsembleClassifier and TreeEnsembleRegressor from version 5 of `ai.onnx.ml`.
+
+## ONNX Runtime's operators
+
+Its optimisers and quantisers write these, in the domain `com.microsoft`.
+[Moving from ONNX Runtime](onnx-runtime.md#optimised-and-quantised-files) has their limits.
+
+| Kind | numkern's own |
+|---|---|
+{contributed}
+
+SimplifiedLayerNormalization, and LayerNormalization below opset 17, stand in ONNX's own domain in those files.
 """
 
 
@@ -72,6 +93,14 @@ def native_rows() -> str:
     for name, operator in OPERATORS.items():
         names[getattr(operator.function, "func", operator.function).__module__.rpartition(".")[2]].append(name)
     return "\n".join(f"| {title} | {', '.join(sorted(names[module]))} |" for module, title in KINDS.items())
+
+
+def contributed_rows() -> str:
+    names = defaultdict[str, list[str]](list)
+    for name, operator in CONTRIBUTED.items():
+        names[operator.function.__module__.rpartition(".")[2]].append(name)
+    rows = {title: sorted(name for each in own for name in names[each]) for title, own in CONTRIBUTED_KINDS.items()}
+    return "\n".join(f"| {title} | {', '.join(own)} |" for title, own in rows.items())
 
 
 def is_in_reference(schema: onnx.defs.OpSchema) -> bool:
@@ -97,7 +126,8 @@ def other_operators() -> dict[str, list[str]]:
 
 def main() -> None:
     facts = {"version": onnx.__version__, "opset": onnx.defs.onnx_opset_version(), "rows": native_rows()}
-    page = PAGE.format(**facts, **{kind: ", ".join(names) for kind, names in other_operators().items()})
+    others = {kind: ", ".join(names) for kind, names in other_operators().items()}
+    page = PAGE.format(**facts, **others, contributed=contributed_rows())
     (Path(__file__).parents[1] / "docs/onnx-operators.md").write_text(page, "utf-8")
 
 

@@ -1,15 +1,17 @@
 """Series of calls in which no shape comes twice, as with sentences, photographs and crops."""
 
+import functools
 import itertools
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from numkern.benchmarks.cases import open_models
 from numkern.benchmarks.cases.downloads import MINILM, PIPER, downloaded
+from numkern.benchmarks.peers import optimisers
 
 Feeds = dict[str, Any]
 Sizes = tuple[int, ...]
@@ -54,6 +56,15 @@ class ModelSeries(Series):
         sizes = list(itertools.product(*self.axes)) if self.carried else self.shuffled_sizes()
         rng = np.random.default_rng(0)
         return [self.feeds(rng, each) for each in sizes[: UNTIMED_CALLS + self.calls]]
+
+
+@dataclass(frozen=True)
+class OptimisedSeries(ModelSeries):
+    """numkern's calls of a model that one of ONNX Runtime's tools has optimised, beside its calls of the original."""
+
+    optimise: Callable[[bytes], bytes] = optimisers.extended
+
+    group = "optimised"
 
 
 @dataclass(frozen=True)
@@ -104,6 +115,24 @@ def _strip(rng: np.random.Generator, sizes: Sizes) -> Feeds:
     return {"strip": rng.standard_normal((1, 3, open_models.STRIP_HEIGHT, *sizes), np.float32)}
 
 
+def _boxes(rng: np.random.Generator, count: int, side: float) -> np.ndarray:
+    centres, halves = rng.uniform(0, side, (count, 2)), rng.uniform(side / 50, side / 6, (count, 2))
+    return np.hstack([centres - halves, centres + halves]).astype(np.float32)
+
+
+def _candidates(rng: np.random.Generator, sizes: Sizes) -> Feeds:
+    return {"boxes": _boxes(rng, sizes[0], 640)[None], "scores": rng.random((1, 1, *sizes), np.float32)}
+
+
+@functools.cache
+def _maps() -> np.ndarray:
+    return np.random.default_rng(0).standard_normal(open_models.REGION_MAPS, np.float32)
+
+
+def _regions(rng: np.random.Generator, sizes: Sizes) -> Feeds:
+    return {"maps": _maps(), "regions": _boxes(rng, sizes[0], 800), "images": np.zeros(sizes, np.int64)}
+
+
 CASES: list[ModelSeries | FilterSeries] = [
     # Piper magnifies rounding: ONNX Runtime's own waveforms, with and without its optimiser, differ by up to 8e-4.
     ModelSeries("piper", (range(40, 201),), 30, lambda: downloaded(*PIPER).read_bytes(), _phonemes, tolerance=1e-2),
@@ -112,7 +141,15 @@ CASES: list[ModelSeries | FilterSeries] = [
     ModelSeries("detector", (range(256, 513, 32),) * 2, 44, open_models.detector, _image),
     ModelSeries("recogniser", (range(100, 801),), 64, open_models.recogniser, _strip),
     ModelSeries("crnn", (range(100, 801),), 64, open_models.crnn, _strip),
+    ModelSeries("non_max_suppression", (range(900, 1101),), 100, open_models.suppression, _candidates, tolerance=0),
+    ModelSeries("roi_align", (range(80, 121),), 35, open_models.alignment, _regions),
     FilterSeries("gaussian_filter", (range(12, 81),) * 2, 300, {"sigma": 2}),
     FilterSeries("laplace", (range(12, 81),) * 2, 300),
     FilterSeries("median_filter", (range(12, 41),) * 3, 100, {"size": 3}, tolerance=0),
+]
+OPTIMISED = [
+    replace(OptimisedSeries(**vars(case), optimise=optimise), label=f"{case.label}-{name}")
+    for case in CASES
+    if case.label in ("minilm", "decoder", "detector")
+    for name, optimise in (("extended", optimisers.extended), ("transformers", optimisers.for_transformers))
 ]

@@ -17,8 +17,9 @@ DECODER_HEAD_WIDTH = 64
 DECODER_VOCABULARY = 1000
 DECODER_POSITIONS = 1024
 STRIP_HEIGHT = 48
+REGION_MAPS = (1, 256, 50, 68)
 
-_FLOAT = 1  # This is onnx.TensorProto.FLOAT.
+_FLOAT, _INT64 = 1, 7  # These are from onnx.TensorProto.
 _DETECTOR_CLASSES = 80
 _DETECTOR_BINS = 16
 _CHARACTERS = 400
@@ -111,18 +112,18 @@ class OpenBuilder:
         name = self.node("Concat", *(each.name for each in parts), axis=1)
         return Features(name, sum(each.width for each in parts))
 
-    def serialised(self, outputs: Mapping[str, tuple[str, Axes]]) -> bytes:
+    def serialised(self, outputs: Mapping[str, tuple[str, Axes]], kind: int = _FLOAT) -> bytes:
         """Returns the model. `outputs` gives the value and the axes that belong to each output's name."""
         from onnx import helper, numpy_helper
 
         public = {value: name for name, (value, _) in outputs.items()}
         nodes = []
-        for kind, reads, writes, attributes in self._nodes:
-            if kind == "Constant":
+        for op, reads, writes, attributes in self._nodes:
+            if op == "Constant":
                 attributes = {"value": numpy_helper.from_array(attributes["value"])}
             reads = [public.get(name, name) for name in reads]
             writes = [public.get(name, name) for name in writes]
-            nodes.append(helper.make_node(kind, reads, writes, **attributes))
+            nodes.append(helper.make_node(op, reads, writes, **attributes))
         graph = helper.make_graph(
             nodes,
             "benchmark",
@@ -130,7 +131,7 @@ class OpenBuilder:
                 helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), axes)
                 for name, dtype, axes in self._inputs
             ],
-            [helper.make_tensor_value_info(name, _FLOAT, axes) for name, (_, axes) in outputs.items()],
+            [helper.make_tensor_value_info(name, kind, axes) for name, (_, axes) in outputs.items()],
             [numpy_helper.from_array(array, name) for name, array in self._weights.items()],
         )
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
@@ -362,3 +363,22 @@ def crnn() -> bytes:
     y = net.node("Transpose", net.linear(y, 2 * hidden, _CHARACTERS), perm=[1, 0, 2])
     y = net.node("Softmax", y, axis=2)
     return net.serialised({"characters": (y, [1, "steps", _CHARACTERS])})
+
+
+def suppression() -> bytes:
+    """Returns one NonMaxSuppression, which keeps up to 300 boxes."""
+    net = OpenBuilder()
+    boxes, scores = net.input("boxes", [1, "count", 4]), net.input("scores", [1, 1, "count"])
+    return net.serialised({"kept": (net.node("NonMaxSuppression", boxes, scores, 300, 0.5, 0.05), ["kept", 3])}, _INT64)
+
+
+def alignment() -> bytes:
+    """Returns one RoiAlign, as Faster R-CNN has it."""
+    net = OpenBuilder()
+    inputs = (
+        net.input("maps", REGION_MAPS),
+        net.input("regions", ["count", 4]),
+        net.input("images", ["count"], np.int64),
+    )
+    y = net.node("RoiAlign", *inputs, output_height=7, output_width=7, sampling_ratio=2, spatial_scale=1 / 16)
+    return net.serialised({"pooled": (y, ["count", REGION_MAPS[1], 7, 7])})

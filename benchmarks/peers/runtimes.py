@@ -8,11 +8,17 @@ from numkern.benchmarks.harness.timing import Run
 from numkern.dispatch.options import current
 
 
-def onnx_runtime_session(model: Any) -> Any:
+def imported_onnx_runtime() -> Any:
+    """Returns the package, with its telemetry off."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is read at the import
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+def onnx_runtime_session(model: Any) -> Any:
+    onnxruntime = imported_onnx_runtime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = current().threads, 4
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])

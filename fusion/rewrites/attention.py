@@ -16,7 +16,7 @@ from numkern.fusion.rewrites.matching import factors_of, nan_guard, number_in, o
 from numkern.fusion.rewrites.terms import terms_of
 from numkern.kernels.core.specs import working_dtype
 
-_FEWEST_QUERIES = 8  # attention's kernel has a query in each lane
+FEWEST_QUERIES = 8  # attention's kernel has a query in each lane
 _HIDING = -1e4  # BERT's score for a hidden key. A choice of any higher one is not taken for a mask
 _MOST_MASKS = 3
 
@@ -103,7 +103,7 @@ def find_attention(node: Node, graph: Graph) -> Replacement | None:
         return None
     (q, first), (keys, second) = (_unscaled(each, graph) for each in scores.product.node.given)
     need_free(graph, scores.product.node)
-    need(q.shape[-2] >= _FEWEST_QUERIES, "there are few queries")
+    need(q.shape[-2] >= FEWEST_QUERIES, "there are few queries")
     need(keys.shape[-1] > 0, "there are no keys")
     need(q.dtype == keys.dtype == v.dtype and q.dtype.kind == "f", "q, k and v differ in dtype")
     scale, info = scores.factor * first * second, np.finfo(working_dtype(q.dtype))

@@ -2,12 +2,14 @@
 
 from numkern.onnx.operators import (  # noqa: F401  (they fill the table)
     attention,
+    boxes,
     control,
     draws,
     elementwise,
     features,
     indexing,
     losses,
+    microsoft,
     norms,
     predictors,
     products,

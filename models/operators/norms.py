@@ -61,8 +61,15 @@ def _over_last_axes(
 
 
 @operator("LayerNormalization")
-def _layer_norm(
-    x: Array, scale: Array, shift: Array = None, *, axis: int, epsilon: float, stash_type: int, outputs: int
+def layer_norm(
+    x: Array,
+    scale: Array,
+    shift: Array = None,
+    *,
+    outputs: int,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
 ) -> Any:
     y, axes = _over_last_axes(nk.layer_norm, x, axis, epsilon, scale, shift), tuple(range(axis % x.ndim, x.ndim))
     if outputs == 1:
@@ -72,7 +79,7 @@ def _layer_norm(
 
 
 @operator("RMSNormalization")
-def _rms_norm(x: Array, scale: Array, *, axis: int, epsilon: float, stash_type: int) -> Array:
+def rms_norm(x: Array, scale: Array, *, axis: int, epsilon: float, stash_type: int) -> Array:
     return like(_over_last_axes(nk.rms_norm, x, axis, epsilon, scale), scale)
 
 

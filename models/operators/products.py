@@ -15,7 +15,9 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 @operator("Gemm")
-def _gemm(a: Array, b: Array, c: Array = None, *, alpha: float, beta: float, transA: int, transB: int) -> Array:
+def gemm(
+    a: Array, b: Array, c: Array = None, *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0
+) -> Array:
     if b.ndim != 2:
         raise ValueError(f"B has shape {b.shape}, but must be a matrix")
     a, b = a.mT if transA and a.ndim > 1 else a, b.T if transB else b

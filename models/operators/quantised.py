@@ -36,7 +36,7 @@ def _saturated(values: Array, dtype: np.dtype) -> Array:
 
 
 @operator("QuantizeLinear")
-def _quantize(
+def quantised(
     x: Array,
     scale: Array,
     zero: Array = None,
@@ -54,7 +54,7 @@ def _quantize(
 
 
 @operator("DequantizeLinear")
-def _dequantize(
+def dequantised(
     x: Array, scale: Array, zero: Array = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Array:
     steps = to_floats(x, np.float32)
@@ -64,13 +64,13 @@ def _dequantize(
 
 
 @operator("DynamicQuantizeLinear")
-def _dynamic_quantize(x: Array) -> tuple[Array, Array, Array]:
+def dynamically_quantised(x: Array) -> tuple[Array, Array, Array]:
     """The range counts as a constant in the gradient."""
     values = nk.stop_gradient(x) if x.size else filled(x, ())
     low, high = np.minimum(values.min(), 0), np.maximum(values.max(), 0)
     scale = np.where(high == low, 1, (high - low) / 255)
     zero = _saturated(np.rint(0 - low / scale), np.dtype(np.uint8))
-    return _quantize(x, scale, zero), scale, zero
+    return quantised(x, scale, zero), scale, zero
 
 
 def _centred(x: Array, zero: Array, axis: int) -> Array:
@@ -79,13 +79,13 @@ def _centred(x: Array, zero: Array, axis: int) -> Array:
 
 
 @operator("MatMulInteger")
-def _matmul_integer(a: Array, b: Array, a_zero: Array = None, b_zero: Array = None) -> Array:
+def matmul_integer(a: Array, b: Array, a_zero: Array = None, b_zero: Array = None) -> Array:
     sums = nk.gemm(_centred(a, a_zero, -2), _centred(b, b_zero, -1))
     may_wrap = a.shape[-1] * 255**2 >= 2**31
     return to_integers((sums + 2**31) % 2**32 - 2**31 if may_wrap else sums, np.int32)
 
 
-def _requantised(sums: Array, factor: Array, zero: Array) -> Array:
+def requantised(sums: Array, factor: Array, zero: Array) -> Array:
     return _saturated(rounded(sums * floating(factor).astype(np.float64)) + zero, zero.dtype)
 
 
@@ -94,7 +94,7 @@ def _qlinear_matmul(
     a: Array, a_scale: Array, a_zero: Array, b: Array, b_scale: Array, b_zero: Array, scale: Array, zero: Array
 ) -> Array:
     factor = wide(_spread(a_scale, a, -2) if a_scale.ndim < 2 else a_scale) * wide(b_scale) / wide(scale)
-    return _requantised(to_floats(_matmul_integer(a, b, a_zero, b_zero), np.float64), factor, zero)
+    return requantised(to_floats(matmul_integer(a, b, a_zero, b_zero), np.float64), factor, zero)
 
 
 @operator("ConvInteger")
@@ -105,7 +105,7 @@ def _conv_integer(x: Array, w: Array, x_zero: Array = None, w_zero: Array = None
 
 @operator("QLinearConv")
 @with_attributes_of(conv)
-def _qlinear_conv(
+def qlinear_conv(
     x: Array,
     x_scale: Array,
     x_zero: Array,
@@ -119,4 +119,4 @@ def _qlinear_conv(
 ) -> Array:
     sums = to_floats(_conv_integer(x, w, x_zero, w_zero, **geometry), np.float64)
     sums = sums if b is None else sums + _spread(to_floats(b, np.float64), sums, 1)
-    return _requantised(sums, x_scale * _spread(w_scale, sums, 1) / scale, zero)
+    return requantised(sums, x_scale * _spread(w_scale, sums, 1) / scale, zero)

@@ -10,6 +10,7 @@ import numkern as nk
 from numkern.dispatch.ops.rules import check_choice
 from numkern.fusion.loops.gradient import differentiable_loop
 from numkern.fusion.loops.scanning import scanned
+from numkern.onnx.operators.checks import check_shape, unless
 from numkern.onnx.operators.table import (
     Array,
     beside,
@@ -36,7 +37,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[float, ...]]] = {
 }
 
 
-class _Layer:
+class Layer:
     """Its arrays have the steps first, and then the directions."""
 
     def __init__(
@@ -45,7 +46,7 @@ class _Layer:
         states: Sequence[Array],
         usual: list[str],
         *,
-        direction: str,
+        direction: str = "forward",
         activation_alpha: Sequence[float] = (),
         activation_beta: Sequence[float] = (),
         activations: list[str] | None = None,
@@ -90,7 +91,7 @@ class _Layer:
     def looped(self, cell: Callable[..., Sequence[Array]]) -> tuple[Array, ...]:
         """`cell(direction, projected x, *states)` gives the new states."""
         (steps, batch, _), runs = self.x.shape, []
-        lengths = beside(self.x, np.full(batch, steps)) if self.lengths is None else self.lengths
+        lengths = beside(self.x, np.full(batch, steps)) if self.lengths is None else self._checked_lengths()
         zeros = filled(self.x, (batch, self.r.shape[2]))
 
         def step(direction: int, *arrays: Array) -> list[Array]:
@@ -99,14 +100,22 @@ class _Layer:
             return [*(np.where(is_real, a, b) for a, b in zip(new, old, strict=True)), np.where(is_real, new[0], 0)]
 
         for d in range(len(self.r)):
-            sequences = nk.linear(self.x, self.w[d], self.bias(0, d)), positions(self.x, steps, 2) < lengths[:, None]
+            sequences = self.product(0, d, self.x), positions(self.x, steps, 2) < lengths[:, None]
             start = [zeros if each is None else each[d] for each in self.states]
             runs.append(scanned(_LOOP, functools.partial(step, d), start, sequences, reverse=self.reverse or d == 1))
         *finals, outputs = zip(*runs, strict=True)
         return self.results(np.concatenate(outputs, 2), *map(np.stack, finals))
 
-    def bias(self, kind: int, direction: int) -> Array:
-        return None if self.biases[kind] is None else self.biases[kind][direction]
+    def _checked_lengths(self) -> Array:
+        steps, batch, _ = self.x.shape
+        check_shape("sequence_lens", self.lengths, (batch,))
+        error = ValueError("a length in sequence_lens is negative, or more than the steps of X")
+        return unless((self.lengths < 0) | (self.lengths > steps), error, self.lengths)
+
+    def product(self, kind: int, direction: int, x: Array) -> Array:
+        """The kind is 0 for W, and 1 for R. Each comes with its bias."""
+        bias = self.biases[kind]
+        return nk.linear(x, (self.w, self.r)[kind][direction], None if bias is None else bias[direction])
 
     def results(self, y: Array, *finals: Array) -> tuple[Array, ...]:
         if self.lengths is not None and any(each is not None for each in self.states):
@@ -121,7 +130,7 @@ class _Layer:
 
 
 @operator("LSTM", is_always_traced=True)
-@with_attributes_of(_Layer)
+@with_attributes_of(Layer)
 def _lstm(
     x: Array,
     w: Array,
@@ -135,14 +144,17 @@ def _lstm(
     input_forget: int,
     **shared: Any,
 ) -> tuple[Array, ...]:
-    layer = _Layer((x, w, r, b, lengths), (h0, c0), ["sigmoid", "tanh", "tanh"], **shared)
+    layer = Layer((x, w, r, b, lengths), (h0, c0), ["sigmoid", "tanh", "tanh"], **shared)
     if layer.is_usual and p is None and not input_forget:
         w, r, b = layer.in_order((0, 2, 3, 1), w, r, None if b is None else layer.biases[0] + layer.biases[1])
         h0, c0 = layer.states
         return layer.results(*nk.lstm(layer.x, w, r, b, h0=h0, c0=c0, lengths=lengths, reverse=layer.reverse))
+    return looped_lstm(layer, p, input_forget)
 
+
+def looped_lstm(layer: Layer, p: Array, input_forget: int) -> tuple[Array, ...]:
     def cell(d: int, projected: Array, h: Array, c: Array) -> tuple[Array, Array]:
-        i, o, f, g = np.split(projected + nk.linear(h, r[d], layer.bias(1, d)), 4, 1)
+        i, o, f, g = np.split(projected + layer.product(1, d, h), 4, 1)
         to_i, to_o, to_f = (0, 0, 0) if p is None else np.split(p[d], 3)
         i = layer.activation(d, 0, i + to_i * c)
         c = (1 - i if input_forget else layer.activation(d, 0, f + to_f * c)) * c + i * layer.activation(d, 1, g)
@@ -152,7 +164,7 @@ def _lstm(
 
 
 @operator("GRU", is_always_traced=True)
-@with_attributes_of(_Layer)
+@with_attributes_of(Layer)
 def _gru(
     x: Array,
     w: Array,
@@ -164,7 +176,7 @@ def _gru(
     linear_before_reset: int,
     **shared: Any,
 ) -> tuple[Array, ...]:
-    layer = _Layer((x, w, r, b, lengths), (h0,), ["sigmoid", "tanh"], **shared)
+    layer = Layer((x, w, r, b, lengths), (h0,), ["sigmoid", "tanh"], **shared)
     if layer.is_usual:
         more: dict[str, Any] = {"lengths": lengths, "reverse": layer.reverse, "reset_after": bool(linear_before_reset)}
         return layer.results(
@@ -172,24 +184,18 @@ def _gru(
         )
 
     def cell(d: int, projected: Array, h: Array) -> tuple[Array]:
-        own, recurrent = np.split(projected, 3, 1), np.split(nk.linear(h, r[d], layer.bias(1, d)), 3, 1)
+        own, recurrent = np.split(projected, 3, 1), np.split(layer.product(1, d, h), 3, 1)
         z, reset = (layer.activation(d, 0, own[i] + recurrent[i]) for i in range(2))
-        term = (
-            reset * recurrent[2]
-            if linear_before_reset
-            else np.split(nk.linear(reset * h, r[d], layer.bias(1, d)), 3, 1)[2]
-        )
+        term = reset * recurrent[2] if linear_before_reset else np.split(layer.product(1, d, reset * h), 3, 1)[2]
         return ((1 - z) * layer.activation(d, 1, own[2] + term) + z * h,)
 
     return layer.looped(cell)
 
 
 @operator("RNN", is_always_traced=True)
-@with_attributes_of(_Layer)
+@with_attributes_of(Layer)
 def _rnn(
     x: Array, w: Array, r: Array, b: Array = None, lengths: Array = None, h0: Array = None, **shared: Any
 ) -> tuple[Array, ...]:
-    layer = _Layer((x, w, r, b, lengths), (h0,), ["tanh"], **shared)
-    return layer.looped(
-        lambda d, projected, h: [layer.activation(d, 0, projected + nk.linear(h, r[d], layer.bias(1, d)))]
-    )
+    layer = Layer((x, w, r, b, lengths), (h0,), ["tanh"], **shared)
+    return layer.looped(lambda d, projected, h: [layer.activation(d, 0, projected + layer.product(1, d, h))])

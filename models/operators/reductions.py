@@ -76,7 +76,7 @@ def root(squares: Array) -> Array:
     return np.sqrt(np.where(squares == 0, 0, squares))
 
 
-def _reduced(
+def reduced(
     reduce: Callable[..., Array], x: Array, axes: Known = None, *, keepdims: int, noop_with_empty_axes: int = 0
 ) -> Array:
     given = [] if axes is None else ints(axes)
@@ -119,7 +119,7 @@ def _hardmax(x: Array, axis: int) -> Array:
     return like(x.argmax(axis, keepdims=True) == positions(x, x.shape[axis], x.ndim - 1 - axis), x)
 
 
-def _normalised(function: Callable[[Array, int], Array], x: Array, *, axis: int, opset: int) -> Array:
+def normalised(function: Callable[[Array, int], Array], x: Array, *, axis: int, opset: int) -> Array:
     """Before opset 13, over all the axes from that one on."""
     axis = normalize_axis_index(axis, x.ndim)
     if opset >= 13 or axis == x.ndim - 1:
@@ -127,13 +127,13 @@ def _normalised(function: Callable[[Array, int], Array], x: Array, *, axis: int,
     return function(x.reshape(*x.shape[:axis], math.prod(x.shape[axis:])), axis).reshape(x.shape)
 
 
-define(**{name: functools.partial(_reduced, each) for name, each in REDUCTIONS.items()})
+define(**{name: functools.partial(reduced, each) for name, each in REDUCTIONS.items()})
 define(
     ArgMax=functools.partial(_located, "argmax"),
     ArgMin=functools.partial(_located, "argmin"),
     CumSum=functools.partial(_running, 0),
     CumProd=functools.partial(_running, 1),
-    Softmax=functools.partial(_normalised, nk.softmax),
-    LogSoftmax=functools.partial(_normalised, nk.log_softmax),
-    Hardmax=functools.partial(_normalised, _hardmax),
+    Softmax=functools.partial(normalised, nk.softmax),
+    LogSoftmax=functools.partial(normalised, nk.log_softmax),
+    Hardmax=functools.partial(normalised, _hardmax),
 )

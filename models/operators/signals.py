@@ -90,10 +90,22 @@ def _blackman(size: Known, *, output_datatype: int, periodic: int) -> Array:
 
 
 @operator("STFT", is_always_traced=True)
-def _stft(signal: Array, step: Known, window: Array = None, length: Known = None, *, onesided: int) -> Array:
+def _stft(
+    signal: Array,
+    step: Known,
+    window: Array = None,
+    length: Known = None,
+    *,
+    onesided: int,
+    clears_real_bins: bool = False,
+) -> Array:
+    """A real signal's first and middle bins are real but for rounding, which `reading/phases.py` may have cleared."""
     z, step = _complex(signal[..., None] if signal.ndim == 2 else signal), number(step)
     length = number(length) if length is not None else z.shape[1] if window is None else window.shape[0]
     count, _ = checked_shape(((z.shape[1] - length) // step + 1, length))
     frames = z.take(step * positions(z, count, 1) + positions(z, length), 1)
     z = _spectrum(frames if window is None else frames * wide(window), onesided)
-    return like(np.stack([z.real, z.imag], -1), signal)
+    imag = z.imag
+    if clears_real_bins and (signal.ndim == 2 or signal.shape[2] == 1):
+        imag = np.where(2 * positions(z, z.shape[2]) % length == 0, 0, imag)
+    return like(np.stack([z.real, imag], -1), signal)

@@ -1,7 +1,7 @@
 """Small arrays that hold sizes, as `Shape` gives them while a template is made."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -62,10 +62,15 @@ class SizedTrace(Trace):
     def __init__(self, device: Device) -> None:
         super().__init__(snapshots=True, device=device)
         self.sized: list[Sized] = []
+        self._entered: dict[Hashable, Value] = {}
 
     def lifted(self, array: Sized) -> Tracer:
-        self.sized.append(array)
-        return Tracer(self, self.input(array.spec), is_argument=True)
+        """Arrays of the same expressions are one input, so that what each layer computes from them is merged."""
+        key = array.spec, *(each.operand if type(each) is Size else repr(each) for each in array.items)
+        if key not in self._entered:
+            self.sized.append(array)
+            self._entered[key] = self.input(array.spec)
+        return Tracer(self, self._entered[key], is_argument=True)
 
     def operand_for(self, size: Size) -> "_SizeOperand":
         return _SizeOperand(self, size)

@@ -81,8 +81,11 @@ class Operator:
     reads_only_shapes: bool = False
     only_hands_on: bool = False  # it computes nothing with its arrays, so they may be traced or plain, on any device
     takes_any_type: bool = False  # strings and the narrow numbers too
+    has_new_results: bool = False  # it is eager, and they are in C order and share no memory
     may_trace_known: bool = False
     body_conditions: int = 0  # the first outputs of its body, which it must know
+    most_outputs: int = 1  # if it has no schema
+    check: Callable[[Mapping[str, Any]], None] | None = None  # raises at load for attributes that do not go together
 
     @functools.cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:

@@ -187,12 +187,12 @@ def _winners(x: Array, y: Array, windows: Windows, order: Any) -> Array:
 
 
 @operator("MaxPool")
-def _max_pool(
+def max_pool(
     x: Array,
     *,
-    auto_pad: str,
     kernel_shape: list[int],
     outputs: int,
+    auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
     dilations: Ints = None,
     pads: Ints = None,
@@ -204,12 +204,12 @@ def _max_pool(
 
 
 @operator("AveragePool")
-def _average_pool(
+def average_pool(
     x: Array,
     *,
-    auto_pad: str,
     kernel_shape: list[int],
-    count_include_pad: int,
+    auto_pad: str = "NOTSET",
+    count_include_pad: int = 0,
     ceil_mode: int = 0,
     dilations: Ints = None,
     pads: Ints = None,
@@ -238,16 +238,16 @@ def _lp_pool(
     return like(_pooled(abs(wide(x)) ** p, windows, "sum", ceil_mode) ** (1 / p), x)
 
 
-def _globally(mode: str, x: Array) -> Array:
+def globally(mode: str, x: Array) -> Array:
     if x.ndim not in (3, 4, 5) or not x.size:
         return like(REDUCTIONS[f"Reduce{mode.title()}"](x, tuple(range(2, x.ndim))), x)
     return nk.global_pool(x, mode=mode).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
 
 
 define(
-    GlobalAveragePool=functools.partial(_globally, "mean"),
-    GlobalMaxPool=functools.partial(_globally, "max"),
-    GlobalLpPool=lambda x, *, p: like(_globally("sum", abs(wide(x)) ** p) ** (1 / p), x),
+    GlobalAveragePool=functools.partial(globally, "mean"),
+    GlobalMaxPool=functools.partial(globally, "max"),
+    GlobalLpPool=lambda x, *, p: like(globally("sum", abs(wide(x)) ** p) ** (1 / p), x),
 )
 
 

@@ -21,6 +21,7 @@ Source = Any  # a path, bytes or a ModelProto
 _SMALL = 128  # elements. Shape inference reads such tensors
 _MOST_AXES = 64  # NumPy's limit
 _APART = "#"  # starts the location of a tensor that is held apart, as in the onnx package
+_ORT_FORMAT = b"ORTM"  # It is the identifier of that flatbuffer.
 _MOST_FILE_BYTES = 2_000_000_000  # protobuf ends at 2 GiB
 _DTYPES = {code: onnx.helper.tensor_dtype_to_np_dtype(code) for code in onnx.helper.get_all_tensor_dtypes()}
 # The raw data of NumPy's own numbers is an array's memory as it stands, on a little-endian machine.
@@ -71,6 +72,7 @@ def _parts_of(source: Source) -> wire.Parts:
 def _parsed(source: Source) -> tuple[Any, dict[int, np.ndarray]]:
     """Returns the model, and the raw data that its initializers at some places lack."""
     model = onnx.ModelProto()
+    serialised = b""
     raw_data: dict[int, np.ndarray] = {}
     try:
         if isinstance(source, onnx.ModelProto):
@@ -83,6 +85,8 @@ def _parsed(source: Source) -> tuple[Any, dict[int, np.ndarray]]:
         model.Clear()
     if not (model.HasField("graph") and model.opset_import and model.graph.output):
         name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the source"
+        if serialised[4:8] == _ORT_FORMAT:
+            raise ValueError(f"{name} is in ONNX Runtime's .ort format; load the .onnx file that it was converted from")
         raise ValueError(f"{name} is not an ONNX model, or is cut short, or is nested too deeply")
     return model, raw_data
 

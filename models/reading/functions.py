@@ -1,6 +1,7 @@
 """Writes out the functions that a model defines."""
 
 import functools
+from collections.abc import Collection
 from typing import Any
 
 import onnx
@@ -78,6 +79,12 @@ def _bind_calls(model: Any) -> None:
                 pending.append(own)
     model.ClearField("functions")
     model.functions.extend(bound)
+
+
+def drop(model: Any, names: Collection[tuple[str, str]]) -> None:
+    for place in reversed(range(len(model.functions))):
+        if (model.functions[place].domain, model.functions[place].name) in names:
+            del model.functions[place]
 
 
 def import_their_domains(model: Any) -> None:

@@ -10,8 +10,10 @@ import onnx
 from numkern.fusion.graph.nodes import Source
 from numkern.onnx.limits import as_text
 from numkern.onnx.operators import OPERATORS
+from numkern.onnx.operators.microsoft.table import CONTRIBUTED, MICROSOFT
 from numkern.onnx.operators.table import DTYPES, Operator
-from numkern.onnx.reading import reference
+from numkern.onnx.operators.users import UsersOperators, operator_of_user
+from numkern.onnx.reading import contributed, reference
 from numkern.onnx.reading.file import Skeleton, graphs_in
 from numkern.onnx.reading.normalising import described, opsets_of, reads_of
 
@@ -83,8 +85,11 @@ def _is_numeric(kind: Any) -> bool:
 
 
 class Reader:
-    def __init__(self, model: Any, skeleton: Skeleton) -> None:
-        self._skeleton, self._opsets, self.unknown = skeleton, opsets_of(model), dict[str, str]()
+    def __init__(self, model: Any, skeleton: Skeleton, users: UsersOperators) -> None:
+        self._skeleton = skeleton
+        self._users = users
+        self._opsets = opsets_of(model)
+        self.unknown: dict[str, str] = {}
         self._types: dict[str, Any] = {}
         for graph in graphs_in(model.graph):
             self._types |= {each.name: each.type for each in (*graph.value_info, *graph.output, *graph.input)}
@@ -141,12 +146,30 @@ class Reader:
         value = onnx.helper.get_attribute_value(attribute)
         return list(map(plain, value)) if isinstance(value, list) else plain(value)
 
+    def _takes_its_types(self, operator: Operator, node: Any) -> bool:
+        types = (self._types[name] for name in (*node.input, *node.output) if name in self._types)
+        return operator.takes_any_type or all(map(_is_numeric, types))
+
+    def _contributed(self, node: Any, inputs: list[str], given: Mapping[str, Any]) -> tuple[Operator, dict[str, Any]]:
+        operator = CONTRIBUTED[node.op_type]
+        if not self._takes_its_types(operator, node):
+            raise TypeError("numkern does not run it on bfloat16, on narrower types or on strings")
+        return operator, contributed.attributes_for(operator, inputs, node.output, given)
+
+    def _own(self, node: Any, inputs: list[str]) -> tuple[Operator, dict[str, Any]] | None:
+        """Returns the user's or numkern's operator, with the attributes as it takes them."""
+        given = {each.name: self._value(each) for each in node.attribute}
+        if function := self._users.get((node.domain, node.op_type)):
+            return operator_of_user(function, node.domain, node.op_type, len(inputs), given), {}
+        if node.domain == MICROSOFT and node.op_type in CONTRIBUTED:
+            return self._contributed(node, inputs, given)
+        return self._native(node, inputs, given)
+
     def _native(self, node: Any, inputs: list[str], given: Mapping[str, Any]) -> tuple[Operator, dict[str, Any]] | None:
         operator = OPERATORS.get(node.op_type) if node.domain in self._opsets else None
         if operator is None or operator.domain != node.domain or not operator.takes(len(inputs), given):
             return None
-        types = (self._types[name] for name in (*inputs, *node.output) if name in self._types)
-        if not (operator.takes_any_type or all(map(_is_numeric, types))):
+        if not self._takes_its_types(operator, node):
             return None
         schema = onnx.defs.get_schema(node.op_type, self._opsets[node.domain], node.domain)
         defaults = {
@@ -161,8 +184,8 @@ class Reader:
         inputs, reads, source = list(node.input), reads_of(node), Source(described(node))
         while inputs and not inputs[-1]:
             inputs.pop()
-        if native := self._native(node, inputs, {each.name: self._value(each) for each in node.attribute}):
-            operator, attributes = native
+        if own := self._own(node, inputs):
+            operator, attributes = own
             if operator.is_opaque:
                 step = reference.as_step(operator, attributes, node, self._opsets)
                 return Node(source, step, tuple(inputs), tuple(node.output), {}, {}, reads)
@@ -176,12 +199,15 @@ class Reader:
         return None
 
 
-def graph_of(model: Any, skeleton: Skeleton) -> Graph:
-    reader = Reader(model, skeleton)
+def graph_of(model: Any, skeleton: Skeleton, users: UsersOperators) -> Graph:
+    reader = Reader(model, skeleton, users)
     graph = reader.graph(model.graph)
     if reader.unknown:
         listed = ", ".join(
             f"{name} (first at {node.rpartition(' (')[0]})" for name, node in sorted(reader.unknown.items())
         )
-        raise ValueError(f"the model has operators that neither numkern nor onnx.reference knows: {listed}")
+        raise ValueError(
+            f"the model has operators that neither numkern nor onnx.reference knows: {listed}; "
+            "load(..., operators=) takes functions of your own for them"
+        )
     return graph

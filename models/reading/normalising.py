@@ -2,7 +2,7 @@
 
 import contextlib
 import graphlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import onnx
@@ -11,7 +11,7 @@ import onnx.version_converter
 
 from numkern.onnx.limits import as_text, quoted
 from numkern.onnx.operators import OPERATORS
-from numkern.onnx.reading import functions, scopes
+from numkern.onnx.reading import contributed, functions, scopes
 from numkern.onnx.reading.file import graphs_in, subgraphs_of
 
 _OLDEST_OPSET = 7
@@ -104,11 +104,12 @@ def _with_types(model: Any) -> Any:
     return model
 
 
-def _without_functions(model: Any) -> Any:
+def _without_functions(model: Any, users: Collection[tuple[str, str]]) -> Any:
     """A standard operator that numkern lacks is often a function of some that it has."""
     nodes = (node for graph in graphs_in(model.graph) for node in graph.node)
     lacking = {(node.domain, node.op_type) for node in nodes if node.op_type not in OPERATORS}
-    if lacking - {("", "Constant")}:
+    lacking -= {("", "Constant"), *users}
+    if any(isinstance(name, str) and onnx.defs.has(name, str(domain)) for domain, name in lacking):
         for graph in graphs_in(model.graph):  # the inliner needs the inputs' types, and overlooks the initializers'
             typed = {each.name for each in (*graph.input, *graph.value_info)}
             graph.value_info.extend(
@@ -117,12 +118,13 @@ def _without_functions(model: Any) -> Any:
                 if each.name not in typed
             )
         with contextlib.suppress(*_FAILURES):  # then onnx.reference runs them
-            kept = [(each.domain, name) for name, each in OPERATORS.items()]
+            kept = [(each.domain, name) for name, each in OPERATORS.items()] + list(users)
             return _with_types(onnx.inliner.inline_selected_functions(model, kept, True, True))
     return model
 
 
-def normalised(original: Any, outputs: Sequence[str] | None) -> Any:
+def normalised(original: Any, outputs: Sequence[str] | None, users: Collection[tuple[str, str]]) -> Any:
+    """`users` are the domains and names of the user's own operators, which stay as they are."""
     (model := onnx.ModelProto()).CopyFrom(original)
     if outputs is not None:
         known = {
@@ -134,6 +136,7 @@ def normalised(original: Any, outputs: Sequence[str] | None) -> Any:
         nodes = (node for graph in graphs_in(getattr(whole, "graph", whole)) for node in graph.node)
         for each in (*whole.opset_import, *nodes):
             each.domain = "" if each.domain == "ai.onnx" else each.domain
+    functions.drop(model, users)
     functions.import_their_domains(model)
     opset, newest = opsets_of(model).get("", _OLDEST_OPSET), onnx.defs.onnx_opset_version()
     if not 0 < opset <= newest:
@@ -146,12 +149,13 @@ def normalised(original: Any, outputs: Sequence[str] | None) -> Any:
     except _FAILURES as error:
         raise ValueError(f"the model's functions cannot be written out: {as_text(error)}") from None
     scopes.drop_initializers_from_inputs(model.graph)
+    contributed.settle_domains(model, opset, users)
     _check_nodes(model)
     try:
         model = onnx.version_converter.convert_version(model, _OLDEST_OPSET) if opset < _OLDEST_OPSET else model
     except (*_FAILURES, onnx.version_converter.ConvertError) as error:
         raise ValueError(f"the model has opset {opset}, and cannot be converted to 7: {as_text(error)}") from None
-    model = _without_functions(_with_types(model))
+    model = _without_functions(_with_types(model), users)
     scopes.make_names_unique(model.graph)  # again, for the subgraphs that came from functions
     scopes.hoist_constants(model.graph)
     _arrange(model.graph, set())

@@ -89,16 +89,12 @@ def as_step(operator: Operator, attributes: Mapping[str, Any], node: Any, opsets
         return [result for name, result in named if name]
 
     step = _Evaluated(_model_of(node, node.input, opsets, {}), node.input, compute, "numpy")
-    return Operator(step, name=operator.name, is_eager=True)
+    return Operator(step, name=operator.name, is_eager=True, has_new_results=operator.has_new_results)
 
 
 def _by_reference(evaluator: Any, node: Any, reads: Sequence[str], kinds: Sequence[int], *inputs: Any) -> list[Any]:
     """`kinds` are the results' element types, or 0 where they are unknown."""
     feeds = dict(zip(reads, inputs, strict=True))
-    if node.op_type == "RoiAlign":  # where onnx.reference would read another image's values
-        images, indices = len(feeds[node.input[0]]), feeds[node.input[2]]
-        if ((indices < 0) | (indices >= images)).any():
-            raise IndexError(f"its batch indices must be from 0 to {images - 1}")
     if node.op_type in ("Cast", "CastLike"):
         to = next((helper.tensor_dtype_to_np_dtype(each.i) for each in node.attribute if each.name == "to"), None)
         dtype = inputs[1].dtype if to is None else to
@@ -134,12 +130,8 @@ def operator_for(
         return None
     from onnx.reference import ReferenceEvaluator  # which takes a while to import
 
-    is_old_roi_align = node.op_type == "RoiAlign" and opsets.get("", 16) < 16
-    model = _model_of(node, reads, {**opsets, "": 16} if is_old_roi_align else opsets, types)
+    model = _model_of(node, reads, opsets, types)
     skeleton.fill(model.graph)
-    if is_old_roi_align:  # onnx.reference would take the later default
-        mode = helper.make_attribute("coordinate_transformation_mode", "output_half_pixel")
-        model.graph.node[0].attribute.append(mode)
     if node.op_type == "TfIdfVectorizer":
         _order_weights_by_output(model.graph.node[0])
     try:

@@ -1,6 +1,6 @@
 """Calls a node's operator: with NumPy if all its inputs are plain arrays, and otherwise in the trace."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,8 +57,8 @@ def lifted(trace: Trace, upload: Upload, array: Any) -> Tracer:
 
 
 def _checked(result: Any) -> Any:
-    """A sequence's items were checked when they were made."""
-    if not hasattr(result, "dtype"):
+    """A sequence's items were checked when they were made, and an array that has its memory evidently fits."""
+    if not hasattr(result, "dtype") or (type(result) is np.ndarray and result.size and result.base is None):
         return result
     checked_shape(result.shape, result.dtype)
     return np.asarray(result) if isinstance(result, np.generic) else result
@@ -129,9 +129,28 @@ def evaluate(
                     inputs = [np.asarray(each) if type(each) is Sized else each for each in inputs]
             if results is None:
                 results = _results_of(node, inputs, values, trace, upload, bodies)
-        results = results if type(results) is tuple else (results,)
-        if any(node.outputs[len(results) :]):
-            raise ValueError(f"it has {len(node.outputs)} outputs, but gives only {len(results)}")
-        values.update((name, _checked(result)) for name, result in zip(node.outputs, results, strict=False) if name)
+        _store(node, results, values)
     except _FAULTS as error:
         raise named_error(node.source, error) from error
+
+
+def evaluate_plainly(node: Node, inputs: Sequence[Any], values: dict[str, Any]) -> None:
+    """It is `evaluate` for a node without subgraphs outside any trace, which a call of a model does again and again."""
+    try:
+        _store(node, _quietly(node, inputs), values)
+    except _FAULTS as error:
+        raise named_error(node.source, error) from error
+
+
+@np.errstate(all="ignore")
+def _quietly(node: Node, inputs: Sequence[Any]) -> Any:
+    return node.operator.function(*inputs, **node.attributes)
+
+
+def _store(node: Node, results: Any, values: dict[str, Any]) -> None:
+    results = results if type(results) is tuple else (results,)
+    if any(node.outputs[len(results) :]):
+        raise ValueError(f"it has {len(node.outputs)} outputs, but gives only {len(results)}")
+    for name, result in zip(node.outputs, results, strict=False):
+        if name:
+            values[name] = _checked(result)

@@ -12,7 +12,15 @@ from numkern.fusion.tracing.context import Trace
 from numkern.kernels.core.devices import CPU, Device
 from numkern.onnx.operators.table import on_host
 from numkern.onnx.reading.graph import Graph, Node
-from numkern.onnx.running.evaluating import IS_TAKEN, each_array, evaluate, is_traced, lifted, named_error
+from numkern.onnx.running.evaluating import (
+    IS_TAKEN,
+    each_array,
+    evaluate,
+    evaluate_plainly,
+    is_traced,
+    lifted,
+    named_error,
+)
 from numkern.onnx.running.programs import Call, StagePrograms
 from numkern.onnx.running.stages import Stage, possibly_plain, stages_of
 from numkern.onnx.running.store import Store
@@ -60,12 +68,12 @@ class Runner:
         self.has_new_results = self._has_new_results()
 
     def _has_new_results(self) -> bool:
-        """Whether each output is sure to be a program's result, and so a new array in C order."""
+        """Whether each output is sure to be a new array in C order, as a program's result is."""
         outputs = self.graph.outputs
-        compiled = [node for stage in self._stages if not stage.is_eager for node in stage.nodes]
-        plain = possibly_plain(self._stages, self._constants)
-        made = {name for node in compiled for name in node.outputs}
-        return len(set(outputs)) == len(outputs) and all(name in made and name not in plain for name in outputs)
+        compiled = {name for stage in self._stages if not stage.is_eager for name in stage.outputs}
+        new = compiled - possibly_plain(self._stages, self._constants)
+        new.update(name for node in self._nodes if node.operator.has_new_results for name in node.outputs)
+        return len(set(outputs)) == len(outputs) and new.issuperset(outputs)
 
     def __call__(self, given: Mapping[str, Any], device: Device, trace: Trace | None) -> list[Any]:
         values = {**given}
@@ -100,12 +108,17 @@ class Runner:
     def _run_eagerly(self, stage: Stage, values: dict[str, Any], device: Device) -> None:
         (node,) = stage.nodes
         own = {name: values[name] if name in values else self._constants[name] for name in node.reads}
-        if not node.operator.only_hands_on:
+        if device is not CPU and not node.operator.only_hands_on:
             own = {name: on_host(value) for name, value in own.items()}
-        contextvars.copy_context().run(self._evaluate, node, own, device, None)
-        if not node.subgraphs and (observe := observer.get()):
-            observe(node, functools.partial(self._evaluate, node, own, device, None))
-        values.update((name, own[name]) for name in stage.outputs)
+        if node.subgraphs:
+            contextvars.copy_context().run(self._evaluate, node, own, device, None)
+        else:
+            inputs = list(map(own.get, node.inputs))
+            contextvars.copy_context().run(evaluate_plainly, node, inputs, own)
+            if observe := observer.get():
+                observe(node, functools.partial(evaluate_plainly, node, inputs, own))
+        for name in stage.outputs:
+            values[name] = own[name]
 
     def _run_compiled(self, stage: Stage, values: dict[str, Any], device: Device) -> None:
         store, given = self._store, [values[name] for name in stage.arrays]

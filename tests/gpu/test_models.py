@@ -7,11 +7,13 @@ import onnx
 import pytest
 from support import assert_close, random
 from support.changing import MODELS
+from support.contributed import CASES
 from support.gpu import check_fused_on_gpu, is_emulated, to_device, to_host, with_gradients
 from support.numpy_cases import EVERYDAY, IDS
 from support.onnx_models import check_node_test, node_tests, parsed
 
 import numkern as nk
+from numkern.kernels.core.devices import CPU
 
 
 @pytest.mark.parametrize("name", [name for name in EVERYDAY if name != "special"])
@@ -110,3 +112,26 @@ def test_a_template_serves_gpu_arrays_of_other_sizes(cp, name):
         for ours, expected in zip(model.run(None, moved), on_cpu.run(None, feeds), strict=True):
             assert_close(to_host(cp, ours), expected, 1e-5)
     assert all(each.symbolic and not each.made_because for each in nk.explain(model, **moved).templates)
+
+
+@pytest.mark.parametrize("op", sorted({name.partition("-")[0] for name in CASES}))
+def test_contributed_operators(cp, op):
+    """In the emulator, only the operator's first case and its last."""
+    names = [name for name in CASES if name.startswith(f"{op}-")]
+    for name in {names[0], names[-1]} if is_emulated(cp) else names:
+        proto, feeds, tolerance = CASES[name]()
+        model = nk.onnx.load(proto)
+        for ours, expected in zip(run_on_gpu(cp, model, list(feeds.values())), model.run(None, feeds), strict=True):
+            assert_close(ours, expected, tolerance * (ours.dtype.kind == "f"))
+
+
+def test_a_session_with_the_cuda_provider_takes_and_gives_numpy_arrays(cp):
+    text = "g (float[N, 3] x) => (float[N, 3] y) { y = own.Twice (x) }"
+    devices = []
+    operators = {("own", "Twice"): lambda x: devices.append(x.tracing.device) or 2 * x}
+    session = nk.onnx.InferenceSession(parsed(text), providers=nk.onnx.get_available_providers(), operators=operators)
+    assert (
+        session.get_providers() == ["CUDAExecutionProvider", "CPUExecutionProvider"] and nk.onnx.get_device() == "GPU"
+    )
+    (y,) = session.run(None, {"x": [[1, 2, 3]]})
+    assert type(y) is np.ndarray and y.tolist() == [[2, 4, 6]] and CPU not in devices

@@ -1,5 +1,6 @@
 """Loading, calling and saving, with good input and bad."""
 
+import json
 import os
 import pickle
 import tomllib
@@ -353,6 +354,23 @@ def test_bench_checks_times_and_prints_names_as_text(tmp_path, capsys):
         assert main(["bench", "--model", str(path), *arguments]) == 1 and message in capsys.readouterr().err
 
 
+def test_bench_names_reference_steps_and_near_misses(tmp_path, capsys):
+    text = """g (float[3, 3] x, int64[3, 3] i) => (float[3, 3] y, float[3, 3] product) {
+        product = MatMul (x, x)
+        positive = Relu (product)
+        y = ScatterElements <reduction = "max"> (x, i, positive)
+    }"""
+    onnx.save(parsed(text), path := tmp_path / "model.onnx")
+    assert main(["bench", "--model", str(path), "--rounds", "1"]) == 0
+    slow, missed = capsys.readouterr().out.partition("runs through onnx.reference")[2].split("nearly matched")
+    assert "node 'y' (ScatterElements)" in slow
+    assert "merge_activation: the result of the gemm is needed elsewhere too\n    at node 'positive' (Relu)" in missed
+    assert main(["bench", "--model", str(path), "--rounds", "1", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["reference_steps"] == ["node 'y' (ScatterElements)"]
+    assert [each["rewrite"] for each in report["declined_rewrites"]] == ["merge_activation"]
+
+
 def test_bench_fails_on_a_wrong_result(tmp_path, capsys, registry):
     pytest.importorskip("onnxruntime")
     onnx.save(small(), path := tmp_path / "model.onnx")
@@ -372,3 +390,11 @@ def test_repeated_calls_still_check_and_convert_their_inputs():
     assert_close(model.apply({"w": 2 * W}, X, IDS), np.maximum(X + 2 * W[IDS], 0))
     with pytest.raises(IndexError, match="looking"):
         model(X, IDS + 1)
+
+
+def test_a_containers_memory_limit_counts_as_the_machines(monkeypatch):
+    model = nk.onnx.load(parsed("g (int64[1] n) => (float[N] y) { y = ConstantOfShape (n) }"))
+    assert model([1 << 21]).size == 1 << 21
+    monkeypatch.setattr("numkern.onnx.limits._container_limits", lambda: [1 << 24])
+    with pytest.raises(ValueError, match="do not fit in memory"):
+        model([1 << 23])

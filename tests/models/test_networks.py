@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from huggingface_hub import hf_hub_download
 from onnx import numpy_helper
 from support import assert_close, ops_of, random
-from support.onnx_models import check_against_onnx_runtime, in_onnx_runtime
+from support.onnx_models import check_against_onnx_runtime, downloaded, in_onnx_runtime
 from support.torch_models import NETWORKS, exported, torch
 
 import numkern as nk
@@ -82,13 +81,6 @@ def test_the_light_graphs(path):
     proto = with_random_weights(path)
     (given,) = nk.onnx.load(path).inputs
     check_against_onnx_runtime(proto, {given.name: random(given.shape)}, 1e-4)
-
-
-def downloaded(*place):
-    try:
-        return Path(hf_hub_download(*place))
-    except OSError as error:
-        pytest.skip(f"cannot download {place}: {error}")
 
 
 def test_minilm():

@@ -10,6 +10,7 @@ from support.onnx_models import check_node_test, node_tests
 
 import numkern as nk
 from numkern.onnx.operators import OPERATORS
+from numkern.onnx.operators.microsoft.table import CONTRIBUTED
 
 # The first expects one particular random draw. The second rounds to float16 after each node, and we only at the end.
 UNLIKE = ("test_bernoulli", "test_attention_4d_causal_fp16_expanded")
@@ -69,3 +70,5 @@ def test_the_manual_lists_the_operators():
     """`python tools/list_operators.py` writes the table."""
     page, table = (ROOT / "docs/onnx-operators.md").read_text("utf-8"), LISTING["native_rows"]()
     assert table in page and all(name in table for name in OPERATORS)
+    contributed = LISTING["contributed_rows"]()
+    assert contributed in page and all(name in contributed for name in CONTRIBUTED)

@@ -2,11 +2,13 @@
 
 import functools
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx.parser
 import pytest
+from huggingface_hub import hf_hub_download
 from onnx import helper, numpy_helper
 
 import numkern as nk
@@ -18,19 +20,20 @@ def parsed(text, opset=21):
     return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "own": 1]> {text}')
 
 
-def one_node(op, inputs, outputs=1, opset=21, constant=(), **attributes):
+def one_node(op, inputs, outputs=1, opset=21, constant=(), domain="", **attributes):
     """The model, and its feeds. An input may be None, and those at the `constant` places are initializers."""
     arrays = {f"x{i}": np.asarray(each) for i, each in enumerate(inputs) if each is not None}
     feeds = {name: array for name, array in arrays.items() if int(name[1:]) not in constant}
     names, results = [f"x{i}" * (each is not None) for i, each in enumerate(inputs)], [f"y{i}" for i in range(outputs)]
     graph = helper.make_graph(
-        [helper.make_node(op, names, results, "it", **attributes)],
+        [helper.make_node(op, names, results, "it", domain=domain, **attributes)],
         "test",
         [helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape) for k, x in feeds.items()],
         [onnx.ValueInfoProto(name=name) for name in results],
         [numpy_helper.from_array(array, name) for name, array in arrays.items() if name not in feeds],
     )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10), feeds
+    imports = [helper.make_opsetid(*each) for each in ({domain: 1} | {"": opset}).items()]
+    return helper.make_model(graph, opset_imports=imports, ir_version=10), feeds
 
 
 def in_onnx_runtime(model, feeds, names=None):
@@ -41,6 +44,13 @@ def in_onnx_runtime(model, feeds, names=None):
     return runtime.InferenceSession(source, options).run(
         names, {name: x if isinstance(x, dict) else np.asarray(x) for name, x in feeds.items()}
     )
+
+
+def downloaded(*place):
+    try:
+        return Path(hf_hub_download(*place))
+    except OSError as error:
+        pytest.skip(f"cannot download {place}: {error}")
 
 
 def reference_steps(model, feeds):

@@ -68,6 +68,29 @@ class Transformer(nn.Module):
         return x + F.gelu(self.head(F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2).flatten(2)))
 
 
+class VisionTransformer(nn.Module):
+    """It is spelt as the transformers package spells it, which ONNX Runtime's optimiser looks for."""
+
+    def __init__(self):
+        super().__init__()
+        self.patches, self.head = nn.Conv2d(3, 64, 8, 8), nn.Linear(64, 10)
+        self.token, self.places = nn.Parameter(torch.randn(1, 1, 64)), nn.Parameter(torch.randn(1, 17, 64))
+        self.norms = nn.ModuleList(nn.LayerNorm(64) for _ in range(5))
+        sizes = [(64, 64)] * 4 + [(64, 128), (128, 64)]
+        self.blocks = nn.ModuleList(nn.ModuleList(nn.Linear(*each) for each in sizes) for _ in range(2))
+
+    def forward(self, x):
+        x = self.patches(x).flatten(2).transpose(1, 2)
+        x = torch.cat([self.token.expand(x.shape[0], -1, -1), x], 1) + self.places
+        for i, (*projections, mix, up, down) in enumerate(self.blocks):
+            normed = self.norms[2 * i](x)
+            q, k, v = (y.view(*y.shape[:-1], 4, 16).permute(0, 2, 1, 3) for y in (f(normed) for f in projections))
+            y = ((q @ k.transpose(-1, -2) / 4).softmax(-1) @ v).permute(0, 2, 1, 3).contiguous()
+            x = mix(y.view(*y.shape[:-2], 64)) + x
+            x = down(F.gelu(up(self.norms[2 * i + 1](x)))) + x
+        return self.head(self.norms[4](x)[:, 0])
+
+
 # With two shapes of the input.
 NETWORKS = {
     "unet_2d": (lambda: UNet(2), (1, 3, 16, 20), (2, 3, 12, 8)),
@@ -75,6 +98,7 @@ NETWORKS = {
     "mobilenet": (MobileNet, (1, 3, 20, 20), (3, 3, 17, 25)),
     "reader": (Reader, (1, 3, 8, 20), (1, 3, 8, 31)),
     "transformer": (Transformer, (1, 12, 32), (2, 20, 32)),
+    "vit": (VisionTransformer, (1, 3, 32, 32), (2, 3, 32, 32)),
 }
 
 

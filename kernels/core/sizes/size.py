@@ -5,11 +5,13 @@ number, as `range` and NumPy do, gets the example's, and *pins* the expression t
 sizes is still right, if for fewer of them.
 
 The one exception is the hash, which goes by the expression. A cache then merely misses, but a set or a dict cannot tell
-which sizes are equal.
+which sizes are equal. Users' code cannot be expected to know that, so there a hash pins the size, and so does its text.
 """
 
+import contextvars
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +40,13 @@ if TYPE_CHECKING:
 else:
     _Number = object
 
+in_users_code = contextvars.ContextVar("numkern in user's code", default=False)
+
+
+def _is_users_call() -> bool:
+    """Whether the method that asks was called from outside numkern, whose own caches hash sizes all the time."""
+    return not sys._getframe(2).f_globals.get("__name__", "").startswith("numkern.")
+
 
 class Size(_Number):
     """`scale * term + offset`. Constant factors and summands are kept so, and cost no term. A float has neither."""
@@ -60,13 +69,15 @@ class Size(_Number):
         return self.term.number, self.scale, self.offset
 
     def __hash__(self) -> int:
+        if in_users_code.get() and _is_users_call():
+            return hash(self.pinned())
         return hash((id(self.term), self.scale, self.offset))
 
     def __repr__(self) -> str:
-        return repr(self.value)
+        return repr(self.pinned() if in_users_code.get() and _is_users_call() else self.value)
 
     def __format__(self, how: str) -> str:
-        return format(self.value, how)
+        return format(self.pinned() if in_users_code.get() and _is_users_call() else self.value, how)
 
     def pinned(self) -> Any:
         self.term.pin()
