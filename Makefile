@@ -16,7 +16,7 @@ test-cuda: .venv/with-test .venv/with-$(CUDA)
 	$(BIN)/pip install --quiet nvidia-cuda-nvdisasm 'cuda-toolkit[nvcc]'
 	$(BIN)/pytest -n 2 --dist worksteal tests/gpu
 
-test-all:
+test-all: .venv/with-packages
 	EXHAUSTIVE=1 $(MAKE) test test-cuda
 	.ci/newest-python
 

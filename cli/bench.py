@@ -12,10 +12,9 @@ from rich.progress import Progress
 
 import numkern as nk
 from numkern.benchmarks import peers
-from numkern.benchmarks.cases import CASES, TRAINING, matches, new_shapes, select
+from numkern.benchmarks.cases import CASES, TRAINING, matches, new_shapes, packages, select
 from numkern.benchmarks.cases.downloads import Unavailable
 from numkern.benchmarks.cases.families import Case, Network
-from numkern.benchmarks.cases.new_shapes import FilterSeries, ModelSeries
 from numkern.benchmarks.cuda import cases as gpu_cases
 from numkern.benchmarks.cuda import machine as gpu_machine
 from numkern.benchmarks.cuda import measure as gpu_measure
@@ -23,14 +22,14 @@ from numkern.benchmarks.cuda import peers as gpu_peers
 from numkern.benchmarks.harness import machine, report
 from numkern.benchmarks.harness.measure import Disagreement, Result, measure
 from numkern.benchmarks.harness.memory import peak_bytes
-from numkern.benchmarks.harness.new_shapes import measure_series
+from numkern.benchmarks.harness.new_shapes import AnySeries, measure_series
 from numkern.benchmarks.harness.shapes import new_sizes
 from numkern.benchmarks.harness.startup import MODEL_KEYS, startup_seconds
 from numkern.benchmarks.harness.timing import keep_freed_memory
 from numkern.dispatch.options import current
 from numkern.kernels.runtime.cuda.launch import current_gpu
 
-AnyCase = TypeVar("AnyCase", bound=Case | Network | ModelSeries | FilterSeries)
+AnyCase = TypeVar("AnyCase", bound=Case | Network | AnySeries)
 
 
 def _startup(as_json: bool, wheel: Path | None) -> None:
@@ -110,14 +109,15 @@ def _measure_all(
     return _measure_each(cases, with_its_kernels)
 
 
-def _series_for(arguments: argparse.Namespace) -> list[ModelSeries | FilterSeries]:
+def _series_for(arguments: argparse.Namespace) -> list[AnySeries]:
     """These cases take long and may download models, so they run only if a pattern asks for them."""
     if arguments.device == "cuda" or not (arguments.pattern or arguments.list):
         return []
-    return [case for case in new_shapes.CASES if matches(case.name, arguments.pattern)]
+    series: list[AnySeries] = [*new_shapes.CASES, *new_shapes.OPTIMISED, *packages.CASES]
+    return [case for case in series if matches(case.name, arguments.pattern)]
 
 
-def _try_series(case: ModelSeries | FilterSeries, rounds: int) -> Result | None:
+def _try_series(case: AnySeries, rounds: int) -> Result | None:
     try:
         return measure_series(case, rounds)
     except Unavailable as reason:
@@ -137,7 +137,9 @@ def _on_cpu(cases: Sequence[Case | Network], arguments: argparse.Namespace) -> M
         caption = f"float32 unless named, float64 for linalg, threads: {threads}."
         if series := _series_for(arguments):
             results += _measure_each(series, lambda case: _try_series(case, arguments.rounds))
-            caption += " For new-shapes, the time is the mean of calls that each have a new shape."
+            caption += (
+                " For new-shapes, optimised and packages, the time is the mean of calls that each have a new shape."
+            )
         return machine.describe(), caption, results
 
 

@@ -1,7 +1,8 @@
 """`numkern bench --model`."""
 
 import argparse
-from collections import Counter
+import dataclasses
+from collections import Counter, defaultdict
 
 from rich.table import Table
 from rich.text import Text
@@ -15,8 +16,10 @@ from numkern.benchmarks.harness.timing import keep_freed_memory
 from numkern.dispatch.options import current
 from numkern.onnx import load
 from numkern.onnx.limits import quoted
+from numkern.onnx.reading.reference import TAG
 
 _SLOWEST = 20
+_NAMED_NODES = 4
 
 
 def _contestants(result: ModelResult) -> Table:
@@ -44,6 +47,27 @@ def _profiles(result: ModelResult) -> list[Table]:
     return [kinds, steps]
 
 
+def _through_the_reference(result: ModelResult) -> list[Table]:
+    table = report.table_of(["runs through onnx.reference"], ["time"], "load(..., operators=) can replace these.")
+    for step in result.steps:
+        if step.kernel == TAG:
+            table.add_row(Text(step.source, overflow="fold"), report.duration(step.seconds))
+    return [table] if table.row_count else []
+
+
+def _near_misses(result: ModelResult) -> list[Text]:
+    """Returns a paragraph for each rewrite and each of its reasons."""
+    nodes = defaultdict[tuple[str, str | None], list[str]](list)
+    for attempt in result.declined_rewrites:
+        nodes[attempt.rewrite, attempt.declined].append(attempt.source)
+    lines = []
+    for (rewrite, reason), own in nodes.items():
+        lines += [f"  {rewrite}: {reason}", *(f"    at {source}" for source in own[:_NAMED_NODES])]
+        if len(own) > _NAMED_NODES:
+            lines.append(f"    and at {len(own) - _NAMED_NODES} more, which --json names")
+    return [Text("\n".join(["Rewrites that nearly matched:", *lines]))] if lines else []
+
+
 def _show(result: ModelResult) -> None:
     notes = [f"{quoted(name)}: {'x'.join(map(str, shape)) or 'one number'}" for name, shape in result.shapes.items()]
     notes += [f"{peer} cannot run it: {reason}" for peer, reason in result.failures.items()]
@@ -51,7 +75,8 @@ def _show(result: ModelResult) -> None:
     notes += ["Nothing has checked the results: pip install onnxruntime"] * (
         not result.differences and not result.failures
     )
-    report.console().print(Text("\n".join(notes)), _contestants(result), *_profiles(result))
+    tables = [_contestants(result), *_profiles(result), *_through_the_reference(result)]
+    report.console().print(Text("\n".join(notes)), *tables, *_near_misses(result))
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -65,7 +90,11 @@ def run(arguments: argparse.Namespace) -> None:
             raise ValueError(error) from None
         facts = machine.describe()
     if arguments.json:
-        fields = result._asdict() | {"steps": [step._asdict() for step in result.steps]}
+        fields = result._asdict() | {
+            "steps": [step._asdict() for step in result.steps],
+            "reference_steps": [step.source for step in result.steps if step.kernel == TAG],
+            "declined_rewrites": list(map(dataclasses.asdict, result.declined_rewrites)),
+        }
         print(report.as_json(machine=facts, model=str(arguments.model), **fields))
     else:
         _show(result)

@@ -55,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
         nargs="?",
         default="",
         metavar="PATTERN",
-        help="part of a case's name, with * and ?; or 'demo'. Without one, 'new-shapes' is not run",
+        help="part of a case's name, with * and ?; or 'demo'. Without one, the cases with changing shapes are not run",
     )
     command.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="each has its own cases and peers")
     command.add_argument("--list", action="store_true", help="name the cases without running them")

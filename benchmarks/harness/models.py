@@ -10,6 +10,7 @@ import numpy as np
 from numkern.benchmarks import peers
 from numkern.benchmarks.harness.timing import Run, best_seconds
 from numkern.benchmarks.peers.runtimes import RUNTIMES
+from numkern.dispatch.explain import Attempt
 from numkern.fusion.running.template import AnyProgram
 from numkern.onnx import Model
 from numkern.onnx.limits import as_text, checked_shape, quoted
@@ -36,6 +37,7 @@ class ModelResult(NamedTuple):
     failures: dict[str, str]  # of the peers that cannot run it
     is_random: bool  # so that its outputs cannot be compared
     steps: list[TimedStep]
+    declined_rewrites: list[Attempt]  # Each was meant for its node, but could not be applied.
 
 
 def feeds_for(model: Model, shapes: Mapping[str, tuple[int, ...]], values: Mapping[str, Any]) -> dict[str, Any]:
@@ -102,4 +104,5 @@ def measure_model(model: Model, source: Any, feeds: dict[str, Any], rounds: int)
             failures[peer] = as_text(error)[:300]
     seconds = best_seconds(runs, rounds)
     shapes, steps = {name: array.shape for name, array in feeds.items()}, profile_of(model, call)
-    return ModelResult(shapes, seconds.pop(OURS), seconds, differences, failures, is_random, steps)
+    declined = [attempt for attempt in dict.fromkeys(model._explained(call).rewrites) if attempt.declined]
+    return ModelResult(shapes, seconds.pop(OURS), seconds, differences, failures, is_random, steps, declined)

@@ -16,16 +16,19 @@ import scipy.ndimage
 
 import numkern as nk
 from numkern.benchmarks.cases.downloads import require
-from numkern.benchmarks.cases.new_shapes import UNTIMED_CALLS, Feeds, FilterSeries, ModelSeries
+from numkern.benchmarks.cases.new_shapes import UNTIMED_CALLS, Feeds, FilterSeries, ModelSeries, OptimisedSeries
+from numkern.benchmarks.cases.packages import PackageSeries
 from numkern.benchmarks.harness.measure import FUSED, OURS, Disagreement, Result
 from numkern.benchmarks.harness.timing import wait_for_idle_threads
-from numkern.benchmarks.peers.runtimes import onnx_runtime_session
+from numkern.benchmarks.peers.runtimes import imported_onnx_runtime, onnx_runtime_session
 
+AnySeries = ModelSeries | FilterSeries | PackageSeries
 Call = Callable[[Feeds], Sequence[Any]]  # It returns all outputs.
 
 _BLOCKS = 5  # The contestants take so many turns in a round, so that a busy spell of the machine falls on both.
 _RUNTIME = "ONNX Runtime"
 _SCIPY = "SciPy"
+_ORIGINAL = "the original"
 
 
 class _Round(NamedTuple):
@@ -58,14 +61,12 @@ class _Contestant:
         return seconds, firsts
 
 
-def _check(case: ModelSeries | FilterSeries, peer: str, ours: Any, theirs: Any) -> None:
+def _check(case: AnySeries, peer: str, ours: Any, theirs: Any) -> None:
     if ours.shape != theirs.shape or not abs(ours - theirs).max() <= case.tolerance * abs(theirs).max():
         raise Disagreement(f"{case.name}: numkern's result differs from {peer}'s, which has the shape {theirs.shape}")
 
 
-def _round(
-    case: ModelSeries | FilterSeries, calls: Mapping[str, Call], inputs: Sequence[Feeds], carried: Sequence[str] = ()
-) -> _Round:
+def _round(case: AnySeries, calls: Mapping[str, Call], inputs: Sequence[Feeds], carried: Sequence[str] = ()) -> _Round:
     """`calls` holds numkern's and one peer's."""
     (peer,) = calls.keys() - {OURS}
     contestants = {name: _Contestant(call, carried) for name, call in calls.items()}
@@ -104,16 +105,33 @@ def _model_rounds(case: ModelSeries, rounds: int) -> list[_Round]:
     require("onnx", "onnxruntime")
     from numkern.onnx import load
 
-    source = case.source()
+    original = case.source()
+    source = case.optimise(original) if isinstance(case, OptimisedSeries) else original
     inputs = case.inputs()
     # A model that is thrown away makes every call once, so that no kernel compiles later.
     _Contestant(functools.partial(load(source).run, None), case.carried).turn(inputs)
 
     def one_round() -> _Round:
         _forget_sizes()
-        models = {OURS: load(source), _RUNTIME: onnx_runtime_session(source)}
+        peer = {_RUNTIME: onnx_runtime_session(source)} if source is original else {_ORIGINAL: load(original)}
+        models = {OURS: load(source), **peer}
         calls = {name: functools.partial(model.run, None) for name, model in models.items()}
         return _round(case, calls, inputs, case.carried)
+
+    return [one_round() for _ in range(rounds)]
+
+
+def _package_rounds(case: PackageSeries, rounds: int) -> list[_Round]:
+    require("onnx", "onnxruntime", case.label)
+    from numkern.onnx import InferenceSession
+
+    sessions = {OURS: InferenceSession, _RUNTIME: imported_onnx_runtime().InferenceSession}
+    inputs = case.inputs()
+    _Contestant(case.started_with(InferenceSession), ()).turn(inputs)
+
+    def one_round() -> _Round:
+        _forget_sizes()
+        return _round(case, {name: case.started_with(each) for name, each in sessions.items()}, inputs)
 
     return [one_round() for _ in range(rounds)]
 
@@ -129,14 +147,15 @@ def _filter_rounds(case: FilterSeries, rounds: int) -> list[_Round]:
     return [_round(case, calls, inputs) for inputs in timed]
 
 
-def measure_series(case: ModelSeries | FilterSeries, rounds: int) -> Result:
+def measure_series(case: AnySeries, rounds: int) -> Result:
     """Returns the mean times of a call in the round with the median ratio. It raises `Unavailable` if it cannot run."""
     if isinstance(case, ModelSeries):
-        peer = _RUNTIME
         measured = _model_rounds(case, rounds)
+    elif isinstance(case, PackageSeries):
+        measured = _package_rounds(case, rounds)
     else:
-        peer = _SCIPY
         measured = _filter_rounds(case, rounds)
+    (peer,) = measured[0].seconds.keys() - {OURS}
     measured.sort(key=lambda each: each.seconds[peer] / each.seconds[OURS])
     seconds, traffic = measured[(rounds - 1) // 2]
     return Result(
