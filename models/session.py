@@ -170,7 +170,13 @@ class InferenceSession:
         return [_argument(name, kind) for name, kind in pairs if (name in graph.constants) == has_default]
 
     def get_outputs(self) -> list[NodeArg]:
-        return list(map(_argument, self._model._graph.outputs, self._model._graph.output_types))
+        """An axis has no name unless the file gives one, although the onnx package's inference makes some up."""
+        graph, file = self._model._graph, self._model._skeleton.model.graph
+        named = {axis for each in (*file.input, *file.output) for axis in declared_shape(each.type) or ()}
+        outputs = list(map(_argument, graph.outputs, graph.output_types))
+        for each in outputs:
+            each.shape = [axis if isinstance(axis, int) or axis in named else None for axis in each.shape]
+        return outputs
 
     def get_modelmeta(self) -> ModelMetadata:
         file = self._model._skeleton.model

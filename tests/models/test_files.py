@@ -393,8 +393,8 @@ def test_repeated_calls_still_check_and_convert_their_inputs():
 
 
 def test_a_containers_memory_limit_counts_as_the_machines(monkeypatch):
+    monkeypatch.setattr("numkern.onnx.limits._container_limits", lambda: [1 << 24])
     model = nk.onnx.load(parsed("g (int64[1] n) => (float[N] y) { y = ConstantOfShape (n) }"))
     assert model([1 << 21]).size == 1 << 21
-    monkeypatch.setattr("numkern.onnx.limits._container_limits", lambda: [1 << 24])
     with pytest.raises(ValueError, match="do not fit in memory"):
         model([1 << 23])

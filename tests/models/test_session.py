@@ -15,10 +15,12 @@ import numkern.onnx as ort
 from numkern.dispatch.options import current
 
 TEXT = """net (float[batch, 3] x, int64[?] i, seq(float[2]) s, optional(double[1]) o, float[3] w, string t, bool b)
-    => (float[batch, 3] y, float[batch, 3] z, int64 n, seq(map(int64, float)) m) <float[3] w = {1, 2, 3}> {
+    => (float[batch, 3] y, float[batch, 3] z, int64 n, seq(map(int64, float)) m, int64[?] j)
+    <float[3] w = {1, 2, 3}> {
     inner = Mul (x, w)
     y = Relu (inner)
     z = Neg (inner)
+    j = Neg (i)
     n = SequenceLength (s)
     m = ai.onnx.ml.ZipMap <classlabels_int64s = [1, 2, 3]> (y)
 }"""
