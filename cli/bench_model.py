@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import math
 from collections import Counter, defaultdict
 
 from rich.table import Table
@@ -40,7 +41,9 @@ def _profiles(result: ModelResult) -> list[Table]:
     kinds = report.table_of(["op", "kernel"], ["steps", "time", "share"])
     for kind in sorted(sums, key=sums.__getitem__, reverse=True):
         kinds.add_row(*map(Text, kind), str(counts[kind]), report.duration(sums[kind]), f"{sums[kind] / total:.1%}")
-    caption = f"The slowest of {len(result.steps)} steps, each timed on its own. --json has them all, in order."
+    caption = "Each step is timed on its own."
+    if len(result.steps) > _SLOWEST:
+        caption += f" These are the slowest of {len(result.steps)}, and --json has them all, in order."
     steps = report.table_of(["op", "kernel", "from"], ["time", "share"], caption)
     for *names, seconds in sorted(result.steps, key=lambda step: -step.seconds)[:_SLOWEST]:
         steps.add_row(*map(Text, names), report.duration(seconds), f"{seconds / total:.1%}")
@@ -72,6 +75,8 @@ def _show(result: ModelResult) -> None:
     notes = [f"{quoted(name)}: {'x'.join(map(str, shape)) or 'one number'}" for name, shape in result.shapes.items()]
     notes += [f"{peer} cannot run it: {reason}" for peer, reason in result.failures.items()]
     notes += ["The model draws random numbers, so its results cannot be compared."] * result.is_random
+    if result.is_quantised:
+        notes.append("The model is quantised, so runtimes may differ by as much as each does from its float original.")
     notes += ["Nothing has checked the results: pip install onnxruntime"] * (
         not result.differences and not result.failures
     )
@@ -98,6 +103,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(report.as_json(machine=facts, model=str(arguments.model), **fields))
     else:
         _show(result)
-    wrong = [peer for peer, difference in result.differences.items() if difference is None or difference > TOLERANCE]
+    most = math.inf if result.is_quantised else TOLERANCE
+    wrong = [peer for peer, difference in result.differences.items() if difference is None or difference > most]
     if wrong and len(wrong) == len(result.differences) and not result.is_random:
         raise Disagreement(f"numkern's results differ from those of {' and '.join(wrong)}")

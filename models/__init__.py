@@ -11,6 +11,7 @@ if tuple(map(int, _onnx.__version__.split(".")[:2])) < (1, 24):
         f"numkern.onnx needs onnx 1.24 or newer, but {_onnx.__version__} is installed: pip install -U onnx"
     )
 
+from numkern import __version__ as __version__
 from numkern.onnx import backend
 from numkern.onnx.model import Model, load
 from numkern.onnx.session import (
@@ -18,6 +19,7 @@ from numkern.onnx.session import (
     ModelMetadata,
     NodeArg,
     disable_telemetry_events,
+    get_all_providers,
     get_available_providers,
     get_device,
     set_default_logger_severity,
@@ -44,6 +46,7 @@ __all__ = [
     "ValueInfo",
     "backend",
     "disable_telemetry_events",
+    "get_all_providers",
     "get_available_providers",
     "get_device",
     "load",

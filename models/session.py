@@ -33,6 +33,10 @@ def get_available_providers() -> list[str]:
     return [_CPU] if why_no_gpu() else [_CUDA, _CPU]
 
 
+def get_all_providers() -> list[str]:
+    return [_CUDA, _CPU]
+
+
 def get_device() -> str:
     return "CPU" if why_no_gpu() else "GPU"
 

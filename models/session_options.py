@@ -117,10 +117,12 @@ def _has_entry(options: Any, key: str, value: str) -> bool:
 def check_session_options(options: Any) -> None:
     if not hasattr(options, "intra_op_num_threads"):
         raise TypeError(f"sess_options is a {type(options).__name__}, but must be a SessionOptions")
+    if not hasattr(options.intra_op_num_threads, "__index__"):
+        raise TypeError(f"intra_op_num_threads is {options.intra_op_num_threads!r}, but must be an int")
     if options.optimized_model_filepath:
         raise NotImplementedError("numkern writes no optimised file; leave optimized_model_filepath empty")
     if options.enable_profiling:
         raise NotImplementedError("numkern writes no profile; unset enable_profiling, and run numkern bench --model")
     for key, value in _REFUSED_ENTRIES.items():
         if _has_entry(options, key, value):
-            raise NotImplementedError(f"numkern reads only .onnx files and writes none, so {key} cannot be {value!r}")
+            raise NotImplementedError(f"numkern reads only .onnx files and writes none, so leave {key} unset")

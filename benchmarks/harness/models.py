@@ -15,6 +15,7 @@ from numkern.fusion.running.template import AnyProgram
 from numkern.onnx import Model
 from numkern.onnx.limits import as_text, checked_shape, quoted
 from numkern.onnx.model import explanation_of
+from numkern.onnx.reading.graph import Node
 from numkern.onnx.signature import refuse_unknown
 
 OURS = "numkern"
@@ -36,6 +37,7 @@ class ModelResult(NamedTuple):
     differences: dict[str, float | None]  # from each peer's outputs, relative to their largest. None for other shapes
     failures: dict[str, str]  # of the peers that cannot run it
     is_random: bool  # so that its outputs cannot be compared
+    is_quantised: bool  # Then one value that rounds the other way changes all that follows.
     steps: list[TimedStep]
     declined_rewrites: list[Attempt]  # Each was meant for its node, but could not be applied.
 
@@ -74,6 +76,12 @@ def _difference(ours: list[Any], theirs: list[Any]) -> float | None:
     return float(worst)
 
 
+def _rounds_its_data(node: Node) -> bool:
+    """ONNX Runtime does so in a MatMulNBits of accuracy level 4."""
+    words = "QuantizeLinear", "DynamicQuantize", "QLinear"
+    return any(word in node.operator.name for word in words) or node.attributes.get("accuracy_level") == 4
+
+
 def _seconds_of(part: Any, details: Any, model: Model) -> list[float]:
     if isinstance(part, AnyProgram):
         return part.seconds_of_steps(details, model._store.workspace)
@@ -104,5 +112,8 @@ def measure_model(model: Model, source: Any, feeds: dict[str, Any], rounds: int)
             failures[peer] = as_text(error)[:300]
     seconds = best_seconds(runs, rounds)
     shapes, steps = {name: array.shape for name, array in feeds.items()}, profile_of(model, call)
+    is_quantised = any(map(_rounds_its_data, model._graph.nodes))
     declined = [attempt for attempt in dict.fromkeys(model._explained(call).rewrites) if attempt.declined]
-    return ModelResult(shapes, seconds.pop(OURS), seconds, differences, failures, is_random, steps, declined)
+    return ModelResult(
+        shapes, seconds.pop(OURS), seconds, differences, failures, is_random, is_quantised, steps, declined
+    )

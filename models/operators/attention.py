@@ -13,6 +13,8 @@ def in_heads(x: Array, heads: int | None) -> Array:
         return x
     if x.ndim != 3 or not heads:
         raise ValueError(f"an input has shape {x.shape}, but must have four axes, or three and a number of heads")
+    if x.shape[2] % heads:
+        raise ValueError(f"an input has {x.shape[2]} features, which its number of heads, {heads}, does not divide")
     return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2)
 
 

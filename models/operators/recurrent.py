@@ -99,8 +99,10 @@ class Layer:
             new = cell(direction, projected, *old)
             return [*(np.where(is_real, a, b) for a, b in zip(new, old, strict=True)), np.where(is_real, new[0], 0)]
 
+        is_inside = positions(self.x, steps, 2) < lengths[:, None]
+        x = self.x if self.lengths is None else np.where(is_inside, self.x, 0)  # Padding may hold anything.
         for d in range(len(self.r)):
-            sequences = self.product(0, d, self.x), positions(self.x, steps, 2) < lengths[:, None]
+            sequences = self.product(0, d, x), is_inside
             start = [zeros if each is None else each[d] for each in self.states]
             runs.append(scanned(_LOOP, functools.partial(step, d), start, sequences, reverse=self.reverse or d == 1))
         *finals, outputs = zip(*runs, strict=True)

@@ -11,7 +11,7 @@ import onnx
 from numkern.fusion.tracing.filled import Filled
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.kernels.core.sizes.size import in_users_code
-from numkern.onnx.operators.table import Array, Operator
+from numkern.onnx.operators.table import DTYPES, Array, Operator
 
 UsersOperators = Mapping[tuple[str, str], Callable[..., Any]]
 
@@ -38,22 +38,29 @@ def _check_call(function: Callable[..., Any], inputs: int, attributes: Mapping[s
     try:
         signature.bind(*[None] * inputs, **attributes)
     except TypeError as error:
-        raise TypeError(f"your function cannot take its {inputs} inputs and {sorted(attributes)}: {error}") from None
+        raise TypeError(f"your function cannot take its inputs and attributes: {error}") from None
 
 
-def _as_value(result: Any) -> Array:
-    if isinstance(result, Filled):
-        return result.values()
+def _as_declared(result: Any, kind: Any) -> Array:
+    """`kind` is the output's type, which is empty unless the file gives it. A float64 table easily widens a result."""
+    result = result.values() if isinstance(result, Filled) else result
     if not isinstance(result, Tracer | np.ndarray | np.generic):
         raise TypeError(f"your function returned a {type(result).__name__}, but must return arrays")
-    return result if isinstance(result, Tracer) else np.array(result)
+    tensor = kind.tensor_type
+    if tensor.HasField("shape") and result.ndim != len(tensor.shape.dim):
+        raise ValueError(f"your function returned the shape {result.shape}, but must give {len(tensor.shape.dim)} axes")
+    dtype = DTYPES[tensor.elem_type] if tensor.elem_type in DTYPES else result.dtype
+    if not np.can_cast(result.dtype, dtype, "same_kind"):
+        raise TypeError(f"your function returned {result.dtype}, but must give {dtype}")
+    return result.astype(dtype, copy=False) if isinstance(result, Tracer) else np.array(result, dtype)
 
 
 def operator_of_user(
-    function: Callable[..., Any], domain: str, name: str, inputs: int, attributes: Mapping[str, Any]
+    function: Callable[..., Any], node: Any, inputs: int, attributes: Mapping[str, Any], types: Mapping[str, Any]
 ) -> Operator:
     """It serves one node, and holds its attributes."""
     _check_call(function, inputs, attributes)
+    kinds = [types.get(name, onnx.TypeProto()) for name in node.output]
 
     def called(arrays: list[Array]) -> Any:
         in_users_code.set(True)
@@ -63,6 +70,6 @@ def operator_of_user(
         # Other nodes may read the same values, so the function gets copies to write into. Tracing makes those free.
         copies = [None if each is None else each.copy() for each in arrays]
         results = contextvars.copy_context().run(called, copies)
-        return tuple(map(_as_value, results if isinstance(results, tuple | list) else [results]))
+        return tuple(map(_as_declared, results if isinstance(results, tuple | list) else [results], kinds))
 
-    return Operator(run, name=f"{domain}.{name}", domain=domain, is_always_traced=True)
+    return Operator(run, name=f"{node.domain}.{node.op_type}", domain=node.domain, is_always_traced=True)

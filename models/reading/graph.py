@@ -150,17 +150,24 @@ class Reader:
         types = (self._types[name] for name in (*node.input, *node.output) if name in self._types)
         return operator.takes_any_type or all(map(_is_numeric, types))
 
-    def _contributed(self, node: Any, inputs: list[str], given: Mapping[str, Any]) -> tuple[Operator, dict[str, Any]]:
+    def _contributed(
+        self, node: Any, inputs: list[str], given: Mapping[str, Any]
+    ) -> tuple[Operator, dict[str, Any]] | None:
         operator = CONTRIBUTED[node.op_type]
-        if not self._takes_its_types(operator, node):
-            raise TypeError("numkern does not run it on bfloat16, on narrower types or on strings")
-        return operator, contributed.attributes_for(operator, inputs, node.output, given)
+        attributes = contributed.attributes_for(operator, inputs, node.output, given)
+        if self._takes_its_types(operator, node):
+            return operator, attributes
+        if node.op_type not in reference.ADOPTED:
+            raise TypeError(
+                "numkern does not run it on bfloat16 or narrower types; load the model in float32 or float16"
+            )
+        return None
 
     def _own(self, node: Any, inputs: list[str]) -> tuple[Operator, dict[str, Any]] | None:
         """Returns the user's or numkern's operator, with the attributes as it takes them."""
         given = {each.name: self._value(each) for each in node.attribute}
         if function := self._users.get((node.domain, node.op_type)):
-            return operator_of_user(function, node.domain, node.op_type, len(inputs), given), {}
+            return operator_of_user(function, node, len(inputs), given, self._types), {}
         if node.domain == MICROSOFT and node.op_type in CONTRIBUTED:
             return self._contributed(node, inputs, given)
         return self._native(node, inputs, given)

@@ -15,12 +15,15 @@ from numkern.fusion.graph.nodes import refusal
 from numkern.fusion.tracing.tracer import Tracer
 from numkern.kernels.core.specs import Prepared, Spec, xp_of
 from numkern.onnx.limits import checked_shape
+from numkern.onnx.operators.microsoft.table import MICROSOFT
 from numkern.onnx.operators.strings import cast_text
 from numkern.onnx.operators.table import DTYPES, Operator, on_host
 from numkern.onnx.reading.file import Skeleton, subgraphs_of
 
 TAG = "onnx_reference"
 OTHER_TAGS.add(TAG)
+ADOPTED = ("DequantizeLinear", "QuantizeLinear")  # ONNX has taken these over from ONNX Runtime, with all their types.
+_ADOPTING_OPSET = 21
 _HALVES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 _CONVERSIONS = ("BitCast", "Cast", "CastLike", "DequantizeLinear", "QuantizeLinear")
 
@@ -126,6 +129,9 @@ def operator_for(
     node: Any, reads: Sequence[str], opsets: Mapping[str, int], types: Mapping[str, Any], skeleton: Skeleton
 ) -> Operator | None:
     """None if `onnx.reference` does not know it either."""
+    if node.domain == MICROSOFT and node.op_type in ADOPTED:
+        attributes = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        node, opsets = helper.make_node(node.op_type, node.input, node.output, **attributes), {"": _ADOPTING_OPSET}
     if not (isinstance(node.op_type, str) and node.domain in opsets and onnx.defs.has(node.op_type, node.domain)):
         return None
     from onnx.reference import ReferenceEvaluator  # which takes a while to import

@@ -67,6 +67,7 @@ def _checked(result: Any) -> Any:
 def named_error(source: object, error: Exception) -> Exception:
     kind = next((each for each in (IndexError, TypeError) if isinstance(error, each)), ValueError)
     message = "its values are too large for the memory" if isinstance(error, MemoryError) else str(error)
+    message = repr(error) if isinstance(error, KeyError) else message  # Its own text is only the key.
     return kind(message if message.startswith("node ") else f"{source}: {as_text(message)}")
 
 

@@ -111,6 +111,29 @@ def test_what_lies_beyond_a_sequence_in_its_buffer_is_never_read():
     check(run("GroupQueryAttention", inputs, 3, **GROUPS), expected, 0)
 
 
+def test_padding_changes_nothing():
+    inputs = grouped([5, 2], 5, None)
+    (expected,) = run("GroupQueryAttention", inputs, **GROUPS)
+    inputs[1][1, 2:] = inputs[2][1, 2:] = np.nan
+    assert_close(run("GroupQueryAttention", inputs, **GROUPS)[0], expected, 0)
+    proto, feeds, _ = CASES["DynamicQuantizeLSTM-uint8_lengths"]()
+    model, padded = nk.onnx.load(proto), feeds["x0"].copy()
+    padded[2:, 1] = [[100], [np.nan], [np.inf]]
+    check(model.run(None, feeds | {"x0": padded}), model.run(None, feeds), 0)
+
+
+def test_weights_may_be_rounded_to_four_bits_in_the_file():
+    text = """g (float[3] x) => (float[3] y) <float[3] w = {-20, 1.2, 3}, float s = {0.5}> {
+        steps = com.microsoft.QuantizeLinear (w, s, z)
+        rounded = com.microsoft.DequantizeLinear (steps, s, z)
+        y = Mul (x, rounded)
+    }"""
+    proto = parsed(text, 17)
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.array(1, ml_dtypes.int4), "z"))
+    model, feeds = nk.onnx.load(proto), {"x": np.ones(3, f32)}
+    assert model(**feeds).tolist() == [-4.5, 1, 3] and not reference_steps(model, feeds)
+
+
 def test_a_decoder_needs_few_templates_as_its_cache_grows():
     proto, _ = node("GroupQueryAttention", [*grouped([3], 1, 2), *real(2, 64, 8)], 3, (7, 8), do_rotary=1, **GROUPS)
     for past in proto.graph.input[3:5]:
@@ -166,7 +189,6 @@ SIZES = {"K": 32, "N": 4, "block_size": 16}
         ("MatMulNBits", BLOCKS, SIZES | {"bits": 3}, "must be 2 or 4 or 8"),
         ("MatMulNBits", BLOCKS, SIZES | {"block_size": 24}, "power of two"),
         ("MatMulNBits", BLOCKS, SIZES | {"weight_prepacked": 1}, "weight_prepacked"),
-        ("QuantizeLinear", [X, f32(1), np.zeros((), ml_dtypes.int4)], {"constant": (2,)}, "narrower types"),
         ("BeamSearch", [X], {}, "com.microsoft.BeamSearch.*operators="),
         ("Conv", [X, X], {"domain": "com.microsoft.nchwc"}, "load the original file.*ORT_ENABLE_EXTENDED"),
     ],
@@ -222,6 +244,7 @@ def test_lengths_and_positions_out_of_range_are_errors(op, inputs, attributes):
     [
         ("BiasGelu", [X, real(1)], {}, "the bias has shape"),
         ("SkipLayerNormalization", [X, X[:, :1], real(16)], {}, "skip has shape"),
+        ("MultiHeadAttention", [X, X, X], {"num_heads": 3}, "number of heads, 3, does not divide"),
         ("Attention", [*PROJECTION, np.ones((1, 5), i32)], HEADS, "the mask has shape"),
         ("MultiHeadAttention", [X, *real(2, 2, 7, 16)], {"unidirectional": 1, **HEADS}, "a new key for each query"),
         ("RotaryEmbedding", ROTARY, {"num_heads": 1, "rotary_embedding_dim": 8}, "a column for each pair"),

@@ -377,6 +377,9 @@ def test_bench_fails_on_a_wrong_result(tmp_path, capsys, registry):
     nk.register("relu", priority=1)(lambda x, slope=0: x)
     assert main(["bench", "--model", str(path), "--json", "--rounds", "1"]) == 1
     assert "differ from those of ONNX Runtime" in capsys.readouterr().err
+    text = "g (float[9] x) => (uint8[9] y) <float s = {0.01}> { r = Relu (x) a = Abs (r) y = QuantizeLinear (a, s) }"
+    onnx.save(parsed(text), path)
+    assert main(["bench", "--model", str(path), "--rounds", "1"]) == 0 and "is quantised" in capsys.readouterr().out
 
 
 def test_repeated_calls_still_check_and_convert_their_inputs():

@@ -101,6 +101,13 @@ def test_mistakes_are_named():
         with_function(lambda x, absent, b: x, TEXT, ("own", "Shift"))
     with pytest.raises(TypeError, match=r"node 'y'.*returned a NoneType"):
         with_function(lambda x: None)(random(2))
+    assert with_function(lambda x: x * np.ones(2))(random(2)).dtype == np.float32
+    with pytest.raises(ValueError, match="must give 1 axes"):
+        with_function(np.sum)(random(2))
+    with pytest.raises(TypeError, match="must give float32"):
+        with_function(lambda x: 1j * x)(random(2))
+    with pytest.raises(ValueError, match=r"node 'y'.*KeyError\('k'\)"):
+        with_function(lambda x: {}["k"])(random(2))
     with pytest.raises(ValueError, match="2 outputs, but gives only 1"):
         with_function(lambda x, *_, **__: x, TEXT, ("own", "Shift"))(random((2, 4)))
     with pytest.raises(TypeError, match="node 'y'"):

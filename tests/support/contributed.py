@@ -332,6 +332,7 @@ for kind in (u8, i8):
     inputs = recurrent(2, (12,), [real(2, 24), i32([5, 5]), *real(2, 2, 2, 3), real(2, 9)])
     case(f"{name}_all", "DynamicQuantizeLSTM", inputs, 3, hidden_size=3, direction="bidirectional", clip=1.5)
     inputs = recurrent(1, (), [real(1, 24), i32([5, 2]), None, None, None])
+    inputs[0] = np.where(np.arange(5)[:, None, None] < [[5], [2]], inputs[0], 0)
     how = {"activations": ["HardSigmoid", "Tanh", "Relu"], "activation_alpha": [0.3], "activation_beta": [0.4]}
     case(
         f"{name}_lengths",

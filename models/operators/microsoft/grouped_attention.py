@@ -144,7 +144,9 @@ def _group_query_attention(
     check_bias(attention_bias, q, total)
     check_shape("head_sink", head_sink, (num_heads,))
     mask = both(attention_bias, is_visible)
-    k, v = (each[:, :, :total] for each in present)
+    k = present[0][:, :, :total]
+    # A weight of 0 would not hide a NaN in a prompt's padding.
+    v = _cached(None, v, kept, ends, total) if is_prompt and v.shape[2] else present[1][:, :, :total]
     scale = scale or max(features, 1) ** -0.5
     if is_plain:
         return joined_heads(attended(q, k, v, mask, skips_half, scale)), *present

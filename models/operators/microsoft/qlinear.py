@@ -40,9 +40,8 @@ def _quantize(x: Array, scale: Array, zero: Array = None, *, axis: int = 1) -> A
     return quantised(x, scale, zero, axis=axis)
 
 
-@contributed("DequantizeLinear", takes_any_type=True)
+@contributed("DequantizeLinear")
 def _dequantize(x: Array, scale: Array, zero: Array = None, *, axis: int = 1) -> Array:
-    """It takes 4-bit integers if all its inputs are constants."""
     return dequantised(x, scale, zero, axis=axis)
 
 
