@@ -78,9 +78,9 @@ def _candidates(placed: Placement, node: Node) -> list[tuple[Value, Value]]:
 
 
 def _fill_alike(placed: Placement, dead: Value, old: Buffer, result: Value, new: Buffer) -> bool:
+    """The layouts are compared first, since two shapes may have as many bytes by chance, which would leave a guard."""
     spec = placed.specs[result]
-    whole = old.nbytes == new.nbytes == spec.size * spec.dtype.itemsize > 0
-    return whole and placed.specs[dead].lies_like(spec)
+    return placed.specs[dead].lies_like(spec) and old.nbytes == new.nbytes == spec.size * spec.dtype.itemsize > 0
 
 
 def _packed(lifetimes: dict[Buffer, Lifetime]) -> dict[Buffer, int]:
