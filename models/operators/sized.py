@@ -72,6 +72,11 @@ class SizedTrace(Trace):
             self._entered[key] = self.input(array.spec)
         return Tracer(self, self._entered[key], is_argument=True)
 
+    def shared_constant(self, array: Any) -> Tracer:
+        if id(array) not in self._entered:
+            self._entered[id(array)] = constant(array)
+        return Tracer(self, self._entered[id(array)])
+
     def operand_for(self, size: Size) -> "_SizeOperand":
         return _SizeOperand(self, size)
 
@@ -105,4 +110,4 @@ def counting(size: int) -> Tracer:
     trace, room = sized_trace(), max(_LEAST_COUNTING, 2 << math.frexp(example(size))[1])
     with trace.device.selected():
         numbers = made_once((counting, trace.device, room), None, lambda: trace.device.xp.arange(room, dtype=np.int64))
-    return Tracer(trace, constant(numbers))[:size]
+    return trace.shared_constant(numbers)[:size]
