@@ -49,7 +49,7 @@ def _as_declared(result: Any, kind: Any) -> Array:
     tensor = kind.tensor_type
     if tensor.HasField("shape") and result.ndim != len(tensor.shape.dim):
         raise ValueError(f"your function returned the shape {result.shape}, but must give {len(tensor.shape.dim)} axes")
-    dtype = DTYPES[tensor.elem_type] if tensor.elem_type in DTYPES else result.dtype
+    dtype: Any = DTYPES.get(tensor.elem_type, result.dtype)
     if not np.can_cast(result.dtype, dtype, "same_kind"):
         raise TypeError(f"your function returned {result.dtype}, but must give {dtype}")
     return result.astype(dtype, copy=False) if isinstance(result, Tracer) else np.array(result, dtype)
