@@ -72,10 +72,12 @@ class SizedTrace(Trace):
             self._entered[key] = self.input(array.spec)
         return Tracer(self, self._entered[key], is_argument=True)
 
-    def shared_constant(self, array: Any) -> Tracer:
-        if id(array) not in self._entered:
-            self._entered[id(array)] = constant(array)
-        return Tracer(self, self._entered[id(array)])
+    def start_of(self, array: Any, size: Any) -> Tracer:
+        """Only one expression shares it. For two, the rewrites would ask whether they are equal, and leave a guard."""
+        key = id(array), size.operand if type(size) is Size else size
+        if key not in self._entered:
+            self._entered[key] = Tracer(self, constant(array))[:size].value
+        return Tracer(self, self._entered[key])
 
     def operand_for(self, size: Size) -> "_SizeOperand":
         return _SizeOperand(self, size)
@@ -110,4 +112,4 @@ def counting(size: int) -> Tracer:
     trace, room = sized_trace(), max(_LEAST_COUNTING, 2 << math.frexp(example(size))[1])
     with trace.device.selected():
         numbers = made_once((counting, trace.device, room), None, lambda: trace.device.xp.arange(room, dtype=np.int64))
-    return trace.shared_constant(numbers)[:size]
+    return trace.start_of(numbers, size)

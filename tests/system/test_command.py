@@ -13,7 +13,7 @@ from support import ROOT
 
 import numkern as nk
 from numkern.benchmarks import peers
-from numkern.benchmarks.cases import CASES, TRAINING, filters, new_shapes, select
+from numkern.benchmarks.cases import CASES, TRAINING, filters, new_shapes, packages, select
 from numkern.benchmarks.cases.families import Case, Network
 from numkern.benchmarks.harness import measure, report, timing
 from numkern.cli.main import main
@@ -29,7 +29,9 @@ def test_info(capsys):
 
 def test_list(capsys):
     assert main(["bench", "--list"]) == 0
-    assert len(set(capsys.readouterr().out.split())) == len(CASES) + len(new_shapes.CASES)
+    assert len(set(capsys.readouterr().out.split())) == len(CASES) + len(
+        [*new_shapes.CASES, *new_shapes.OPTIMISED, *packages.CASES]
+    )
     assert main(["bench", "conv3x3/*-n32-", "--list"]) == 0
     assert all(name.startswith("conv3x3/") and "-n32-" in name for name in capsys.readouterr().out.split())
     assert 0 < len(select("demo")) < 12

@@ -41,7 +41,7 @@ def test_the_cases_are_listed_but_run_only_on_request(capsys, monkeypatch):
 def test_no_shape_comes_twice(label):
     case = CASES[label]
     rounds = case.inputs(4) if isinstance(case, new_shapes.FilterSeries) else [case.inputs()]
-    shapes = {next(iter(feeds.values())).shape for inputs in rounds for feeds in inputs}
+    shapes = {tuple(each.shape for each in feeds.values()) for inputs in rounds for feeds in inputs}
     assert len(shapes) == len(rounds) * (UNTIMED_CALLS + case.calls)
 
 
