@@ -12,7 +12,7 @@ from numkern.benchmarks.cases.downloads import MINILM, PIPER, downloaded
 from numkern.benchmarks.cases.new_shapes import UNTIMED_CALLS, Feeds, Series, Sizes
 from numkern.dispatch.options import current
 
-Call = Callable[[Feeds], Sequence[np.ndarray]]
+Call = Callable[[Feeds], Sequence[np.ndarray]]  # It returns all outputs.
 
 _WORDS = (
     "the a of and river morning window carries quiet engine seven letters across garden yellow before travel "

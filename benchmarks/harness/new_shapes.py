@@ -8,7 +8,7 @@ import gc
 import math
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,13 +17,12 @@ import scipy.ndimage
 import numkern as nk
 from numkern.benchmarks.cases.downloads import require
 from numkern.benchmarks.cases.new_shapes import UNTIMED_CALLS, Feeds, FilterSeries, ModelSeries, OptimisedSeries
-from numkern.benchmarks.cases.packages import PackageSeries
+from numkern.benchmarks.cases.packages import Call, PackageSeries
 from numkern.benchmarks.harness.measure import FUSED, OURS, Disagreement, Result
 from numkern.benchmarks.harness.timing import wait_for_idle_threads
 from numkern.benchmarks.peers.runtimes import imported_onnx_runtime, onnx_runtime_session
 
 AnySeries = ModelSeries | FilterSeries | PackageSeries
-Call = Callable[[Feeds], Sequence[Any]]  # It returns all outputs.
 
 _BLOCKS = 5  # The contestants take so many turns in a round, so that a busy spell of the machine falls on both.
 _RUNTIME = "ONNX Runtime"

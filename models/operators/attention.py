@@ -126,7 +126,7 @@ def rotated(heads: Array, cos: Array, sin: Array, interleaved: int) -> Array:
     return np.concatenate([pairs, heads[..., turned:]], -1) if turned < heads.shape[3] else pairs
 
 
-def leading_pairs(table: Array, features: int) -> Array:
+def _leading_pairs(table: Array, features: int) -> Array:
     """Returns the part of cos or sin that turns so many features."""
     if features % 2 or table.shape[-1] < features // 2:
         raise ValueError(f"cos or sin has shape {table.shape}, which cannot turn {features} features in pairs")
@@ -146,6 +146,6 @@ def _rotary_embedding(
 ) -> Array:
     heads = in_heads(x, num_heads)
     tables = (each if position_ids is None else rows_at(each, position_ids, "a position") for each in (cos, sin))
-    cos, sin = (leading_pairs(each, rotary_embedding_dim or heads.shape[3]) for each in tables)
+    cos, sin = (_leading_pairs(each, rotary_embedding_dim or heads.shape[3]) for each in tables)
     y = rotated(heads, cos, sin, interleaved)
     return joined_heads(y) if x.ndim == 3 else y

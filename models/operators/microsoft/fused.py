@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 import numkern as nk
-from numkern.onnx.operators import elementwise  # noqa: F401  (it enters the activations in the table)
 from numkern.onnx.operators.checks import check_shape
 from numkern.onnx.operators.microsoft.table import Flag, contributed
 from numkern.onnx.operators.products import gemm
